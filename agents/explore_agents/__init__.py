@@ -1,0 +1,19 @@
+"""Agents that learn from a task's reward and a bonus, and the runs that train them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from explore_agents.ppo import PPO
+    from explore_agents.runs.training import train
+
+__all__ = ["PPO", "train"]
+
+_HOMES = {"PPO": "ppo", "train": "runs.training"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `explore --help` does not wait for torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from explore_agents.cli import main
+
+main()

@@ -1,0 +1,257 @@
+"""What every deep agent shares: its env, its bonus, its curves, and saving."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ClassVar, Self
+
+import gymnasium
+import torch
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.vector import VectorEnv
+
+from explore.arrays import NumpyArray, Tree, map_tree, resolve_device
+from explore.bonus import Bonus
+from explore.errors import InputError, integer
+from explore.logger import Curves
+from explore.payer import BonusChoice, Payer, resolve_bonus
+from explore.seeding import generator
+from explore.spaces import Codec, Features
+from explore.state import Stateful, load_state, restore, save_state, snapshot
+from explore.transitions import Transitions
+from explore.wrappers import find_wrapper
+from explore_agents.collector import Collector, Step, Timers
+from explore_agents.environments import AnyVectorEnv, vectorise
+from explore_agents.networks import NETWORKS, NetworkSettings
+from explore_agents.space_records import SpacesOnly, rebuild_space, record_space
+
+_PAID_TWICE = "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
+
+
+class Agent(Stateful, ABC):
+    """An agent on one env or a vector env.
+
+    Args:
+        env: a Gymnasium `Env` or `VectorEnv`, plain or made by `explore.wrap`.
+        bonus: a name, a `Bonus`, or None.
+        beta, normalize: as for `explore.wrap`.
+        bonus_options: keywords for a bonus given by name.
+        log_dir: a folder for TensorBoard curves.
+        options: the agent's own settings.
+    """
+
+    stateful = ("collector", "payer", "random")
+    settings_class: ClassVar[type[NetworkSettings]]
+    settings: NetworkSettings
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any] | AnyVectorEnv,
+        bonus: BonusChoice | None = None,
+        beta: float | None = None,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        log_dir: str | os.PathLike[str] | None = None,
+        *,
+        normalize: bool | None = None,
+        bonus_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise InputError(f"env must be a gymnasium Env or VectorEnv, not {env!r}.")
+        self.env = env if isinstance(env, VectorEnv) else vectorise(env)
+        self.seed, self.device = integer("seed", seed, low=0), resolve_device(device)
+        self.curves, self.timers = Curves(log_dir), Timers()
+        self.collector = Collector(self.env, self.seed, self.curves, self.timers)
+        # Predictions have their own stream, so that evaluating never changes how training goes on.
+        self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
+        observations = Codec(
+            self.env.single_observation_space, keys=options.get("keys"), layout=options.get("layout")
+        )
+        defaults = self._common_defaults(observations) | self.defaults(pixels=bool(observations.images))
+        self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
+        self.features = Features(observations, self.device, side=NETWORKS[self.settings.network].side)
+        self.build()
+        self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
+        self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}))
+
+    @abstractmethod
+    def defaults(self, pixels: bool) -> dict[str, Any]:
+        """The settings that depend on the env."""
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the networks and buffers."""
+
+    @abstractmethod
+    def advance(self, until: int) -> None:
+        """Act and learn for a short while, stopping early once `self.steps` reaches `until`."""
+
+    @abstractmethod
+    def choose(self, obs: Tree, random: Any | None) -> NumpyArray:
+        """Actions for a batch: the best with no generator, otherwise sampled."""
+
+    @property
+    @abstractmethod
+    def bonus_update_every(self) -> int:
+        """Transitions between updates of the bonus."""
+
+    @property
+    def steps(self) -> int:
+        """Agent steps so far, over all envs."""
+        return self.collector.steps
+
+    @property
+    def episode_return(self) -> float | None:
+        """The mean true score of the last 100 episodes; None before the first."""
+        return self.collector.scores.mean
+
+    @property
+    def bonus(self) -> Bonus | None:
+        return None if self.payer is None else self.payer.bonus
+
+    def learn(self, steps: int, callback: Callable[[Self], bool | None] | None = None) -> Self:
+        """Train for `steps` more steps, rounded up to a whole step of every env.
+
+        `callback(agent)` is called every thousand steps or so. Training stops if it returns True.
+        """
+        until = self.steps + integer("steps", steps, low=0)
+        try:
+            while self.steps < until:
+                with self.timers.phase("learner"):
+                    self.advance(until)
+                for phase, seconds in self.timers.seconds.items():
+                    self.curves.set(f"time/{phase}", seconds)
+                self.curves.write(self.steps)
+                if callback is not None and callback(self):
+                    break
+        finally:
+            self.curves.flush()
+        return self
+
+    def predict(self, obs: Tree, deterministic: bool = True) -> Any:
+        """The action for one observation, or the actions for a batch of them."""
+        codec = self.features.codec
+        arrays = codec.split(obs)
+        single = arrays[0].ndim <= len(codec.leaves[0].shape)
+        batch = map_tree(lambda array: array[None], codec.join(arrays)) if single else obs
+        codec.checked(batch, (1 if single else len(arrays[0]),), "obs")
+        actions = self.choose(batch, None if deterministic else self._prediction_random)
+        return actions[0] if single else actions
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything that `load` needs to one file."""
+        save_state(self.checkpoint(), path)
+
+    def checkpoint(self) -> dict[str, Any]:
+        recipe: dict[str, Any] = {"seed": self.seed, **self.settings.model_dump()}
+        if self.payer is not None:
+            recipe |= {"beta": self.payer.beta, "normalize": self.payer.normalize}
+            recipe |= self._bonus_recipe if _is_plain(self._bonus_recipe) else {}
+        spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
+        wrapper = find_wrapper(self.env)
+        return {
+            "agent": type(self).__name__,
+            "recipe": recipe,
+            "spaces": snapshot(spaces),
+            "state": self.state_dict(),
+            "wrapper": None if wrapper is None else wrapper.state_dict(),
+        }
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
+        **changes: Any,
+    ) -> Self:
+        """The agent saved at `path`. Without an `env` it can only predict.
+
+        `changes` are constructor arguments, such as `device` or `log_dir`. A bonus that was given
+        as an object, or with a function or module among its options, must be given again.
+        """
+        saved = load_state(path)
+        if saved.get("agent") != cls.__name__:
+            raise InputError(f"{path} holds {saved.get('agent', 'no agent')}, not {cls.__name__}.")
+        arguments = saved["recipe"] | changes
+        if env is None:
+            env = SpacesOnly(*map(rebuild_space, restore(None, saved["spaces"])))
+            if "bonus" not in arguments:
+                arguments["bonus"] = None
+        elif "bonus" not in arguments and saved["state"]["payer"] is not None:
+            raise InputError(
+                f"The bonus in {path} was not built from plain options. Pass it again as bonus=."
+            )
+        if arguments.get("bonus") is None:
+            arguments |= {"beta": None, "normalize": None, "bonus_options": None}
+        agent = cls(env, **arguments)
+        agent.restore(saved)
+        return agent
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Take over what `checkpoint` returned."""
+        state = dict(saved["state"])
+        if self.payer is None or state["payer"] is None:
+            state["payer"] = snapshot(self.payer)
+        try:
+            self.load_state_dict(state)
+        except RuntimeError as error:
+            raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
+        wrapper = find_wrapper(self.env)
+        if wrapper is not None and saved["wrapper"] is not None:
+            wrapper.load_state_dict(saved["wrapper"])
+
+    def acting(self) -> AbstractContextManager[None]:
+        """Act inside this. torch's idle threads spin for a while, which slows the emulator's by a third."""
+        return torch_threads(1) if isinstance(self.env.unwrapped, AtariVectorEnv) else nullcontext()
+
+    def step_envs(self, action: NumpyArray) -> Step:
+        """Step the envs, with the task's reward clipped if the settings ask for that."""
+        step = self.collector.step(action)
+        if step.wrapped_bonus is not None:
+            if self.payer is not None:
+                raise InputError(_PAID_TWICE)
+            self.curves.add("bonus/scaled", step.wrapped_bonus[step.transitions.valid[0]])
+        reward = step.task_reward.clip(-1, 1) if self.settings.clip_reward else step.task_reward
+        return step._replace(task_reward=self.settings.task_weight * reward)
+
+    def pay(self, transitions: Transitions) -> NumpyArray:
+        assert self.payer is not None
+        with self.timers.phase("bonus"):
+            return self.payer.pay(transitions)
+
+    def _common_defaults(self, observations: Codec) -> dict[str, Any]:
+        base = getattr(self.env.unwrapped, "envs", [self.env])[0].unwrapped
+        network = "mlp" if not observations.images else "nature" if self.device.type == "cuda" else "small"
+        return {"network": network, "clip_reward": type(base).__module__.startswith("ale_py")}
+
+    def _make_payer(
+        self, bonus: BonusChoice | None, beta: float | None, normalize: bool | None, options: dict[str, Any]
+    ) -> Payer | None:
+        if bonus is None or (isinstance(bonus, str) and bonus.lower() == "none"):
+            if options or (find_wrapper(self.env) is not None and (beta, normalize) != (None, None)):
+                raise InputError("There is no bonus= for beta, normalize or bonus_options to apply to.")
+            return None
+        if find_wrapper(self.env) is not None:
+            raise InputError(_PAID_TWICE)
+        spaces = self.env.single_observation_space, self.env.single_action_space
+        seen_as = {"keys": self.settings.keys, "layout": self.settings.layout}
+        built = resolve_bonus(bonus, *spaces, options, seed=self.seed, device=self.device, **seen_as)
+        return Payer(built, self.curves, beta=beta, normalize=normalize, update_every=self.bonus_update_every)
+
+
+@contextmanager
+def torch_threads(threads: int) -> Iterator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
+    return value is None or type(value) in (bool, int, float, str)

@@ -1,0 +1,29 @@
+"""The `explore` command. Each subcommand imports torch only when it runs, which keeps `--help` quick."""
+
+import sys
+from pathlib import Path
+
+import typer
+
+from explore_agents.cli import train
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("train")(train.command)
+
+
+@app.callback()
+def explore() -> None:
+    """Train reinforcement learning agents with exploration bonuses."""
+
+
+def main() -> None:
+    sys.path.append(str(Path.cwd()))  # so that module:callable finds the user's own files
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        from explore.errors import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,43 @@
+"""The progress display of a run: a live bar in a terminal, a line now and then in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from explore_agents.agent import Agent
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress_display(total: int) -> Iterator[Callable[[Agent], None]]:
+    """Yields the function to call with the agent as it trains."""
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    bar = Progress(
+        BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
+    )
+    task = bar.add_task("starting", total=total)
+    first: tuple[float, int] | None = None
+    last_line = -float("inf")
+
+    def report(agent: Agent) -> None:
+        nonlocal first, last_line
+        now = time.monotonic()
+        if first is None:  # the first round pays for start-up, so the rate is measured from its end
+            first = now, agent.steps
+            return
+        rate = max((agent.steps - first[1]) / (now - first[0]), 1e-3)
+        score = "-" if agent.episode_return is None else f"{agent.episode_return:.4g}"
+        left = timedelta(seconds=round(max(total - agent.steps, 0) / rate))
+        line = f"{agent.steps:,}/{total:,}  {rate:,.0f} steps/s  score {score}  {left} left"
+        bar.update(task, completed=agent.steps, description=line)
+        if not console.is_terminal and now - last_line >= _SECONDS_BETWEEN_LINES:
+            console.print(line)
+            last_line = now
+
+    with bar:
+        yield report

@@ -1,0 +1,106 @@
+"""Vector envs for the agents, from an id, a function or a single env."""
+
+import copy
+import dataclasses
+import difflib
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, SupportsFloat
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+import explore_envs
+from explore.errors import InputError, unknown
+from explore.imports import import_object
+
+AnyVectorEnv = VectorEnv[Any, Any, Any]
+
+
+def make_vector_env(name: str, num_envs: int, options: Mapping[str, Any]) -> AnyVectorEnv:
+    """`num_envs` copies of a Gymnasium id, a "module:id" or a "module:callable"."""
+    name, options = resolve_env_name(name), complete_env_options(name, options)
+    try:
+        if explore_envs.is_atari(name):
+            return explore_envs.make_atari(name, num_envs, **options)
+        make = functools.partial(gymnasium.make, name) if name in gymnasium.registry else import_object(name)
+        envs = [make(**options) for _ in range(num_envs)]
+    except (TypeError, ValueError, gymnasium.error.Error) as error:
+        raise InputError(f"Cannot make {name}: {error}") from error
+    if not isinstance(envs[0], gymnasium.Env):
+        raise InputError(f"{name} must return one gymnasium.Env, not {envs[0]!r}.")
+    return vectorise(*envs)
+
+
+def vectorise(*envs: gymnasium.Env[Any, Any]) -> AnyVectorEnv:
+    makers = [functools.partial(_CopyLastObservation, env) for env in envs]
+    return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+def resolve_env_name(name: str) -> str:
+    """A registered id, with its module imported, or a reference to a callable."""
+    module, _, env_id = name.rpartition(":")
+    if not module and name.startswith(("MiniGrid-", "BabyAI-")):
+        module = "minigrid"
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ModuleNotFoundError, TypeError) as error:
+            raise InputError(f"Cannot import {module!r} for the env {name!r}: {error}.") from error
+    if env_id in gymnasium.registry:
+        return env_id
+    if ":" in name and env_id.replace(".", "_").isidentifier():
+        import_object(name)
+        return name
+    ids = {known.lower(): known for known in gymnasium.registry}
+    nearest = [ids[match] for match in difflib.get_close_matches(env_id.lower(), ids, cutoff=0.5)]
+    hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+    raise InputError(
+        f"Unknown env {name!r}.{hint} Choices: any Gymnasium id (such as CartPole-v1, ALE/Freeway-v5 or "
+        "explore/DeepSea-v0), module:id, or module:callable."
+    )
+
+
+def complete_env_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options`, checked, and with the whole protocol written out for an Atari game."""
+    name = resolve_env_name(name)
+    spec = gymnasium.registry.get(name)
+    defaults = {}
+    if spec is not None and explore_envs.is_atari(name):
+        # Older ids promise their own stickiness, such as none for NoFrameskip-v4.
+        protocol = explore_envs.AtariProtocol(sticky_actions=spec.kwargs["repeat_action_probability"])
+        defaults = dataclasses.asdict(protocol)
+        known: set[str] | None = {*defaults, "threads"}
+    elif spec is not None:
+        known = _keywords(spec.entry_point, also="max_episode_steps")
+    else:
+        known = _keywords(import_object(name))
+    for option in options:
+        if known is not None and option not in known:
+            raise unknown(f"{name} option", option, known)
+    return {**defaults, **options}
+
+
+def _keywords(creator: Callable[..., Any] | str | None, also: str | None = None) -> set[str] | None:
+    """The keywords that an env's constructor takes; None if it takes any."""
+    try:
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+    except (ImportError, gymnasium.error.Error) as error:
+        raise InputError(f"Cannot load {creator}: {error}") from error
+    if not callable(creator):
+        raise InputError(f"An env is made by a class or a function, not {creator!r}.")
+    parameters = inspect.signature(creator).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return None
+    return {*parameters, also} if also else set(parameters)
+
+
+class _CopyLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A same-step vector env resets before it copies, which loses the last observation of an env that reuses its array."""
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return copy.deepcopy(obs) if terminated or truncated else obs, reward, terminated, truncated, info

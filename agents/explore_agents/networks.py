@@ -1,0 +1,51 @@
+"""The bodies that agents put their heads on."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
+
+from torch import nn
+
+from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Stem, mlp
+from explore_agents.settings import Count, Lowercase, Settings, Weight
+
+
+class Network(NamedTuple):
+    side: int
+    """Frames are shrunk to at most this many pixels each way."""
+    convs: Sequence[Conv]
+    hidden: list[int]
+
+
+NETWORKS = {
+    "mlp": Network(42, (), [64, 64]),
+    "small": Network(42, SMALL_CONVS, [256]),
+    "nature": Network(84, NATURE_CONVS, [512]),
+}
+
+
+class NetworkSettings(Settings):
+    """The settings that every deep agent has. docs/agents.md describes them."""
+
+    network: Annotated[Literal["mlp", "small", "nature"], Lowercase]
+    hidden: list[Count] | None = None
+    keys: list[str] | str | None = None
+    layout: dict[str, str] | str | None = None
+    clip_reward: bool
+    task_weight: Weight = 1.0
+
+
+class Body(nn.Sequential):
+    """The tensors of `Features` to [B, width]."""
+
+    def __init__(
+        self, shapes: Sequence[tuple[int, ...]], settings: NetworkSettings, activation: Activation
+    ) -> None:
+        network = NETWORKS[settings.network]
+        stem = Stem(shapes, network.convs, activation)
+        widths = [stem.width, *(network.hidden if settings.hidden is None else settings.hidden)]
+        super().__init__(stem, mlp(widths, activation))
+        self.width = widths[-1]
+
+
+def relu() -> nn.Module:
+    return nn.ReLU(inplace=True)

@@ -1,0 +1,23 @@
+"""PPO's settings. docs/agents.md describes them."""
+
+from explore_agents.networks import NetworkSettings
+from explore_agents.settings import Count, Positive, Share, Weight
+
+
+class PPOSettings(NetworkSettings):
+    rollout_steps: Count
+    epochs: Count = 4
+    batch_size: Count = 256
+    learning_rate: Weight = 1e-3
+    gamma: Share = 0.99
+    bonus_gamma: Share = 0.99
+    episodic_bonus: bool = True
+    gae_lambda: Share = 0.95
+    clip: Positive = 0.2
+    entropy_weight: Weight = 0.01
+    value_weight: Weight = 0.5
+    max_grad_norm: Positive | None = 0.5
+    normalize_advantage: bool = True
+
+
+PIXEL_DEFAULTS = {"epochs": 3, "learning_rate": 5e-4}

@@ -1,0 +1,1 @@
+"""Configs, run folders and the training that fills them."""

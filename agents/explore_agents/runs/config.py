@@ -1,0 +1,73 @@
+"""Everything that defines a run."""
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from explore.errors import InputError
+from explore_agents.runs.yaml_files import read_yaml
+from explore_agents.settings import Count, Lowercase, Real, Settings, Whole
+
+ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
+
+Options = Annotated[dict[str, Any], BeforeValidator(lambda options: {} if options is None else options)]
+
+
+def _bonus_name(name: Any) -> Any:
+    if name is None:
+        return "none"
+    return name.strip().lower() if isinstance(name, str) and ":" not in name else name
+
+
+class RunConfig(Settings):
+    """docs/runs.md describes each key."""
+
+    version: Literal[1] = 1
+    env: str
+    env_options: Options = {}
+    num_envs: Count = 16
+    bonus: Annotated[str, BeforeValidator(_bonus_name)] = "none"
+    bonus_options: Options = {}
+    beta: Real | None = None
+    normalize: bool | None = None
+    agent: Annotated[str, Lowercase] = "ppo"
+    agent_options: Options = {}
+    steps: Count = 500_000
+    seed: Whole = 0
+    device: Annotated[str, Lowercase] = "auto"
+    threads: Count | None = None
+    out: Annotated[str | None, BeforeValidator(lambda out: out if out is None else str(out))] = None
+
+
+def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> RunConfig:
+    """A config from a file or a dict. An override's key may be dotted, as in "agent_options.gamma"."""
+    values = (
+        {} if source is None else dict(source) if isinstance(source, Mapping) else read_yaml(Path(source))
+    )
+    values = copy.deepcopy(values)
+    if _bonus_name(overrides.get("bonus", values.get("bonus"))) != _bonus_name(values.get("bonus")):
+        _forget(values, "bonus", ("bonus_options", "beta", "normalize"))
+    if str(overrides.get("agent", values.get("agent", ""))).lower() != str(values.get("agent", "")).lower():
+        _forget(values, "agent", ("agent_options",))
+    for dotted, value in overrides.items():
+        *sections, key = dotted.split(".")
+        target = values
+        for section in sections:
+            if target.get(section) is None:
+                target[section] = {}
+            target = target[section]
+            if not isinstance(target, dict):
+                raise InputError(f"Cannot set {dotted!r}: {section!r} is one value, not a section.")
+        target[key] = value
+    return RunConfig.parse(values, "config key")
+
+
+def _forget(values: dict[str, Any], choice: str, keys: tuple[str, ...]) -> None:
+    """Settings written for one bonus or agent would be wrong for the one that replaces it."""
+    if choice in values:
+        for key in keys:
+            values.pop(key, None)

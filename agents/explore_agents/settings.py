@@ -1,0 +1,42 @@
+"""Validated settings, with errors that name the key and the choices."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from explore.errors import InputError, unknown
+
+
+def _refuse_flags(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_flags), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+Real = Annotated[float, BeforeValidator(_refuse_flags)]
+Weight = Annotated[Real, Field(ge=0)]
+Positive = Annotated[Real, Field(gt=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+Lowercase = BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], kind: str) -> Self:
+        """Validate `values`. `kind` is what an error calls one of them, such as "PPO option"."""
+        for key in values:
+            if key not in cls.model_fields:
+                raise unknown(kind, key, cls.model_fields)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            if fault["type"] == "missing":
+                raise InputError(f"The {kind} {fault['loc'][0]!r} is required.") from None
+            raise InputError(f"The {kind} {fault['loc'][0]!r} {cause}, not {fault['input']!r}.") from None

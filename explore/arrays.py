@@ -1,0 +1,63 @@
+"""Moving arrays, and dicts or tuples of them, between NumPy and torch."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from explore.errors import InputError
+
+NumpyArray: TypeAlias = NDArray[Any]
+Array: TypeAlias = NumpyArray | torch.Tensor
+Tree: TypeAlias = Any
+"""An array, or nested dicts and tuples of arrays, shaped like a space."""
+
+
+def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to each array of `tree`, with the matching arrays of `others`."""
+    if isinstance(tree, Mapping):
+        return {key: map_tree(function, tree[key], *(other[key] for other in others)) for key in tree}
+    if isinstance(tree, tuple):
+        return tuple(map_tree(function, *parts) for parts in zip(tree, *others, strict=True))
+    return function(tree, *others)
+
+
+def to_numpy(array: Any) -> NumpyArray:
+    """A host array, sharing memory with `array` where it can."""
+    if isinstance(array, torch.Tensor):
+        return (array.float() if array.dtype == torch.bfloat16 else array).detach().cpu().numpy()
+    return np.asarray(array)
+
+
+def to_tensor(array: Any, device: torch.device | None = None) -> torch.Tensor:
+    """A tensor on `device` (by default, where it is), sharing memory with `array` where it can."""
+    if isinstance(array, torch.Tensor):
+        return array.detach().to(device)
+    array = np.asarray(array)
+    if not array.flags.writeable or any(stride < 0 for stride in array.strides):
+        array = array.copy()  # torch has neither read-only nor reversed views
+    return torch.from_numpy(array).to(device)
+
+
+def same_kind(result: Array, model: Array) -> Array:
+    """`result` as a NumPy array, or as a tensor on `model`'s device, whichever `model` is."""
+    return to_tensor(result, model.device) if isinstance(model, torch.Tensor) else to_numpy(result)
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """The device that a `device=` argument names. "auto" is the GPU where there is one."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        resolved = torch.device(device)
+    except (RuntimeError, TypeError):
+        resolved = None
+    if resolved is None or resolved.type not in ("cpu", "cuda"):
+        raise InputError(f"Unknown device {device!r}. Choices: auto, cpu, cuda, cuda:N.")
+    if resolved.type == "cuda" and (resolved.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"Device {device!r} is not there: torch sees {torch.cuda.device_count()} GPUs. Use cpu or auto."
+        )
+    return resolved

@@ -1,0 +1,86 @@
+"""What the prediction-error bonuses share: keeping rows, and fitting a network on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from gymnasium import Space
+from torch import nn
+
+from explore.bonus import Bonus
+from explore.errors import integer, number
+from explore.models.buffer import RowBuffer
+from explore.seeding import generator
+
+_CHUNK_ROWS = 256  # keeps a frame's float32 activations in cache, and peak memory small
+
+
+class FittedBonus(Bonus, ABC):
+    """A bonus whose `visit` adds rows to `self.buffer`, and whose `update` descends `losses` on them.
+
+    Args:
+        batch_size: rows per optimiser step.
+        epochs: passes over the kept rows per update.
+        buffer_size: the most rows kept between updates; the oldest are dropped.
+    """
+
+    tensors = True
+    normalize_by_default = True
+    stateful = ("buffer", "random", "optimiser")
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        batch_size: int = 256,
+        epochs: int = 1,
+        buffer_size: int = 32_768,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **common)
+        self.batch_size, self.epochs = integer("batch_size", batch_size), integer("epochs", epochs)
+        self.buffer = RowBuffer(integer("buffer_size", buffer_size), self.device)
+        self.random = generator(self.seed, "minibatches")
+
+    @abstractmethod
+    def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The named terms whose sum is descended, for a minibatch of kept rows."""
+
+    def optimise(self, module: nn.Module, learning_rate: float) -> None:
+        """Subclasses call this once, with what `update` is to train."""
+        self.learning_rate = number("learning_rate", learning_rate, low=0)
+        self.optimiser = torch.optim.Adam(module.parameters(), lr=self.learning_rate, fused=True)
+
+    def update(self) -> dict[str, float]:
+        if not len(self.buffer):
+            return {}
+        with torch.enable_grad():  # a wrapped env is often stepped under no_grad
+            losses = self.fit()
+        self.buffer.clear()
+        return losses
+
+    def minibatches(self) -> Iterator[list[torch.Tensor]]:
+        for _ in range(self.epochs):
+            yield from self.buffer.shuffled(self.batch_size, self.random)
+
+    def fit(self) -> dict[str, float]:
+        history = []
+        for rows in self.minibatches():
+            losses = self.losses(rows)
+            terms = torch.stack(list(losses.values()))
+            self.optimiser.zero_grad()
+            terms.sum().backward()
+            self.optimiser.step()
+            history.append(terms.detach())
+        return dict(zip(losses, torch.stack(history).mean(dim=0).tolist(), strict=True))
+
+
+@torch.no_grad()
+def in_chunks(
+    function: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]], tensors: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """`function(tensors)`, computed a few hundred rows at a time and without gradients."""
+    chunks = zip(*(tensor.split(_CHUNK_ROWS) for tensor in tensors), strict=True)
+    return [torch.cat(parts) for parts in zip(*map(function, chunks), strict=True)]

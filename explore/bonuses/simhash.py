@@ -1,0 +1,64 @@
+"""Counts of SimHash codes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from torch import nn
+
+from explore.arrays import NumpyArray, Tree
+from explore.bonuses.counting import KeyCountBonus
+from explore.errors import integer
+from explore.models.projection import Hyperplanes
+from explore.seeding import generator
+from explore.spaces.features import fixed_features
+
+
+class SimHash(KeyCountBonus):
+    """b = 1/√N(sign(A·g(s′))), this visit included (Tang et al. 2017).
+
+    g is the newest frame at 42×42 in grey, scaled to [−1, 1], or the observation as a vector.
+    Each image and the vector part get a code of their own, so that neither drowns the other.
+    Default beta: 0.01 with images, otherwise 0.1.
+
+    Args:
+        bits: the length of a code; more bits tell more states apart. By default 256 for images
+            and for vectors of over 512 entries, and 32 for other vectors.
+        encoder: a module to use as g. A frozen copy is kept.
+    """
+
+    tensors = True
+    stateful = ("features", "planes")
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        bits: int | None = None,
+        encoder: nn.Module | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **common)
+        self.default_beta = 0.01 if self.observations.images else 0.1
+        self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=True)
+        random = generator(self.seed, "simhash")
+        self.planes = []
+        for shape in self.features.shapes:
+            width, is_frame = math.prod(shape), len(shape) > 1
+            length = (
+                (256 if is_frame or width > 512 else 32) if bits is None else integer("bits", bits, 1, 4096)
+            )
+            self.planes.append(Hyperplanes(width, length, random, self.device, whole_inputs=is_frame))
+
+    def state_keys(self, obs: Tree) -> NumpyArray:
+        codes = []
+        for planes, inputs in zip(self.planes, self.features(obs), strict=True):
+            if inputs.ndim > 2:
+                inputs = inputs.flatten(1).mul_(510).sub_(255).round_()  # [−1, 1] in whole 255ths
+            codes.append(planes(inputs))
+        return np.concatenate(codes, axis=1)
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "planes": [list(planes.normals.shape) for planes in self.planes]}

@@ -1,0 +1,112 @@
+"""A hash table from keys to visit counts."""
+
+import numpy as np
+
+from explore.arrays import NumpyArray
+from explore.kernels.compiler import kernel
+from explore.state import Stateful
+
+_COUNT = 2  # a slot is (first word, second word, count); a count of 0 marks it free
+
+
+class CountTable(Stateful):
+    """Counts rows of bytes, by open addressing, in 48 to 96 bytes per distinct key.
+
+    Keys of up to 16 bytes are stored whole. Longer ones are stored as a 128-bit digest: among
+    a billion keys, the chance that any two are confused is about 1e-21.
+    """
+
+    stateful = ("slots", "size")
+
+    def __init__(self) -> None:
+        self.slots: NumpyArray = np.zeros((1024, 3), np.uint64)
+        self.size = 0
+
+    def add(self, keys: NumpyArray) -> NumpyArray:
+        """Count uint8 keys [B, n] in order. Returns each one's count, that visit included."""
+        words = _words(keys)
+        counts = np.empty(len(words), np.int64)
+        done = 0
+        while True:
+            done, self.size = _add(self.slots, self.size, words, counts, done)
+            if done == len(words):
+                return counts
+            self.slots = _doubled(self.slots)
+
+    def get(self, keys: NumpyArray) -> NumpyArray:
+        """The counts of uint8 keys [B, n]."""
+        return _get(self.slots, _words(keys))
+
+
+def _words(keys: NumpyArray) -> NumpyArray:
+    """Keys as one or two 64-bit words each."""
+    rows, length = keys.shape
+    if length % 8:
+        keys = np.concatenate([keys, np.zeros((rows, -length % 8), np.uint8)], axis=1)
+    words = np.ascontiguousarray(keys).view(np.uint64)
+    return words if words.shape[1] <= 2 else _digest(words)
+
+
+@kernel
+def _mix(word: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser: one to one, and every input bit reaches every output bit."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
+
+
+@kernel
+def _digest(words: NumpyArray) -> NumpyArray:
+    digests = np.empty((len(words), 2), np.uint64)
+    for row in range(len(words)):
+        first, second = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
+        for word in words[row]:
+            first, second = _mix(first ^ word), _mix(second + word) ^ first
+        digests[row, 0], digests[row, 1] = first, second
+    return digests
+
+
+@kernel
+def _find(slots: NumpyArray, first: np.uint64, second: np.uint64) -> np.uint64:
+    """The slot that holds the key, or the free one where it belongs."""
+    mask = np.uint64(len(slots) - 1)
+    slot = _mix(first + second * np.uint64(0x9E3779B97F4A7C15)) & mask
+    while slots[slot, _COUNT] and (slots[slot, 0] != first or slots[slot, 1] != second):
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@kernel
+def _add(slots: NumpyArray, size: int, words: NumpyArray, counts: NumpyArray, start: int) -> tuple[int, int]:
+    """Count rows from `start` until the table is half full. Returns the next row and the new size."""
+    for row in range(start, len(words)):
+        first, second = words[row, 0], words[row, 1] if words.shape[1] == 2 else np.uint64(0)
+        slot = _find(slots, first, second)
+        if not slots[slot, _COUNT]:
+            if 2 * size >= len(slots):
+                return row, size
+            slots[slot, 0], slots[slot, 1] = first, second
+            size += 1
+        slots[slot, _COUNT] += np.uint64(1)
+        counts[row] = slots[slot, _COUNT]
+    return len(words), size
+
+
+@kernel
+def _get(slots: NumpyArray, words: NumpyArray) -> NumpyArray:
+    counts = np.empty(len(words), np.int64)
+    for row in range(len(words)):
+        second = words[row, 1] if words.shape[1] == 2 else np.uint64(0)
+        counts[row] = slots[_find(slots, words[row, 0], second), _COUNT]
+    return counts
+
+
+@kernel
+def _doubled(slots: NumpyArray) -> NumpyArray:
+    larger = np.zeros((2 * len(slots), 3), np.uint64)
+    for old in range(len(slots)):
+        if slots[old, _COUNT]:
+            new = _find(larger, slots[old, 0], slots[old, 1])
+            for field in range(3):
+                larger[new, field] = slots[old, field]
+    return larger

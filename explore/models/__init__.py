@@ -1,0 +1,1 @@
+"""Networks, density models and statistics that bonuses are built from."""

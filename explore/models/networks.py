@@ -1,0 +1,73 @@
+"""Network parts shared by bonuses and agents."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+Activation = Callable[[], nn.Module]
+
+
+class Conv(NamedTuple):
+    channels: int
+    kernel: int
+    stride: int
+
+
+NATURE_CONVS = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1))
+"""Mnih et al. 2015, for 84×84 frames."""
+SMALL_CONVS = (Conv(16, 6, 3), Conv(32, 3, 2))
+"""For 42×42 frames, at about a tenth of the arithmetic."""
+
+
+def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
+    """`layer` with orthogonal weights and no initial bias."""
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def mlp(
+    widths: Sequence[int], activation: Activation = nn.ReLU, last_gain: float | None = None
+) -> nn.Sequential:
+    """Linear layers through `widths`. With `last_gain` the last is an output layer, with no activation."""
+    layers: list[nn.Module] = []
+    for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths), start=2):
+        if last_gain is not None and depth == len(widths):
+            layers.append(orthogonal(nn.Linear(inputs, outputs), last_gain))
+        else:
+            layers += [orthogonal(nn.Linear(inputs, outputs)), activation()]
+    return nn.Sequential(*layers)
+
+
+class Stem(nn.Module):
+    """Joins the tensors of `Features` into [B, width], passing each image through convolutions.
+
+    A small image skips the convolutions that no longer fit it.
+    """
+
+    def __init__(
+        self, shapes: Sequence[tuple[int, ...]], convs: Sequence[Conv], activation: Activation = nn.ReLU
+    ) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList()
+        self.width = 0
+        for shape in shapes:
+            layers: list[nn.Module] = []
+            for conv in convs:
+                if len(shape) == 3 and min(shape[1:]) >= 2 * conv.kernel:
+                    layers += [orthogonal(nn.Conv2d(shape[0], *conv)), activation()]
+                    shape = (conv.channels, *((side - conv.kernel) // conv.stride + 1 for side in shape[1:]))
+            self.branches.append(nn.Sequential(*layers))
+            self.width += math.prod(shape)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+        outputs = [branch(part) for branch, part in zip(self.branches, inputs, strict=True)]
+        # Flattening channels-last maps in their own order needs no copy.
+        flat = [part.permute(0, 2, 3, 1).flatten(1) if part.ndim == 4 else part for part in outputs]
+        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)

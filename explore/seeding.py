@@ -1,0 +1,30 @@
+"""Independent random streams from one seed, none of them global."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+def derive_seed(seed: int, purpose: str) -> int:
+    """A seed below 2**30, unrelated to those for other purposes or neighbouring seeds.
+
+    Vector envs give env i the seed `seed + i`, so runs seeded 0 and 1 would share streams.
+    The bound leaves room for that sum under the emulator's limit of 2**31.
+    """
+    return int(np.random.SeedSequence([seed, zlib.crc32(purpose.encode())]).generate_state(1)[0] >> 2)
+
+
+def generator(seed: int, purpose: str) -> np.random.Generator:
+    """A NumPy generator for one purpose. Draws are made on the host so that state moves between devices."""
+    return np.random.default_rng(derive_seed(seed, purpose))
+
+
+@contextmanager
+def seeded_weights(seed: int, purpose: str) -> Iterator[None]:
+    """Modules built inside get weights from `seed`, and torch's global generator is put back after."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, purpose))
+        yield

@@ -1,0 +1,173 @@
+"""The parts of a space that are one array each: how they are checked, and how models see them."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from explore.arrays import Array, NumpyArray, to_numpy
+from explore.errors import InputError
+
+Path: TypeAlias = tuple[str | int, ...]
+
+# Wider bounds usually mean "unknown", and scaling by them would crush the real values.
+_LOOSE_BOUND = 1000.0
+
+
+class Leaf:
+    """One array-valued space, at `path` inside a Dict or Tuple."""
+
+    low: NumpyArray
+    high: NumpyArray
+
+    def __init__(self, path: Path, space: spaces.Space[Any]) -> None:
+        assert space.shape is not None
+        self.path, self.space = path, space
+        self.shape: tuple[int, ...] = space.shape
+        self.dtype = np.dtype(space.dtype)
+        self.size = math.prod(self.shape)
+        self.label = "".join(f"[{step!r}]" for step in path)
+        if isinstance(space, spaces.Box):
+            self.low, self.high = space.low.ravel(), space.high.ravel()
+
+    def check(self, array: Array, lead: tuple[int, ...], valid: NumpyArray | None, name: str) -> None:
+        """Refuse a shape other than `lead` + the space's, or a value that no model can take in a valid row."""
+        if tuple(array.shape) != lead + self.shape:
+            raise InputError(
+                f"{name}{self.label} has shape {tuple(array.shape)}, but {lead + self.shape} is needed: "
+                f"{lead} rows of {self.space}."
+            )
+        faults, cause = self._faults(array, lead)
+        if faults is None or not faults.any():
+            return
+        rows = to_numpy(faults.reshape(*lead, self.size).any(-1))
+        found = np.argwhere(rows if valid is None else rows & valid)
+        if len(found):
+            raise InputError(f"{name}{self.label} holds {cause} in row {found[0].tolist()}.")
+
+    def _faults(self, array: Array, lead: tuple[int, ...]) -> tuple[Array | None, str]:
+        if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+            return np.ones(array.shape, bool), f"{array.dtype} values, not numbers,"
+        if self.dtype.kind == "f":
+            finite = array.isfinite() if isinstance(array, torch.Tensor) else np.isfinite(array)
+            return ~finite, "NaN or infinity"
+        if isinstance(self.space, spaces.Box) and str(array.dtype).removeprefix("torch.") == self.dtype.name:
+            return None, ""
+        values = to_numpy(array).reshape(*lead, self.size)
+        allowed = (values >= self.low) & (values <= self.high)
+        if values.dtype.kind == "f":
+            if not np.isfinite(values).all():
+                return ~allowed | (
+                    values != np.floor(values)
+                ), f"NaN, infinity or a value outside {self.space}"
+            allowed &= values == np.floor(values)
+        return ~allowed, f"a value outside {self.space}"
+
+    def key_bytes(self, array: Array, bins: int | None) -> NumpyArray:
+        """[B, ...] to uint8 [B, n], equal for equal values. `bins` cuts each float's range into cells."""
+        values = to_numpy(array).reshape(len(array), self.size).astype(self.dtype, copy=False)
+        if self.dtype.kind == "f":
+            values = values + 0.0 if bins is None else self.cells(values, bins)  # −0.0 + 0.0 is 0.0
+        return np.ascontiguousarray(values).view(np.uint8)
+
+    def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
+        """Which of `bins` equal parts of its range each value [B, size] is in; squashed first if it has none."""
+        values = values.astype(np.float64)
+        low, high = np.where(self._bounded, self.low, -1.0), np.where(self._bounded, self.high, 1.0)
+        values = np.where(self._bounded, values, values / (1 + np.abs(values)))
+        share = (values - low) / np.where(high > low, high - low, 1.0)
+        return np.clip(share * bins, 0, bins - 1).astype(np.int32)
+
+    @cached_property
+    def _bounded(self) -> NumpyArray:
+        bounded: NumpyArray = self.high.astype(float) / 2 - self.low.astype(float) / 2 <= _LOOSE_BOUND
+        return bounded
+
+
+class FlatLeaf(Leaf, ABC):
+    """A leaf that models see as a vector."""
+
+    width: int
+
+    @abstractmethod
+    def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
+        """[B, ...] to float32 [B, width], of about unit size."""
+
+    def digits(self, array: Array) -> NumpyArray:
+        """[B, ...] to base-8 digits [B, K], coarsest first. A float gets two, so 64 levels."""
+        values = to_numpy(array).reshape(len(array), self.size)
+        if self.dtype.kind == "f":
+            levels, largest = self.cells(values, 64), 63
+        else:
+            largest = min(max(int(b) - int(a) for a, b in zip(self.low, self.high, strict=True)), 2**63 - 1)
+            levels = values.astype(np.int64) - self.low.astype(np.int64)
+        places = max(1, math.ceil(largest.bit_length() / 3))
+        return np.concatenate([levels >> 3 * place & 7 for place in reversed(range(places))], axis=1)
+
+
+class Numbers(FlatLeaf):
+    """A Box that is not an image. Bounded entries are scaled to [−1, 1]; others pass as they are."""
+
+    def __init__(self, path: Path, space: spaces.Box) -> None:
+        super().__init__(path, space)
+        self.width = self.size
+        low, high = np.where(self._bounded, self.low, -1.0), np.where(self._bounded, self.high, 1.0)
+        radius = np.where(high > low, (high - low) / 2, 1.0)
+        self.centre, self.radius = torch.tensor((low + high) / 2).float(), torch.tensor(radius).float()
+        # A range that starts at 0 maps to [0, 1] unless centring is asked for, so one-hot inputs stay sparse.
+        from_zero = torch.tensor(low == 0)
+        self._origin = torch.where(from_zero, 0.0, self.centre)
+        self._scale = torch.where(from_zero, 2 * self.radius, self.radius)
+
+    def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
+        origin, scale = (self.centre, self.radius) if centred else (self._origin, self._scale)
+        values = tensor.reshape(len(tensor), self.size).float()
+        return (values - origin.to(values.device)) / scale.to(values.device)
+
+
+class Categories(FlatLeaf):
+    """Discrete, MultiDiscrete or MultiBinary: `size` independent choices, seen one-hot."""
+
+    def __init__(
+        self, path: Path, space: "spaces.Discrete[Any] | spaces.MultiDiscrete[Any] | spaces.MultiBinary"
+    ) -> None:
+        super().__init__(path, space)
+        if isinstance(space, spaces.MultiBinary):
+            choices, start = np.full(self.size, 2), np.zeros(self.size)
+        else:
+            choices = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            start = np.ravel(space.start)
+        self.choices: NumpyArray = choices.astype(np.int64)
+        self.low = start.astype(np.int64)
+        self.high = self.low + self.choices - 1
+        self.width = int(self.choices.sum())
+        self._first_column = torch.tensor(np.cumsum(self.choices) - self.choices - self.low)
+
+    def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
+        columns = tensor.reshape(len(tensor), self.size).long() + self._first_column.to(tensor.device)
+        return torch.zeros(len(tensor), self.width, device=tensor.device).scatter_(1, columns, 1.0)
+
+
+class Codes(FlatLeaf):
+    """A uint8 grid of category codes, such as MiniGrid's, which dividing by 255 would crush.
+
+    Codes up to 10 (MiniGrid's largest) are seen one-hot. Larger values share one column that
+    holds value/255, so a small true-colour image, whose space looks the same, loses nothing.
+    """
+
+    _CLASSES = 11
+
+    def __init__(self, path: Path, space: spaces.Box) -> None:
+        super().__init__(path, space)
+        self.width = self.size * (self._CLASSES + 1)
+        self._table = torch.zeros(256, self._CLASSES + 1)
+        self._table[: self._CLASSES, : self._CLASSES] = torch.eye(self._CLASSES)
+        self._table[self._CLASSES :, -1] = torch.arange(self._CLASSES, 256) / 255
+
+    def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
+        rows = self._table.to(tensor.device).index_select(0, tensor.reshape(-1).long())
+        return rows.reshape(len(tensor), self.width)

@@ -1,0 +1,187 @@
+"""`wrap`: an env whose reward includes a bonus."""
+
+import copy
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any, SupportsFloat, overload
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+
+from explore.arrays import NumpyArray, Tree, same_kind, to_numpy
+from explore.autoreset import StepDecoder
+from explore.bonus import Bonus
+from explore.errors import InputError
+from explore.logger import Curves
+from explore.payer import BonusChoice, Payer, resolve_bonus
+from explore.spaces import Codec
+from explore.state import State
+
+EXTRINSIC, INTRINSIC = "extrinsic_reward", "intrinsic_reward"
+_LOG_EVERY = 1000  # transitions
+
+
+class Paying:
+    """What every bonus wrapper shares: it decodes steps, pays for them and writes curves."""
+
+    def _start_paying(
+        self,
+        decoder: StepDecoder,
+        bonus: BonusChoice,
+        beta: float | None = None,
+        normalize: bool | None = None,
+        update_every: int = 512,
+        log_dir: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        built = resolve_bonus(bonus, decoder.observations.space, decoder.actions.space, options)
+        self._decoder = decoder
+        self.payer = Payer(built, Curves(log_dir), beta=beta, normalize=normalize, update_every=update_every)
+
+    @property
+    def bonus(self) -> Bonus:
+        """The one bonus that all sub-envs share."""
+        return self.payer.bonus
+
+    def state_dict(self) -> State:
+        """The bonus, its normaliser and the number of steps paid for."""
+        return self.payer.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.payer.load_state_dict(state)
+
+    def _pay(self, action: Tree, obs: Tree, ended: NumpyArray, info: Mapping[str, Any]) -> NumpyArray:
+        before = self.payer.steps
+        scaled: NumpyArray = self.payer.pay(self._decoder.step(action, obs, ended, info))[0]
+        if self.payer.steps // _LOG_EVERY > before // _LOG_EVERY:
+            self.payer.curves.write(self.payer.steps)
+            self.payer.curves.flush()  # the loop around a wrapper may never close it
+        return scaled
+
+    def _stop_paying(self) -> None:
+        self.payer.curves.write(self.payer.steps)
+        self.payer.curves.close()
+
+
+class BonusWrapper(Paying, gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A single env with a bonus. Made by `wrap`."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], bonus: BonusChoice, **settings: Any) -> None:
+        gymnasium.Wrapper.__init__(self, env)
+        # Next-step decoding also covers an inner Autoreset wrapper, whose reset step is no transition.
+        decoder = StepDecoder(env.observation_space, env.action_space, 1, AutoresetMode.NEXT_STEP)
+        self._start_paying(decoder, bonus, **settings)
+        self._recipe = {"bonus": bonus, **settings, "log_dir": None}
+
+    @functools.cached_property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """The inner spec plus this wrapper. Envs made from it get a bonus of their own, and write no curves."""
+        if self.env.spec is None:
+            return None
+        own = WrapperSpec(type(self).__name__, f"{__name__}:_rebuild", copy.deepcopy(self._recipe))
+        wrappers = (*self.env.spec.additional_wrappers, own)
+        # The same seed and action pay less the second time, which Gymnasium's checker must be told.
+        return dataclasses.replace(self.env.spec, nondeterministic=True, additional_wrappers=wrappers)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._decoder.reset(_batch_of_one(self._decoder.observations, obs))
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        checked = self._decoder.checked_action(_batch_of_one(self._decoder.actions, action))
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        batch = _batch_of_one(self._decoder.observations, obs)
+        intrinsic = float(self._pay(checked, batch, np.array([terminated or truncated], bool), info)[0])
+        # Both are floats because a vector env takes each info array's dtype from the first env.
+        extrinsic = float(reward)
+        return (
+            obs,
+            extrinsic + intrinsic,
+            terminated,
+            truncated,
+            {**info, EXTRINSIC: extrinsic, INTRINSIC: intrinsic},
+        )
+
+    def close(self) -> None:
+        self._stop_paying()
+        self.env.close()
+
+
+class VectorBonusWrapper(Paying, VectorWrapper):  # type: ignore[type-arg]
+    """A vector env whose sub-envs share one bonus. Made by `wrap`."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], bonus: BonusChoice, **settings: Any) -> None:
+        VectorWrapper.__init__(self, env)
+        self._start_paying(StepDecoder.for_env(env), bonus, **settings)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        # The options go down as a copy, because vector envs remove the mask from them.
+        obs, info = self.env.reset(seed=seed, options=None if options is None else dict(options))
+        self._decoder.reset(obs, (options or {}).get("reset_mask"))
+        return obs, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        checked = self._decoder.checked_action(actions)
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        intrinsic = self._pay(checked, obs, to_numpy(terminated) | to_numpy(truncated), info)
+        parts = {EXTRINSIC: to_numpy(reward).astype(float), INTRINSIC: intrinsic.astype(float)}
+        masks = {f"_{key}": np.ones(self.num_envs, bool) for key in parts}
+        total = same_kind(parts[EXTRINSIC] + parts[INTRINSIC], reward)
+        return obs, total, terminated, truncated, {**info, **parts, **masks}
+
+    def close(self, **kwargs: Any) -> None:
+        self._stop_paying()
+        self.env.close(**kwargs)
+
+
+@overload
+def wrap(env: gymnasium.Env[Any, Any], bonus: BonusChoice, **settings: Any) -> BonusWrapper: ...
+@overload
+def wrap(env: VectorEnv[Any, Any, Any], bonus: BonusChoice, **settings: Any) -> VectorBonusWrapper: ...
+def wrap(env: Any, bonus: BonusChoice, **settings: Any) -> Any:
+    """Add an exploration bonus to the reward of an env or a vector env.
+
+    The reward becomes `info["extrinsic_reward"] + info["intrinsic_reward"]`, the second already scaled.
+
+    Args:
+        bonus: a name such as "cts", or a `Bonus`.
+        beta: the coefficient. By default the bonus's own.
+        normalize: whether to divide the bonus by the running deviation of its discounted sum.
+            By default true for prediction errors and false for counts.
+        update_every: transitions between calls of `bonus.update`, over all sub-envs. By default 512.
+        log_dir: a folder for TensorBoard curves.
+        settings: any other keyword goes to the bonus.
+    """
+    if find_wrapper(env) is not None:
+        raise InputError(
+            "This env already has a bonus. To pay two, wrap it once with explore.Sum(first, second)."
+        )
+    if isinstance(env, gymnasium.Env):
+        return BonusWrapper(env, bonus, **settings)
+    if isinstance(env, VectorEnv):
+        return VectorBonusWrapper(env, bonus, **settings)
+    raise InputError(f"wrap takes a gymnasium Env or VectorEnv, not {env!r}.")
+
+
+def find_wrapper(env: Any) -> Paying | None:
+    """The bonus wrapper in or under `env`, looking into sub-envs that live in this process."""
+    while env is not None and not isinstance(env, Paying):
+        attributes = getattr(env, "__dict__", {})
+        env = attributes.get("env") or attributes.get("venv") or next(iter(attributes.get("envs", ())), None)
+    return env
+
+
+def _rebuild(env: gymnasium.Env[Any, Any], **recipe: Any) -> BonusWrapper:
+    """Envs made from one spec are handed the same objects, so each takes copies."""
+    return BonusWrapper(env, **copy.deepcopy(recipe))
+
+
+def _batch_of_one(codec: Codec, value: Tree) -> Tree:
+    return codec.join([array[None] for array in codec.split(value)])
