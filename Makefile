@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint benchmark install
 
 demo: install
-	$(BIN)/explore train configs/freeway.yaml --steps 300000
+	$(BIN)/explore train configs/freeway.yaml --steps 200000
 
 test: install
 	$(BIN)/pytest -q

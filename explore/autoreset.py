@@ -72,7 +72,7 @@ class StepDecoder:
         return restarted
 
     def checked_action(self, action: Tree) -> Tree:
-        """A copy of `action`, for `step`. Call this before stepping: a bad action hangs the Atari emulator."""
+        """A copy of `action`, for `step`. Call this first: a bad action hangs the Atari emulator."""
         if not self._obs:
             raise InputError("Call reset() before step().")
         arrays = self.actions.checked(action, (self.num_envs,), "action")

@@ -95,7 +95,7 @@ class _Checker:
                 1, np.concatenate(parts), whole, "one [T, N] call differs from T calls of [1, N]"
             )
         from_tensors = self.used().observe(map_fields(to_tensor, self.steps_copy()))
-        kinds = (type(whole), whole.dtype, type(from_tensors), from_tensors.dtype, whole.shape)
+        kinds: Any = (type(whole), whole.dtype, type(from_tensors), from_tensors.dtype, whole.shape)
         expected = (np.ndarray, np.float32, torch.Tensor, torch.float32, self.steps.valid.shape)
         _require(1, kinds == expected, "rewards are not float32 [T, N] of the same kind as the input")
         self.require_close(1, from_tensors, whole, "tensors are paid differently from NumPy arrays")

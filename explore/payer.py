@@ -1,5 +1,6 @@
 """Turning a bonus into reward. Wrappers and agents all pay through this."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import Space
 from explore.arrays import NumpyArray, to_numpy
 from explore.bonus import Bonus
 from explore.bonuses.normalized import ReturnScale
-from explore.errors import InputError, flag, integer, number
+from explore.errors import InputError, flag, integer, number, unknown
 from explore.logger import Curves, log_bonus
 from explore.registry import bonus_class, make_bonus, option_defaults
 from explore.state import Stateful
@@ -56,11 +57,17 @@ def resolve_bonus(
     observation_space: Space[Any],
     action_space: Space[Any],
     options: dict[str, Any],
+    caller_options: Sequence[str] = (),
     **defaults: Any,
 ) -> Bonus:
-    """A ready bonus for these spaces. One built here is also given those `defaults` that it takes."""
+    """A ready bonus for these spaces. One built here is also given those `defaults` that it takes.
+
+    `caller_options` are the keywords that sat beside `options`, which a misspelt one may have meant.
+    """
     if not isinstance(bonus, Bonus):
         known = option_defaults(bonus_class(bonus))
+        for option in options.keys() - known:
+            raise unknown("option", option, [*known, *caller_options])
         defaults = {name: value for name, value in defaults.items() if name in known}
         return make_bonus(bonus, observation_space, action_space, **defaults | options)
     if options:

@@ -38,7 +38,8 @@ class Paying:
         log_dir: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        built = resolve_bonus(bonus, decoder.observations.space, decoder.actions.space, options)
+        own = ("beta", "normalize", "update_every", "log_dir")
+        built = resolve_bonus(bonus, decoder.observations.space, decoder.actions.space, options, own)
         self._decoder = decoder
         self.payer = Payer(built, Curves(log_dir), beta=beta, normalize=normalize, update_every=update_every)
 
@@ -79,7 +80,7 @@ class BonusWrapper(Paying, gymnasium.Wrapper[Any, Any, Any, Any]):
 
     @functools.cached_property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """The inner spec plus this wrapper. Envs made from it get a bonus of their own, and write no curves."""
+        """The inner spec plus this wrapper. Envs made from it get their own bonus and write no curves."""
         if self.env.spec is None:
             return None
         own = WrapperSpec(type(self).__name__, f"{__name__}:_rebuild", copy.deepcopy(self._recipe))
@@ -114,7 +115,7 @@ class BonusWrapper(Paying, gymnasium.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
 
-class VectorBonusWrapper(Paying, VectorWrapper):  # type: ignore[type-arg]
+class VectorBonusWrapper(Paying, VectorWrapper):
     """A vector env whose sub-envs share one bonus. Made by `wrap`."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any], bonus: BonusChoice, **settings: Any) -> None:

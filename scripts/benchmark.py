@@ -22,6 +22,10 @@ def timed(function, *arguments) -> float:
     return time.perf_counter() - start
 
 
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
 def play(env, frames: np.ndarray, actions: np.ndarray) -> None:
     """Fill `frames` with the newest frame of each step, after the last four of the rollout before."""
     frames[:4] = frames[-4:]
@@ -51,12 +55,16 @@ def main() -> None:
     parser.add_argument("--games", nargs="+", default=["Freeway", "MontezumaRevenge"])
     parser.add_argument("--rollouts", type=int, default=12)
     arguments = parser.parse_args()
+    after_imports = peak_megabytes()
     print("| Game | Emulator, steps/s | CTS, frames/s | Ratio | Trees, MB |\n|---|--:|--:|--:|--:|")
     for game in arguments.games:
         emulator, cts, size = measure(game, arguments.rollouts)
         print(f"| {game} | {emulator:,.0f} | {cts:,.0f} | {cts / emulator:.1f}× | {size / 1e6:.0f} |")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    print(f"\nPeak memory of the whole process, with torch, the emulators and the frames: {peak:.0f} MB")
+    peak = peak_megabytes()
+    print(
+        f"\nPeak memory: {peak - after_imports:.0f} MB for CTS, its compiled code, the emulators and the frames;"
+    )
+    print(f"{peak:.0f} MB with the imported libraries.")
 
 
 if __name__ == "__main__":

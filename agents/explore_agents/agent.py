@@ -41,7 +41,7 @@ class Agent(Stateful, ABC):
         options: the agent's own settings.
     """
 
-    stateful = ("collector", "payer", "random")
+    stateful: ClassVar[tuple[str, ...]] = ("collector", "payer", "random")
     settings_class: ClassVar[type[NetworkSettings]]
     settings: NetworkSettings
 
@@ -69,7 +69,9 @@ class Agent(Stateful, ABC):
         observations = Codec(
             self.env.single_observation_space, keys=options.get("keys"), layout=options.get("layout")
         )
-        defaults = self._common_defaults(observations) | self.defaults(pixels=bool(observations.images))
+        defaults = self._common_defaults(observations)
+        network = str(options.get("network", defaults["network"])).strip().lower()
+        defaults |= self.defaults(bool(observations.images), network)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self.features = Features(observations, self.device, side=NETWORKS[self.settings.network].side)
         self.build()
@@ -77,7 +79,7 @@ class Agent(Stateful, ABC):
         self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}))
 
     @abstractmethod
-    def defaults(self, pixels: bool) -> dict[str, Any]:
+    def defaults(self, pixels: bool, network: str) -> dict[str, Any]:
         """The settings that depend on the env."""
 
     @abstractmethod
@@ -236,7 +238,7 @@ class Agent(Stateful, ABC):
         if find_wrapper(self.env) is not None:
             raise InputError(_PAID_TWICE)
         spaces = self.env.single_observation_space, self.env.single_action_space
-        seen_as = {"keys": self.settings.keys, "layout": self.settings.layout}
+        seen_as: dict[str, Any] = {"keys": self.settings.keys, "layout": self.settings.layout}
         built = resolve_bonus(bonus, *spaces, options, seed=self.seed, device=self.device, **seen_as)
         return Payer(built, self.curves, beta=beta, normalize=normalize, update_every=self.bonus_update_every)
 

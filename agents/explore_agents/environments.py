@@ -99,7 +99,7 @@ def _keywords(creator: Callable[..., Any] | str | None, also: str | None = None)
 
 
 class _CopyLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A same-step vector env resets before it copies, which loses the last observation of an env that reuses its array."""
+    """A same-step vector env resets before it copies, so a reused array would lose its last observation."""
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)

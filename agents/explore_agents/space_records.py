@@ -41,5 +41,5 @@ class SpacesOnly(gymnasium.Env[Any, Any]):
     def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
         self.observation_space, self.action_space = observation_space, action_space
 
-    def reset(self, **_: Any) -> Any:  # type: ignore[override]
+    def reset(self, **_: Any) -> Any:
         raise ValueError("This agent was loaded without an env, so it can only predict. Use load(path, env).")

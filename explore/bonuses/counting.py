@@ -1,7 +1,7 @@
 """What the count family shares: paying by visits, and answering `pseudo_count`."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import Space
@@ -54,7 +54,7 @@ class CountingBonus(Bonus, ABC):
         return {**super().identity(), "state_action": self.state_action}
 
     def _bonus(self, counts: NumpyArray) -> NumpyArray:
-        return 1 / np.sqrt(counts.astype(np.float32) + np.float32(self.offset))
+        return np.reciprocal(np.sqrt(counts.astype(np.float32) + np.float32(self.offset)))
 
     def _counted(self, batch: Batch) -> tuple[Tree, Tree]:
         return (batch.obs, batch.action) if self.state_action else (batch.next_obs, None)
@@ -77,7 +77,7 @@ class KeyCountBonus(CountingBonus):
     """Counts keys in a table, and pays 1/√N with this visit included."""
 
     offset = 1.0
-    stateful = ("table",)
+    stateful: ClassVar[tuple[str, ...]] = ("table",)
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], **common: Any) -> None:
         super().__init__(observation_space, action_space, **common)

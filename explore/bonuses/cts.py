@@ -51,7 +51,9 @@ class CTSModel(DensityModel):
 
 
 class CTS(DensityBonus):
-    """b = 1/√(N̂(s′) + 0.01), with N̂ from a CTS model (Bellemare et al. 2016). Default beta: 0.05.
+    """b = 1/√(N̂(s′) + 0.01), with N̂ from a CTS model (Bellemare et al. 2016).
+
+    Default beta: 0.01 with images, otherwise 0.05.
 
     Args:
         side: frames are area-resized to at most this many pixels each way, then cut to 8 grey levels.
@@ -61,6 +63,7 @@ class CTS(DensityBonus):
         self, observation_space: Space[Any], action_space: Space[Any], *, side: int = 42, **common: Any
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        self.default_beta = 0.01 if self.observations.images else 0.05
         self.side = integer("side", side)
         self.use(CTSModel(self.observations, self.side))
 

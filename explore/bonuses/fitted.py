@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium import Space
@@ -27,7 +27,7 @@ class FittedBonus(Bonus, ABC):
 
     tensors = True
     normalize_by_default = True
-    stateful = ("buffer", "random", "optimiser")
+    stateful: ClassVar[tuple[str, ...]] = ("buffer", "random", "optimiser")
 
     def __init__(
         self,

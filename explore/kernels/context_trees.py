@@ -104,7 +104,7 @@ class _Paths(NamedTuple):
 
     code: NumpyArray  # [tree]
     node: NumpyArray
-    count: NumpyArray  # of the code's symbol
+    seen: NumpyArray  # the count of the code's symbol
     total: NumpyArray
     weight: NumpyArray
 
@@ -169,7 +169,7 @@ def _load_paths(
             for other in range(SYMBOLS):
                 total += nodes.inner_counts[tile, node, other]
             paths.node[depth, tree] = node
-            paths.count[depth, tree] = nodes.inner_counts[tile, node, symbol]
+            paths.seen[depth, tree] = nodes.inner_counts[tile, node, symbol]
             paths.total[depth, tree] = total
             paths.weight[depth, tree] = nodes.weights[tile, node]
             branch = np.uint32((code >> 3 * (DEPTH - depth)) & 7)
@@ -182,7 +182,7 @@ def _load_paths(
         for other in range(SYMBOLS):
             total += nodes.leaf_counts[tile, node, other]
         paths.node[DEPTH, tree] = node
-        paths.count[DEPTH, tree] = nodes.leaf_counts[tile, node, symbol]
+        paths.seen[DEPTH, tree] = nodes.leaf_counts[tile, node, symbol]
         paths.total[DEPTH, tree] = total
 
 
@@ -192,9 +192,9 @@ def _store_paths(nodes: _Nodes, tile: int, paths: _Paths, trees: NumpyArray) -> 
         if paths.code[tree] != _NO_CODE:
             symbol = np.uint32(paths.code[tree] & 7)
             for depth in range(DEPTH):
-                nodes.inner_counts[tile, paths.node[depth, tree], symbol] = paths.count[depth, tree]
+                nodes.inner_counts[tile, paths.node[depth, tree], symbol] = paths.seen[depth, tree]
                 nodes.weights[tile, paths.node[depth, tree]] = paths.weight[depth, tree]
-            nodes.leaf_counts[tile, paths.node[DEPTH, tree], symbol] = paths.count[DEPTH, tree]
+            nodes.leaf_counts[tile, paths.node[DEPTH, tree], symbol] = paths.seen[DEPTH, tree]
 
 
 @kernel
@@ -204,13 +204,13 @@ def _predict(
     """Each tree's probability of its symbol before and after an update, from the leaves up."""
     # Loops stay free of branches, or they would not compile to SIMD.
     step = 1.0 if learn else 0.0
-    count, total = paths.count[DEPTH], paths.total[DEPTH]
+    count, total = paths.seen[DEPTH], paths.total[DEPTH]
     for tree in range(trees):
         before[tree], after[tree] = _estimates(count[tree], total[tree])
         count[tree] += step
         total[tree] += step
     for depth in range(DEPTH - 1, -1, -1):
-        count, total, weight = paths.count[depth], paths.total[depth], paths.weight[depth]
+        count, total, weight = paths.seen[depth], paths.total[depth], paths.weight[depth]
         for tree in range(trees):
             estimate, estimate_after = _estimates(count[tree], total[tree])
             old_weight = weight[tree]
@@ -227,7 +227,9 @@ def _predict(
 def _estimates(count: float, total: float) -> tuple[float, float]:
     """A node's own estimate before and after one more sighting, for the price of one division."""
     shared = 1.0 / ((total + 1.0) * (total + 2.0))
-    return (count + 1 / SYMBOLS) * (total + 2.0) * shared, (count + 1.0 + 1 / SYMBOLS) * (total + 1.0) * shared
+    return (count + 1 / SYMBOLS) * (total + 2.0) * shared, (count + 1.0 + 1 / SYMBOLS) * (
+        total + 1.0
+    ) * shared
 
 
 @kernel

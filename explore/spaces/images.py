@@ -36,7 +36,7 @@ def guess_axes(space: spaces.Box) -> str | None:
     side = min(space.shape[axes.index("H")], space.shape[axes.index("W")])
     if np.ptp(space.low.astype(float).clip(-1e9, 1e9)) or np.ptp(space.high.astype(float).clip(-1e9, 1e9)):
         return None
-    bounds = (space.low.flat[0], space.high.flat[0])
+    bounds = (float(space.low.flat[0]), float(space.high.flat[0]))
     if np.issubdtype(space.dtype, np.floating):
         # Frames keep 256 levels, so a small table of floats is safer as a vector.
         return axes if bounds in ((0, 1), (-1, 1), (0, 255)) and side >= 16 else None
@@ -63,7 +63,7 @@ class Image(Leaf):
         return 1 if newest else self.stack * self.colours, min(side, self.height), min(side, self.width)
 
     def frames(self, tensor: torch.Tensor, side: int, newest: bool) -> torch.Tensor:
-        """[B, ...] to uint8 [B, planes, h, w], shrunk to at most `side` each way. May share its input's memory.
+        """[B, ...] to uint8 [B, planes, h, w], at most `side` each way. May share its input's memory.
 
         With `newest` there is one plane: the newest frame of the stack, in grey.
         """

@@ -35,7 +35,7 @@ class Leaf:
             self.low, self.high = space.low.ravel(), space.high.ravel()
 
     def check(self, array: Array, lead: tuple[int, ...], valid: NumpyArray | None, name: str) -> None:
-        """Refuse a shape other than `lead` + the space's, or a value that no model can take in a valid row."""
+        """Refuse a shape other than `lead` + the space's, or an unusable value in a valid row."""
         if tuple(array.shape) != lead + self.shape:
             raise InputError(
                 f"{name}{self.label} has shape {tuple(array.shape)}, but {lead + self.shape} is needed: "
@@ -75,12 +75,12 @@ class Leaf:
         return np.ascontiguousarray(values).view(np.uint8)
 
     def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
-        """Which of `bins` equal parts of its range each value [B, size] is in; squashed first if it has none."""
+        """Which of `bins` equal parts of its range each value is in. Unbounded ones are squashed first."""
         values = values.astype(np.float64)
         low, high = np.where(self._bounded, self.low, -1.0), np.where(self._bounded, self.high, 1.0)
         values = np.where(self._bounded, values, values / (1 + np.abs(values)))
         share = (values - low) / np.where(high > low, high - low, 1.0)
-        return np.clip(share * bins, 0, bins - 1).astype(np.int32)
+        return np.asarray(np.clip(share * bins, 0, bins - 1), np.int32)
 
     @cached_property
     def _bounded(self) -> NumpyArray:

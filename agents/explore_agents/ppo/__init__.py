@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al. 2017), with one value head for the task and one for the bonus."""
+"""Proximal policy optimisation (Schulman et al. 2017), with value heads for task and bonus."""
 
 from explore_agents.ppo.agent import PPO
 

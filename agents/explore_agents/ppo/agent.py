@@ -16,7 +16,7 @@ from explore_agents.ppo import maths
 from explore_agents.ppo.model import BONUS, TASK, ActorCritic
 from explore_agents.ppo.policies import policy_for
 from explore_agents.ppo.rollout import Rollout
-from explore_agents.ppo.settings import PIXEL_DEFAULTS, PPOSettings
+from explore_agents.ppo.settings import PPOSettings
 
 
 class PPO(Agent):
@@ -26,9 +26,12 @@ class PPO(Agent):
     settings_class = PPOSettings
     settings: PPOSettings
 
-    def defaults(self, pixels: bool) -> dict[str, Any]:
-        rollout_steps = max(32, (2048 if pixels else 1024) // self.env.num_envs)
-        return {"rollout_steps": rollout_steps, **(PIXEL_DEFAULTS if pixels else {})}
+    def defaults(self, pixels: bool, network: str) -> dict[str, Any]:
+        return {
+            "rollout_steps": max(32, (2048 if pixels else 1024) // self.env.num_envs),
+            "epochs": 2 if network == "small" else 4,
+            "learning_rate": 2.5e-4 if network == "nature" else 1e-3,
+        }
 
     def build(self) -> None:
         self.policy = policy_for(self.env.single_action_space)

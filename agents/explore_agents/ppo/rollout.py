@@ -9,7 +9,7 @@ from explore.arrays import Array, Tree, map_tree
 
 
 class Rollout:
-    """Named columns of up to `length` steps, [T, N, ...]. Memory is taken at the first step and then reused."""
+    """Named columns of up to `length` steps, [T, N, ...]. Memory is taken once and then reused."""
 
     def __init__(self, length: int) -> None:
         self._length = length

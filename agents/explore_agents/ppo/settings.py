@@ -6,9 +6,9 @@ from explore_agents.settings import Count, Positive, Share, Weight
 
 class PPOSettings(NetworkSettings):
     rollout_steps: Count
-    epochs: Count = 4
+    epochs: Count
     batch_size: Count = 256
-    learning_rate: Weight = 1e-3
+    learning_rate: Weight
     gamma: Share = 0.99
     bonus_gamma: Share = 0.99
     episodic_bonus: bool = True
@@ -18,6 +18,3 @@ class PPOSettings(NetworkSettings):
     value_weight: Weight = 0.5
     max_grad_norm: Positive | None = 0.5
     normalize_advantage: bool = True
-
-
-PIXEL_DEFAULTS = {"epochs": 3, "learning_rate": 5e-4}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from explore.errors import InputError
 from explore_agents.runs.yaml_files import read_yaml
@@ -28,14 +28,14 @@ class RunConfig(Settings):
 
     version: Literal[1] = 1
     env: str
-    env_options: Options = {}
+    env_options: Options = Field(default_factory=dict)
     num_envs: Count = 16
     bonus: Annotated[str, BeforeValidator(_bonus_name)] = "none"
-    bonus_options: Options = {}
+    bonus_options: Options = Field(default_factory=dict)
     beta: Real | None = None
     normalize: bool | None = None
     agent: Annotated[str, Lowercase] = "ppo"
-    agent_options: Options = {}
+    agent_options: Options = Field(default_factory=dict)
     steps: Count = 500_000
     seed: Whole = 0
     device: Annotated[str, Lowercase] = "auto"

@@ -32,7 +32,7 @@ def train(config: ConfigSource | None = None, **overrides: Any) -> dict[str, Any
 
 
 def run(config: RunConfig, report: Callable[[Agent], None] | None = None) -> dict[str, Any]:
-    """Train `config`, calling `report` as it goes. SIGINT and SIGTERM stop it early, with everything saved."""
+    """Train `config`, calling `report` as it goes. SIGINT and SIGTERM save and stop it."""
     folder = RunFolder.for_new_run(config)
     with built_agent(config, folder.path) as agent, _stop_requests() as stop:
         folder.create(_completed(config, agent))

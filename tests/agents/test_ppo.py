@@ -1,0 +1,106 @@
+import copy
+import functools
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import explore
+from explore_agents import PPO
+from explore_agents.environments import make_vector_env
+from explore_agents.ppo.model import BONUS, TASK
+from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
+
+
+def vector(make, count=4, mode=AutoresetMode.SAME_STEP):
+    return SyncVectorEnv([make] * count, autoreset_mode=mode)
+
+
+class PaysOnce(explore.Bonus):
+    def reward(self, batch):
+        return (batch.time == 6) & (batch.env == 1)
+
+
+def rollout_advantages(env, bonus, **options):
+    agent = PPO(env, bonus, rollout_steps=10, **options)
+    agent.collect(until=10**6)
+    return agent.advantages(agent.bonus_rewards())
+
+
+def test_a_bonus_of_one_raises_earlier_advantages_by_beta_gamma_lambda_to_the_k():
+    options = {"gamma": 0.5, "bonus_gamma": 0.9, "gae_lambda": 0.8}
+    make = functools.partial(Idle, length=99, reward=1.0)
+    with_bonus = rollout_advantages(vector(make, 3), PaysOnce, beta=0.3, **options).sum(-1)
+    expected = np.zeros((10, 3))
+    expected[:7, 1] = 0.3 * (0.9 * 0.8) ** np.arange(6, -1, -1)
+    np.testing.assert_allclose(
+        with_bonus - rollout_advantages(vector(make, 3), None, **options).sum(-1), expected, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("episodic", "reached"), [(True, [4, 5, 6]), (False, [0, 1, 2, 4, 5, 6])])
+def test_a_non_episodic_bonus_return_crosses_episode_ends_and_filler_steps(episodic, reached):
+    env = vector(Chain, 2, AutoresetMode.NEXT_STEP)  # step 3 is a filler
+    advantages = rollout_advantages(
+        env, PaysOnce, beta=1, bonus_gamma=0.5, gae_lambda=1, episodic_bonus=episodic
+    )
+    assert np.flatnonzero(advantages[:, 1, BONUS]).tolist() == reached
+    assert advantages[reached[0], 1, BONUS] == 0.5 ** (len(reached) - 1)
+    assert advantages[2, 1, TASK] == 1  # the task's return always stops
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("truncate", [False, True])
+def test_a_time_limit_bootstraps_from_the_true_last_state(mode, truncate):
+    agent = PPO(vector(functools.partial(Chain, truncate=truncate), 2, mode), Constant, beta=2, gae_lambda=0)
+    torch.nn.init.normal_(agent.model.critic.weight, generator=torch.Generator().manual_seed(0))
+    values = agent.model(agent.features(np.arange(4)[:, None]))[1].detach().numpy()
+    agent.collect(until=10)
+    expected = np.array([1, 2]) + 0.99 * values[3] * truncate - values[2]
+    np.testing.assert_allclose(agent.advantages(agent.bonus_rewards())[2, 0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [(name, "discrete") for name in OBSERVATION_SPACES] + [("vector", name) for name in ACTION_SPACES],
+)
+def test_trains_predicts_and_reloads_on_every_space(observations, actions, tmp_path):
+    env = Idle(*copy.deepcopy([OBSERVATION_SPACES[observations], ACTION_SPACES[actions]]))
+    agent = PPO(env, "count", rollout_steps=8)
+    before = agent.model.actor.weight.clone()
+    agent.learn(17).save(tmp_path / "agent.pt")  # the last rollout is a batch of one
+    assert agent.steps == 17
+    assert not torch.equal(agent.model.actor.weight, before)
+    obs = env.observation_space.sample()
+    assert env.action_space.contains(agent.predict(obs, deterministic=False))
+    np.testing.assert_array_equal(PPO.load(tmp_path / "agent.pt").predict(obs), agent.predict(obs))
+
+
+def test_the_nature_network_is_that_of_the_paper():
+    agent = PPO(Idle(OBSERVATION_SPACES["stack"]), network="nature")
+    shapes = [weight.shape for weight in agent.model.body.parameters() if weight.ndim > 1]
+    assert shapes == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136)]
+
+
+def test_dict_and_tuple_actions_are_refused_by_name():
+    with pytest.raises(explore.InputError, match="cannot act in Tuple"):
+        PPO(Idle(action_space=spaces.Tuple([spaces.Discrete(2)])))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_count_solves_a_deep_sea_that_plain_ppo_does_not(seed):
+    def score(bonus):
+        env = make_vector_env("explore/DeepSea-v0", 16, {"size": 14})
+        return (
+            PPO(env, bonus, seed=seed).learn(60_000, lambda agent: agent.episode_return > 0.9).episode_return
+        )
+
+    assert score("count") > 0.9
+    assert score(None) < 0.1
+
+
+def test_learns_to_balance_a_pole():
+    assert PPO(gymnasium.make_vec("CartPole-v1", 8)).learn(25_000).episode_return > 120

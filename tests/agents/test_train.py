@@ -1,0 +1,165 @@
+"""Runs, from Python and from the command line."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import explore
+from explore_agents import cli, train
+from explore_agents.runs.config import load_config
+from explore_agents.runs.training import built_agent
+from tests.helpers import read_curves
+
+SEA = {"env": "explore/DeepSea-v0", "env_options": {"size": 4}, "bonus": "count", "steps": 2048}
+CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.yaml"))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `explore ...` in an empty folder. Returns its exit status and what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["explore", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def final_weights(folder):
+    return explore.load_state(max(folder.glob("checkpoints/*.pt")))["state"]["model"]
+
+
+def test_a_run_folder_has_its_summary_and_curves(tmp_path):
+    returned = train(SEA, out=tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary.items() <= returned.items()
+    assert (summary["steps"], summary["episodes"]) == (2048, 512)
+    assert summary["steps_per_second"] == pytest.approx(2048 / summary["seconds"])
+    assert -0.01 <= summary["episode_return"] <= 0.99
+    curves = read_curves(tmp_path)
+    assert curves.keys() >= {"episode/return", "bonus/raw", "bonus/scaled", "coverage/keys", "loss/policy"}
+    assert curves.keys() >= {
+        "pseudo_count/mean",
+        "pseudo_count/no_gain",
+        "time/env",
+        "time/bonus",
+        "time/learner",
+    }
+    assert curves["episode/length"] == [(1024, 4), (2048, 4)]
+
+
+def test_the_saved_config_is_complete_and_reproduces_the_run(tmp_path):
+    train(SEA, bonus="rnd", seed=3, out=tmp_path / "first")
+    saved = yaml.safe_load((tmp_path / "first/config.yaml").read_text())
+    assert (saved["beta"], saved["bonus_options"]["width"], saved["agent_options"]["gamma"]) == (
+        0.1,
+        128,
+        0.99,
+    )
+    train(tmp_path / "first/config.yaml", out=tmp_path / "second")
+    torch.testing.assert_close(
+        final_weights(tmp_path / "first"), final_weights(tmp_path / "second"), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("game", ["Freeway", "MontezumaRevenge"])
+def test_atari_trains_with_cts_and_records_its_protocol(command, game):
+    line = f"train --env ALE/{game}-v5 --bonus cts --agent ppo --steps 128 --set num_envs=2 --out run"
+    status, printed = command(line)
+    assert status == 0
+    assert printed.strip().endswith("tensorboard --logdir run")
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    protocol = {
+        "sticky_actions": 0.25,
+        "frame_skip": 4,
+        "life_loss_ends_game": False,
+        "reward_clipping": False,
+    }
+    assert config["env_options"].items() >= protocol.items()
+    assert config["agent_options"]["clip_reward"]
+    assert json.loads(Path("run/summary.json").read_text())["episode_return"] is None
+    assert read_curves("run")["pseudo_count/mean"][0][1] > 0
+
+
+def test_a_users_own_env_and_bonus_are_found_in_the_working_folder(command):
+    Path("my_task.py").write_text("from tests.helpers import Chain as make, Constant")
+    assert command("train --env my_task:make --bonus my_task:Constant --steps 1e2 --out run")[0] == 0
+    assert json.loads(Path("run/summary.json").read_text())["episode_return"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--env ALE/Freway-v5", "Did you mean ALE/Freeway-v5"),
+        ("--env nowhere:make", "Cannot import 'nowhere'"),
+        ("--env CartPole-v1 --bonus ctss", "Did you mean 'cts'?"),
+        ("--env CartPole-v1 --agent a2c", "Unknown agent 'a2c'"),
+        ("--env CartPole-v1 --steps -5", "'steps' should be greater than or equal to"),
+        ("--env CartPole-v1 --bonus count --beta nan", "finite"),
+        ("--env CartPole-v1 --set step=5", "Did you mean 'steps'?"),
+        ("--env CartPole-v1 --set agent_options.seed=5", "Unknown PPO option 'seed'"),
+        ("--env CartPole-v1 --bonus cts --set bonus_options.sid=5", "Did you mean 'side'?"),
+        ("--env ALE/Freeway-v5 --set env_options.sticky=0", "Did you mean 'sticky_actions'?"),
+        ("--env explore/DeepSea-v0 --set env_options.size=0", "size must be"),
+        ("--bonus cts", "'env' is required"),
+        ("missing.yaml", "no config file at missing.yaml"),
+    ],
+)
+def test_bad_input_is_one_message_and_leaves_no_folder(command, arguments, message):
+    status, printed = command(f"train {arguments}")
+    assert status == 2
+    assert message in printed
+    assert len(printed.splitlines()) == 1
+    assert not list(Path().iterdir())
+
+
+def test_a_new_run_never_overwrites_an_old_one(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(explore.InputError, match="in use"):
+        train(SEA, out=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_writes_its_summary_and_checkpoint(tmp_path, stop):
+    line = [
+        sys.executable,
+        "-m",
+        "explore_agents",
+        "train",
+        "--env",
+        "CartPole-v1",
+        "--steps",
+        "1e9",
+        "--out",
+        tmp_path,
+    ]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        progress = process.stderr.readline()
+        process.send_signal(stop)
+        assert "Stopped after" in process.communicate(timeout=60)[0]
+    assert all(part in progress for part in ("steps/s", "score", "left"))
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert not summary["finished"]
+    assert (tmp_path / f"checkpoints/step-{summary['steps']:012d}.pt").exists()
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
+def test_every_shipped_config_starts(path):
+    with built_agent(load_config(path, {"num_envs": 2}), None) as agent:
+        assert agent.learn(16).steps == 16
+
+
+def test_help_does_not_wait_for_torch():
+    script = "import sys, explore_agents.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

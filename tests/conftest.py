@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+import torch
+
+import explore_envs
+
+torch.set_num_threads(1)  # the test networks are too small to gain from more
+
+
+@pytest.fixture
+def two_threads():
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def freeway_stacks():
+    """[60, 4, 84, 84] from a game in which the chicken walks up."""
+    env = explore_envs.make_atari("ALE/Freeway-v5", 1)
+    env.reset(seed=0)
+    return np.concatenate([env.step(np.array([1]))[0] for _ in range(60)])

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from explore_envs import make_atari
+
+
+def play(env, steps, seed=0):
+    env.reset(seed=seed)
+    actions = np.random.default_rng(0).integers(env.single_action_space.n, size=(steps, env.num_envs))
+    return [env.step(action) for action in actions]
+
+
+def test_scores_are_unclipped_and_a_lost_life_does_not_end_the_game():
+    steps = play(make_atari("ALE/MsPacman-v5", 1), 300)
+    first_loss = next(step for step in steps if step[4]["lives"][0] < 3)
+    assert not first_loss[2][0]
+    assert max(step[1][0] for step in steps) >= 10
+    assert steps[9][4]["episode_frame_number"][0] - steps[8][4]["episode_frame_number"][0] == 4
+
+
+@pytest.mark.parametrize(("protocol", "same"), [({}, False), ({"sticky_actions": 0}, True)])
+def test_actions_are_sticky_by_default(protocol, same):
+    env = make_atari("ALE/Freeway-v5", 1, **protocol)
+    first, second = (np.array([step[0] for step in play(env, 40, seed)]) for seed in (0, 1))
+    assert np.array_equal(first, second) == same
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(ValueError, match="not an ALE game"):
+        make_atari("CartPole-v1")
+    with pytest.raises(ValueError, match="sticky_actions must be from 0 to 1"):
+        make_atari("ALE/Freeway-v5", sticky_actions=25)

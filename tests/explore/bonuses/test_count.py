@@ -1,0 +1,99 @@
+from collections import Counter
+
+import gymnasium
+import minigrid.wrappers
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import explore
+from explore.kernels.count_table import CountTable
+from tests.helpers import TWO, visits
+
+PLANE = spaces.Box(-1, 1, (2,))
+
+
+def test_pays_by_visits_in_order_of_time_then_env():
+    bonus = explore.Count(spaces.Discrete(5, start=3), TWO)
+    states = np.array([[3, 3, 4], [4, 3, 7]])
+    paid = bonus.observe(explore.Transitions(np.full((2, 3), 5), np.zeros((2, 3), int), states))
+    np.testing.assert_allclose(paid, np.array([[1, 2, 1], [2, 3, 1]]) ** -0.5, rtol=1e-6)
+    assert bonus.pseudo_count([3, 4, 5, 7]).tolist() == [3, 2, 0, 1]
+
+
+@pytest.mark.parametrize("length", [1, 8, 11, 16, 17, 300])
+def test_the_table_agrees_with_a_counter_as_it_grows(length):
+    random = np.random.default_rng(length)
+    pool = np.zeros((3000, length), np.uint8)  # sparse keys, which a weak digest would confuse
+    for _ in range(2):
+        pool[np.arange(3000), random.integers(length, size=3000)] = random.integers(256, size=3000)
+    keys, table, counter = pool[random.integers(3000, size=9000)], CountTable(), Counter()
+    expected = [counter.update([key.tobytes()]) or counter[key.tobytes()] for key in keys]
+    assert table.add(keys).tolist() == expected
+    assert table.get(pool).tolist() == [counter[key.tobytes()] for key in pool]
+    assert table.size == len(counter)
+
+
+def test_equal_values_are_one_state_whatever_their_dtype_or_sign():
+    bonus = explore.Count(PLANE, TWO)
+    bonus.observe(visits(np.array([[0.0, 0.1]], np.float32)))
+    assert bonus.pseudo_count(np.array([[-0.0, 0.1]], np.float64)) == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"key": lambda obs: (int(obs[0] >= 0), "up" if obs[1] >= 0 else "down")},
+        {"key": lambda obs: obs >= 0},
+        {"key": lambda obs: np.floor(obs), "batched": True},
+        {"bins": 2},
+    ],
+)
+def test_keys_merge_states(options):
+    bonus = explore.Count(PLANE, TWO, **options)
+    bonus.observe(visits([[0.1, 0.2], [0.9, 0.5], [-0.3, 0.2]]))
+    assert bonus.pseudo_count([[0.5, 0.5], [-0.5, 0.5], [0.5, -0.5]]).tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_key_may_be_an_int_in_one_call_and_a_float_in_the_next(batched):
+    kinds = iter([int, float])
+    bonus = explore.Count(spaces.Discrete(5), TWO, key=lambda obs: obs.astype(next(kinds)), batched=batched)
+    bonus.observe(visits([4]))
+    assert bonus.pseudo_count([4]) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "message"), [(lambda obs: object(), "must return"), (lambda obs: np.nan, "NaN")]
+)
+def test_an_unusable_key_is_refused(key, message):
+    bonus = explore.Count(PLANE, TWO, key=key)
+    with pytest.raises(explore.InputError, match=message):
+        bonus.observe(visits([[0.0, 0.0]]))
+    assert bonus.table.size == 0
+
+
+def test_pairs_count_the_state_acted_in():
+    bonus = explore.Count(spaces.Discrete(3), TWO, state_action=True)
+    bonus.observe(explore.Transitions(obs=[[0, 0, 0]], action=[[1, 1, 0]], next_obs=[[2, 2, 2]]))
+    assert bonus.pseudo_count([0, 0, 2], action=[1, 0, 1]).tolist() == [2, 1, 0]
+    with pytest.raises(explore.InputError, match="give action="):
+        bonus.pseudo_count([0])
+
+
+def test_agrees_with_minigrids_position_bonus():
+    def position_env():
+        env = gymnasium.make("MiniGrid-Empty-5x5-v0")
+        space = spaces.MultiDiscrete([5, 5])
+        return gymnasium.wrappers.TransformObservation(
+            env, lambda _: np.array(env.unwrapped.agent_pos), space
+        )
+
+    ours, theirs = (
+        explore.wrap(position_env(), "count", beta=1),
+        minigrid.wrappers.PositionBonus(position_env()),
+    )
+    for episode in range(3):
+        ours.reset(seed=episode), theirs.reset(seed=episode)
+        for action in np.random.default_rng(episode).integers(3, size=20):
+            assert ours.step(action)[1] == pytest.approx(theirs.step(action)[1], rel=1e-6)

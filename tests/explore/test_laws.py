@@ -1,0 +1,58 @@
+"""Every bonus, on every kind of space."""
+
+import functools
+
+import pytest
+import torch
+
+import explore
+from explore.registry import BONUSES
+from explore.sampling import map_fields, sample_transitions
+from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES
+
+NAMES = list(BONUSES)
+
+
+def builder(name, observations="vector", actions="discrete", **options):
+    spaces = OBSERVATION_SPACES[observations], ACTION_SPACES[actions]
+    return functools.partial(explore.make_bonus, name, *spaces, **options)
+
+
+@pytest.mark.parametrize("observations", OBSERVATION_SPACES)
+@pytest.mark.parametrize("name", NAMES)
+def test_observation_spaces(name, observations):
+    explore.check_bonus(builder(name, observations), new_process=False)
+
+
+@pytest.mark.parametrize("actions", ACTION_SPACES)
+@pytest.mark.parametrize("name", NAMES)
+def test_action_spaces(name, actions):
+    options = {"state_action": True} if name in ("count", "simhash") else {}
+    explore.check_bonus(builder(name, "dict", actions, **options), new_process=False)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_state_continues_in_a_new_process(name):
+    explore.check_bonus(builder(name, "dict"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_state_carries_everything_that_the_seed_chose(name, tmp_path):
+    saved, loaded = builder(name, "dict", seed=1)(), builder(name, "dict", seed=2)()
+    steps = sample_transitions(saved)
+    saved.observe(steps)
+    explore.save_state(saved.state_dict(), tmp_path / "bonus.pt")
+    loaded.load_state_dict(explore.load_state(tmp_path / "bonus.pt"))
+    assert saved.update() == loaded.update()
+    assert (saved.observe(steps) == loaded.observe(steps)).all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", NAMES)
+def test_cuda_pays_what_the_cpu_pays(name):
+    on_cpu, on_gpu = builder(name, "dict", device="cpu")(), builder(name, "dict", device="cuda")()
+    on_gpu.load_state_dict(on_cpu.state_dict())
+    steps = sample_transitions(on_cpu)
+    paid = on_gpu.observe(map_fields(lambda array: torch.tensor(array).cuda(), steps))
+    assert paid.is_cuda
+    torch.testing.assert_close(paid.cpu(), torch.tensor(on_cpu.observe(steps)), rtol=2e-2, atol=1e-5)

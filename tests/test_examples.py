@@ -1,0 +1,42 @@
+"""The scripts and the docs' Python examples run."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import read_curves
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("script", ["train_freeway", "train_montezuma", "wrap_custom_env"])
+def test_a_script_writes_bonus_curves(script, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script, "64"])
+    runpy.run_path(str(ROOT / "scripts" / f"{script}.py"), run_name="__main__")
+    [folder] = Path("runs").iterdir()
+    assert read_curves(folder)["bonus/raw"][0][1] > 0
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_a_pages_examples_run_in_order(page):
+    """The examples assert what their pages claim."""
+    exec(compile("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), page, "exec"), {"__name__": "example"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
