@@ -61,9 +61,7 @@ def main() -> None:
         emulator, cts, size = measure(game, arguments.rollouts)
         print(f"| {game} | {emulator:,.0f} | {cts:,.0f} | {cts / emulator:.1f}× | {size / 1e6:.0f} |")
     peak = peak_megabytes()
-    print(
-        f"\nPeak memory: {peak - after_imports:.0f} MB for CTS, its compiled code, the emulators and the frames;"
-    )
+    print(f"\nPeak memory: {peak - after_imports:.0f} MB for CTS, its compiled code, emulators and frames;")
     print(f"{peak:.0f} MB with the imported libraries.")
 
 

@@ -15,6 +15,7 @@ from explore.arrays import NumpyArray, Tree, map_tree, resolve_device
 from explore.bonus import Bonus
 from explore.errors import InputError, integer
 from explore.logger import Curves
+from explore.models.networks import is_frame
 from explore.payer import BonusChoice, Payer, resolve_bonus
 from explore.seeding import generator
 from explore.spaces import Codec, Features
@@ -69,9 +70,10 @@ class Agent(Stateful, ABC):
         observations = Codec(
             self.env.single_observation_space, keys=options.get("keys"), layout=options.get("layout")
         )
-        defaults = self._common_defaults(observations)
+        pixels = any(is_frame(image.frame_shape(84, newest=True)) for image in observations.images)
+        defaults = self._common_defaults(pixels)
         network = str(options.get("network", defaults["network"])).strip().lower()
-        defaults |= self.defaults(bool(observations.images), network)
+        defaults |= self.defaults(pixels, network)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self.features = Features(observations, self.device, side=NETWORKS[self.settings.network].side)
         self.build()
@@ -223,9 +225,9 @@ class Agent(Stateful, ABC):
         with self.timers.phase("bonus"):
             return self.payer.pay(transitions)
 
-    def _common_defaults(self, observations: Codec) -> dict[str, Any]:
+    def _common_defaults(self, pixels: bool) -> dict[str, Any]:
         base = getattr(self.env.unwrapped, "envs", [self.env])[0].unwrapped
-        network = "mlp" if not observations.images else "nature" if self.device.type == "cuda" else "small"
+        network = "mlp" if not pixels else "nature" if self.device.type == "cuda" else "small"
         return {"network": network, "clip_reward": type(base).__module__.startswith("ale_py")}
 
     def _make_payer(

@@ -54,7 +54,7 @@ class CountingBonus(Bonus, ABC):
         return {**super().identity(), "state_action": self.state_action}
 
     def _bonus(self, counts: NumpyArray) -> NumpyArray:
-        return np.reciprocal(np.sqrt(counts.astype(np.float32) + np.float32(self.offset)))
+        return np.asarray(1 / np.sqrt(counts.astype(np.float32) + self.offset))
 
     def _counted(self, batch: Batch) -> tuple[Tree, Tree]:
         return (batch.obs, batch.action) if self.state_action else (batch.next_obs, None)

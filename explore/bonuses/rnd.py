@@ -11,7 +11,7 @@ from explore.arrays import Array
 from explore.bonuses.fitted import FittedBonus, in_chunks
 from explore.errors import integer
 from explore.models.moments import Moments
-from explore.models.networks import NATURE_CONVS, Stem, mlp
+from explore.models.networks import NATURE_CONVS, Stem, is_frame, mlp
 from explore.seeding import seeded_weights
 from explore.spaces.features import fixed_features
 from explore.transitions import Batch
@@ -24,8 +24,8 @@ class RND(FittedBonus):
     clipped to ±5. The statistics move only in `update`. Default beta: 0.1, after normalising.
 
     Args:
-        width: of the hidden layers and the output. By default 512 with images, otherwise 128.
-        learning_rate: Adam's. By default 1e-4 with images, otherwise 1e-3.
+        width: of the hidden layers and the output. By default 512 with frames, otherwise 128.
+        learning_rate: Adam's. By default 1e-4 with frames, otherwise 1e-3.
         encoder: a module whose output is used as x. A frozen copy is kept.
     """
 
@@ -45,7 +45,7 @@ class RND(FittedBonus):
         super().__init__(observation_space, action_space, **common)
         self.features = fixed_features(self.observations, self.device, encoder, side=84, newest=True)
         self.moments = [Moments(shape, self.device) for shape in self.features.shapes]
-        has_frames = len(self.features.shapes[0]) > 1
+        has_frames = any(map(is_frame, self.features.shapes))
         self.width = width = (512 if has_frames else 128) if width is None else integer("width", width)
         with seeded_weights(self.seed, "rnd"):
             # Without convolutions the target needs a hidden layer, or it would be linear and learned at once.

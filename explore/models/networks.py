@@ -23,6 +23,11 @@ SMALL_CONVS = (Conv(16, 6, 3), Conv(32, 3, 2))
 """For 42×42 frames, at about a tenth of the arithmetic."""
 
 
+def is_frame(shape: tuple[int, ...]) -> bool:
+    """Whether an input of `Features` is an image large enough for convolutions."""
+    return len(shape) == 3 and min(shape[1:]) >= 32
+
+
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
     """`layer` with orthogonal weights and no initial bias."""
     nn.init.orthogonal_(layer.weight, gain)
@@ -47,7 +52,7 @@ def mlp(
 class Stem(nn.Module):
     """Joins the tensors of `Features` into [B, width], passing each image through convolutions.
 
-    A small image skips the convolutions that no longer fit it.
+    A small image, such as a grid world's, has no detail to pool and is flattened instead.
     """
 
     def __init__(
@@ -58,8 +63,8 @@ class Stem(nn.Module):
         self.width = 0
         for shape in shapes:
             layers: list[nn.Module] = []
-            for conv in convs:
-                if len(shape) == 3 and min(shape[1:]) >= 2 * conv.kernel:
+            for conv in convs if is_frame(shape) else ():
+                if min(shape[1:]) >= conv.kernel:
                     layers += [orthogonal(nn.Conv2d(shape[0], *conv)), activation()]
                     shape = (conv.channels, *((side - conv.kernel) // conv.stride + 1 for side in shape[1:]))
             self.branches.append(nn.Sequential(*layers))
