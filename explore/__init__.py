@@ -1,24 +1,37 @@
 """Exploration bonuses for reinforcement learning. The names below are the public surface."""
 
+import importlib
+
 from explore.bonus import Bonus
+from explore.bonuses.ae_hash import AEHash
+from explore.bonuses.bass import BASS
 from explore.bonuses.composite import Clipped, Product, Sum
 from explore.bonuses.count import Count
 from explore.bonuses.cts import CTS
+from explore.bonuses.icm import ICM
 from explore.bonuses.normalized import Normalized
+from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.pseudo_count import PseudoCount
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
+from explore.bonuses.vime import VIME
 from explore.check import BonusCheckError, check_bonus
+from explore.check_density import check_density_model
 from explore.errors import InputError
 from explore.models.density import DensityModel
 from explore.registry import make_bonus, register_bonus
+from explore.schedule import LinearSchedule
 from explore.state import load_state, save_state
 from explore.transitions import Batch, Transitions
 from explore.wrappers import wrap
 
 __all__ = [
+    "BASS",
     "CTS",
+    "ICM",
     "RND",
+    "VIME",
+    "AEHash",
     "Batch",
     "Bonus",
     "BonusCheckError",
@@ -26,16 +39,26 @@ __all__ = [
     "Count",
     "DensityModel",
     "InputError",
+    "LinearSchedule",
     "Normalized",
+    "PixelCNN",
     "Product",
     "PseudoCount",
     "SimHash",
     "Sum",
     "Transitions",
     "check_bonus",
+    "check_density_model",
     "load_state",
     "make_bonus",
     "register_bonus",
     "save_state",
     "wrap",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`explore.sb3` is imported on first use, since Stable-Baselines3 is optional."""
+    if name != "sb3":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("explore.sb3")

@@ -39,6 +39,8 @@ class Bonus(Stateful):
     """Whether the bonus depends on the episode so far. If so, `score` refuses."""
     lifelong: bool = False
     """Whether an episodic bonus also has memory that `observe` carries across envs and episodes."""
+    rescorable: bool = True
+    """Whether `score` is cheap enough for DQN to call on every minibatch."""
     tensors: bool = False
     """Whether hooks are given tensors on `self.device`, and not NumPy arrays."""
     last_counts: NumpyArray | None = None

@@ -12,6 +12,7 @@ from explore.bonuses.normalized import ReturnScale
 from explore.errors import InputError, flag, integer, number, unknown
 from explore.logger import Curves, log_bonus
 from explore.registry import bonus_class, make_bonus, option_defaults
+from explore.schedule import Coefficient, checked_coefficient
 from explore.state import Stateful
 from explore.transitions import Transitions
 
@@ -22,7 +23,7 @@ class Payer(Stateful):
     """Holds what a bonus does not: its coefficient, its normaliser, when it is updated and its curves.
 
     Args:
-        beta: the coefficient. By default the bonus's own.
+        beta: the coefficient, or its schedule. By default the bonus's own.
         normalize: whether to divide by the running deviation of the discounted sum. By default
             true for prediction errors and false for counts.
         update_every: transitions between calls of `bonus.update`.
@@ -31,10 +32,16 @@ class Payer(Stateful):
     stateful = ("bonus", "scale", "steps")
 
     def __init__(
-        self, bonus: Bonus, curves: Curves, *, beta: float | None, normalize: bool | None, update_every: int
+        self,
+        bonus: Bonus,
+        curves: Curves,
+        *,
+        beta: Coefficient | None,
+        normalize: bool | None,
+        update_every: int,
     ) -> None:
         self.bonus, self.curves = bonus, curves
-        self.beta = bonus.default_beta if beta is None else number("beta", beta)
+        self.beta = checked_coefficient("beta", bonus.default_beta if beta is None else beta)
         self.normalize = bonus.normalize_by_default if normalize is None else flag("normalize", normalize)
         self.update_every = integer("update_every", update_every)
         self.scale = ReturnScale()
@@ -43,13 +50,37 @@ class Payer(Stateful):
 
     def pay(self, steps: Transitions) -> NumpyArray:
         """Observe `steps`, and return the scaled bonus as float32 [T, N]."""
-        raw, valid = to_numpy(self.bonus.observe(steps)), to_numpy(steps.valid)
-        scaled = (self.beta * (self.scale.advance(raw, valid) if self.normalize else raw)).astype(np.float32)
+        valid = to_numpy(steps.valid)
+        per_step = valid.sum(axis=1)
+        betas = np.array(
+            [self._beta_at(step) for step in (self.steps + per_step.cumsum() - per_step).tolist()]
+        )
+        raw = to_numpy(self.bonus.observe(steps))
+        scaled = (betas[:, None] * (self.scale.advance(raw, valid) if self.normalize else raw)).astype(
+            np.float32
+        )
         log_bonus(self.curves, self.bonus, raw[valid], scaled[valid])
-        before, self.steps = self.steps, self.steps + int(valid.sum())
+        if callable(self.beta):
+            self.curves.set("bonus/beta", betas[-1])
+        before, self.steps = self.steps, self.steps + int(per_step.sum())
         if self.steps // self.update_every > before // self.update_every:
             self.curves.add_losses(self.bonus.update())
         return scaled
+
+    def score(self, steps: Transitions) -> NumpyArray:
+        """What `pay` would pay each row now. Changes nothing."""
+        if self.normalize and not self.scale.count:
+            raise InputError(
+                "A frozen bonus has no scale to be normalised by. Call load_state_dict with the "
+                "training env's state_dict(), or set normalize=False."
+            )
+        raw = to_numpy(self.bonus.score(steps))
+        return (self._beta_at(self.steps) * (self.scale.scale(raw) if self.normalize else raw)).astype(
+            np.float32
+        )
+
+    def _beta_at(self, step: int) -> float:
+        return number("beta", self.beta(step)) if callable(self.beta) else self.beta
 
 
 def resolve_bonus(

@@ -6,10 +6,15 @@ from typing import Any
 from gymnasium import Space
 
 from explore.bonus import Bonus
+from explore.bonuses.ae_hash import AEHash
+from explore.bonuses.bass import BASS
 from explore.bonuses.count import Count
 from explore.bonuses.cts import CTS
+from explore.bonuses.icm import ICM
+from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
+from explore.bonuses.vime import VIME
 from explore.errors import InputError, unknown
 from explore.imports import import_object
 
@@ -17,7 +22,12 @@ BONUSES: dict[str, type[Bonus]] = {
     "count": Count,
     "simhash": SimHash,
     "cts": CTS,
+    "pixelcnn": PixelCNN,
+    "icm": ICM,
     "rnd": RND,
+    "vime": VIME,
+    "bass": BASS,
+    "ae-hash": AEHash,
 }
 
 

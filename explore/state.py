@@ -83,7 +83,8 @@ def restore(current: Any, saved: Any) -> Any:
         current.clear()  # refilled, so that a Counter or defaultdict stays one
         current.update(restore(None, saved))
     else:
-        return _thaw(saved, current.device if isinstance(current, torch.Tensor) else None)
+        model = current[0] if isinstance(current, list | tuple) and current else current
+        return _thaw(saved, model.device if isinstance(model, torch.Tensor) else None)
     return current
 
 

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any, SupportsFloat, overload
 
@@ -15,9 +16,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from explore.arrays import NumpyArray, Tree, same_kind, to_numpy
 from explore.autoreset import StepDecoder
 from explore.bonus import Bonus
-from explore.errors import InputError
+from explore.errors import InputError, flag, number
 from explore.logger import Curves
 from explore.payer import BonusChoice, Payer, resolve_bonus
+from explore.schedule import Coefficient
 from explore.spaces import Codec
 from explore.state import State
 
@@ -32,16 +34,31 @@ class Paying:
         self,
         decoder: StepDecoder,
         bonus: BonusChoice,
-        beta: float | None = None,
+        *,
+        beta: Coefficient | None = None,
         normalize: bool | None = None,
         update_every: int = 512,
+        task_weight: float = 1.0,
+        frozen: bool = False,
         log_dir: str | os.PathLike[str] | None = None,
+        defaults: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        own = ("beta", "normalize", "update_every", "log_dir")
-        built = resolve_bonus(bonus, decoder.observations.space, decoder.actions.space, options, own)
+        own = ("beta", "normalize", "update_every", "task_weight", "frozen", "log_dir")
+        spaces = decoder.observations.space, decoder.actions.space
+        built = resolve_bonus(bonus, *spaces, options, own, **(defaults or {}))
         self._decoder = decoder
         self.payer = Payer(built, Curves(log_dir), beta=beta, normalize=normalize, update_every=update_every)
+        self.task_weight = number("task_weight", task_weight, low=0)
+        self.freeze(frozen)
+
+    def freeze(self, frozen: bool = True) -> None:
+        """While frozen, steps are paid their `score`: nothing is counted, learned or logged."""
+        if flag("frozen", frozen) and self.bonus.episodic:
+            raise InputError(
+                f"{type(self.bonus).__name__} is episodic, so it cannot be paid without remembering."
+            )
+        self.frozen = frozen
 
     @property
     def bonus(self) -> Bonus:
@@ -56,12 +73,15 @@ class Paying:
         self.payer.load_state_dict(state)
 
     def _pay(self, action: Tree, obs: Tree, ended: NumpyArray, info: Mapping[str, Any]) -> NumpyArray:
-        before = self.payer.steps
-        scaled: NumpyArray = self.payer.pay(self._decoder.step(action, obs, ended, info))[0]
-        if self.payer.steps // _LOG_EVERY > before // _LOG_EVERY:
+        steps, before = self._decoder.step(action, obs, ended, info), self.payer.steps
+        scaled: NumpyArray = (self.payer.score if self.frozen else self.payer.pay)(steps)[0]
+        self._write_curves(due=self.payer.steps // _LOG_EVERY > before // _LOG_EVERY)
+        return scaled
+
+    def _write_curves(self, due: bool) -> None:
+        if due:
             self.payer.curves.write(self.payer.steps)
             self.payer.curves.flush()  # the loop around a wrapper may never close it
-        return scaled
 
     def _stop_paying(self) -> None:
         self.payer.curves.write(self.payer.steps)
@@ -104,7 +124,7 @@ class BonusWrapper(Paying, gymnasium.Wrapper[Any, Any, Any, Any]):
         extrinsic = float(reward)
         return (
             obs,
-            extrinsic + intrinsic,
+            self.task_weight * extrinsic + intrinsic,
             terminated,
             truncated,
             {**info, EXTRINSIC: extrinsic, INTRINSIC: intrinsic},
@@ -134,7 +154,7 @@ class VectorBonusWrapper(Paying, VectorWrapper):
         intrinsic = self._pay(checked, obs, to_numpy(terminated) | to_numpy(truncated), info)
         parts = {EXTRINSIC: to_numpy(reward).astype(float), INTRINSIC: intrinsic.astype(float)}
         masks = {f"_{key}": np.ones(self.num_envs, bool) for key in parts}
-        total = same_kind(parts[EXTRINSIC] + parts[INTRINSIC], reward)
+        total = same_kind(self.task_weight * parts[EXTRINSIC] + parts[INTRINSIC], reward)
         return obs, total, terminated, truncated, {**info, **parts, **masks}
 
     def close(self, **kwargs: Any) -> None:
@@ -146,29 +166,43 @@ class VectorBonusWrapper(Paying, VectorWrapper):
 def wrap(env: gymnasium.Env[Any, Any], bonus: BonusChoice, **settings: Any) -> BonusWrapper: ...
 @overload
 def wrap(env: VectorEnv[Any, Any, Any], bonus: BonusChoice, **settings: Any) -> VectorBonusWrapper: ...
+@overload
+def wrap(env: Any, bonus: BonusChoice, **settings: Any) -> Any: ...
 def wrap(env: Any, bonus: BonusChoice, **settings: Any) -> Any:
-    """Add an exploration bonus to the reward of an env or a vector env.
+    """Add an exploration bonus to the reward of a Gymnasium env or vector env, or of an SB3 VecEnv.
 
     The reward becomes `info["extrinsic_reward"] + info["intrinsic_reward"]`, the second already scaled.
 
     Args:
         bonus: a name such as "cts", or a `Bonus`.
-        beta: the coefficient. By default the bonus's own.
+        beta: the coefficient: a number, a `LinearSchedule` or any function of the transitions
+            so far. By default the bonus's own.
         normalize: whether to divide the bonus by the running deviation of its discounted sum.
             By default true for prediction errors and false for counts.
         update_every: transitions between calls of `bonus.update`, over all sub-envs. By default 512.
+        task_weight: multiplies the task's part of the reward; 0 leaves the bonus alone. The info stays true.
+        frozen: pay without counting or learning, for evaluation. `env.freeze()` does the same later.
         log_dir: a folder for TensorBoard curves.
         settings: any other keyword goes to the bonus.
     """
-    if find_wrapper(env) is not None:
-        raise InputError(
-            "This env already has a bonus. To pay two, wrap it once with explore.Sum(first, second)."
-        )
+    refuse_second_bonus(env)
     if isinstance(env, gymnasium.Env):
         return BonusWrapper(env, bonus, **settings)
     if isinstance(env, VectorEnv):
         return VectorBonusWrapper(env, bonus, **settings)
-    raise InputError(f"wrap takes a gymnasium Env or VectorEnv, not {env!r}.")
+    sb3 = sys.modules.get("stable_baselines3.common.vec_env")  # whoever has a VecEnv has imported this
+    if sb3 is not None and isinstance(env, sb3.VecEnv):
+        from explore.sb3 import wrap_vec_env
+
+        return wrap_vec_env(env, bonus, **settings)
+    raise InputError(f"wrap takes a gymnasium Env or VectorEnv, or an SB3 VecEnv, not {env!r}.")
+
+
+def refuse_second_bonus(env: Any) -> None:
+    if find_wrapper(env) is not None:
+        raise InputError(
+            "This env already has a bonus. To pay two, wrap it once with explore.Sum(first, second)."
+        )
 
 
 def find_wrapper(env: Any) -> Paying | None:

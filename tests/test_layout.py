@@ -22,6 +22,7 @@ def imports(path):
         ("envs/**/*.py", ("explore_agents", "explore.")),
         ("agents/explore_agents/[!_]*.py", ABOVE_LEARNERS),
         ("agents/explore_agents/ppo/*.py", ABOVE_LEARNERS),
+        ("agents/explore_agents/dqn/*.py", ABOVE_LEARNERS),
     ],
 )
 def test_imports_point_one_way(pattern, forbidden):

@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from explore_agents.dqn import DQN
     from explore_agents.ppo import PPO
     from explore_agents.runs.training import train
 
-__all__ = ["PPO", "train"]
+__all__ = ["DQN", "PPO", "train"]
 
-_HOMES = {"PPO": "ppo", "train": "runs.training"}
+_HOMES = {"DQN": "dqn", "PPO": "ppo", "train": "runs.training"}
 
 
 def __getattr__(name: str) -> Any:

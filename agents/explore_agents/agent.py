@@ -1,8 +1,9 @@
 """What every deep agent shares: its env, its bonus, its curves, and saving."""
 
+import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
@@ -17,6 +18,7 @@ from explore.errors import InputError, integer
 from explore.logger import Curves
 from explore.models.networks import is_frame
 from explore.payer import BonusChoice, Payer, resolve_bonus
+from explore.schedule import Coefficient, plain_coefficient
 from explore.seeding import generator
 from explore.spaces import Codec, Features
 from explore.state import Stateful, load_state, restore, save_state, snapshot
@@ -25,6 +27,7 @@ from explore.wrappers import find_wrapper
 from explore_agents.collector import Collector, Step, Timers
 from explore_agents.environments import AnyVectorEnv, vectorise
 from explore_agents.networks import NETWORKS, NetworkSettings
+from explore_agents.ring import Ring
 from explore_agents.space_records import SpacesOnly, rebuild_space, record_space
 
 _PAID_TWICE = "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
@@ -45,12 +48,15 @@ class Agent(Stateful, ABC):
     stateful: ClassVar[tuple[str, ...]] = ("collector", "payer", "random")
     settings_class: ClassVar[type[NetworkSettings]]
     settings: NetworkSettings
+    optimiser: torch.optim.Optimizer
+    bonus_update_every: int
+    """Transitions between updates of the bonus."""
 
     def __init__(
         self,
         env: gymnasium.Env[Any, Any] | AnyVectorEnv,
         bonus: BonusChoice | None = None,
-        beta: float | None = None,
+        beta: Coefficient | None = None,
         seed: int = 0,
         device: str | torch.device = "auto",
         log_dir: str | os.PathLike[str] | None = None,
@@ -76,9 +82,9 @@ class Agent(Stateful, ABC):
         defaults |= self.defaults(pixels, network)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self.features = Features(observations, self.device, side=NETWORKS[self.settings.network].side)
-        self.build()
         self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
         self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}))
+        self.build()
 
     @abstractmethod
     def defaults(self, pixels: bool, network: str) -> dict[str, Any]:
@@ -97,9 +103,18 @@ class Agent(Stateful, ABC):
         """Actions for a batch: the best with no generator, otherwise sampled."""
 
     @property
-    @abstractmethod
-    def bonus_update_every(self) -> int:
-        """Transitions between updates of the bonus."""
+    def logs(self) -> dict[str, Ring]:
+        """State that is only ever appended to, such as replay, which a run saves a piece at a time."""
+        return {}
+
+    @property
+    def can_learn(self) -> bool:
+        """False for an agent that was loaded without an env."""
+        return not isinstance(self._base_env, SpacesOnly)
+
+    @property
+    def _base_env(self) -> object:
+        return getattr(self.env.unwrapped, "envs", [self.env])[0].unwrapped
 
     @property
     def steps(self) -> int:
@@ -148,10 +163,11 @@ class Agent(Stateful, ABC):
         """Write everything that `load` needs to one file."""
         save_state(self.checkpoint(), path)
 
-    def checkpoint(self) -> dict[str, Any]:
+    def checkpoint(self, *, logs: bool = True) -> dict[str, Any]:
+        """The whole state. Without `logs`, their rows are left for the caller to fill in."""
         recipe: dict[str, Any] = {"seed": self.seed, **self.settings.model_dump()}
         if self.payer is not None:
-            recipe |= {"beta": self.payer.beta, "normalize": self.payer.normalize}
+            recipe |= {"beta": plain_coefficient(self.payer.beta), "normalize": self.payer.normalize}
             recipe |= self._bonus_recipe if _is_plain(self._bonus_recipe) else {}
         spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
         wrapper = find_wrapper(self.env)
@@ -160,6 +176,10 @@ class Agent(Stateful, ABC):
             "recipe": recipe,
             "spaces": snapshot(spaces),
             "state": self.state_dict(),
+            "logs": {
+                name: {"start": ring.start, "end": ring.end, "pieces": list(ring.pieces()) if logs else []}
+                for name, ring in self.logs.items()
+            },
             "wrapper": None if wrapper is None else wrapper.state_dict(),
         }
 
@@ -187,6 +207,10 @@ class Agent(Stateful, ABC):
             raise InputError(
                 f"The bonus in {path} was not built from plain options. Pass it again as bonus=."
             )
+        elif (
+            arguments.get("bonus") is not None and arguments.get("beta", 0) is None and "beta" not in changes
+        ):
+            raise InputError(f"The beta in {path} was a function. Pass it again as beta=.")
         if arguments.get("bonus") is None:
             arguments |= {"beta": None, "normalize": None, "bonus_options": None}
         agent = cls(env, **arguments)
@@ -200,6 +224,8 @@ class Agent(Stateful, ABC):
             state["payer"] = snapshot(self.payer)
         try:
             self.load_state_dict(state)
+            for name, ring in self.logs.items():
+                ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
         wrapper = find_wrapper(self.env)
@@ -225,13 +251,40 @@ class Agent(Stateful, ABC):
         with self.timers.phase("bonus"):
             return self.payer.pay(transitions)
 
+    def descend(self, loss: torch.Tensor) -> None:
+        """One optimiser step."""
+        self.optimiser.zero_grad()
+        loss.backward()
+        if self.settings.max_grad_norm is not None:
+            parameters = self.optimiser.param_groups[0]["params"]
+            torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm, foreach=True)
+        self.optimiser.step()
+
+    def log_losses(self, names: Sequence[str], history: list[torch.Tensor]) -> None:
+        """Add the means of `history`, one [len(names)] tensor per minibatch, to the curves."""
+        if not history:
+            return
+        means = torch.stack(history).mean(dim=0).tolist()
+        if not all(map(math.isfinite, means)):
+            raise InputError(
+                f"The loss is not finite after {self.steps:,} steps. Lower learning_rate or beta."
+            )
+        self.curves.add_losses(dict(zip(names, means, strict=True)))
+
     def _common_defaults(self, pixels: bool) -> dict[str, Any]:
-        base = getattr(self.env.unwrapped, "envs", [self.env])[0].unwrapped
         network = "mlp" if not pixels else "nature" if self.device.type == "cuda" else "small"
-        return {"network": network, "clip_reward": type(base).__module__.startswith("ale_py")}
+        return {
+            "network": network,
+            "clip_reward": type(self._base_env).__module__.startswith("ale_py"),
+            "task_weight": getattr(find_wrapper(self.env), "task_weight", 1.0),
+        }
 
     def _make_payer(
-        self, bonus: BonusChoice | None, beta: float | None, normalize: bool | None, options: dict[str, Any]
+        self,
+        bonus: BonusChoice | None,
+        beta: Coefficient | None,
+        normalize: bool | None,
+        options: dict[str, Any],
     ) -> Payer | None:
         if bonus is None or (isinstance(bonus, str) and bonus.lower() == "none"):
             if options or (find_wrapper(self.env) is not None and (beta, normalize) != (None, None)):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from torch import nn
 
 from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Stem, mlp
-from explore_agents.settings import Count, Lowercase, Settings, Weight
+from explore_agents.settings import Count, Lowercase, Positive, Settings, Weight
 
 
 class Network(NamedTuple):
@@ -31,7 +31,8 @@ class NetworkSettings(Settings):
     keys: list[str] | str | None = None
     layout: dict[str, str] | str | None = None
     clip_reward: bool
-    task_weight: Weight = 1.0
+    task_weight: Weight
+    max_grad_norm: Positive | None
 
 
 class Body(nn.Sequential):

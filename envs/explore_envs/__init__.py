@@ -7,3 +7,15 @@ from explore_envs.atari import AtariProtocol, is_atari, make_atari
 __all__ = ["AtariProtocol", "is_atari", "make_atari"]
 
 gymnasium.register("explore/DeepSea-v0", "explore_envs.deep_sea:DeepSea")
+gymnasium.register("explore/NoisyTV-v0", "explore_envs.noisy_tv:NoisyTV", max_episode_steps=200)
+gymnasium.register(
+    "explore/SparseMountainCar-v0", "explore_envs.mountain_car:SparseMountainCar", max_episode_steps=200
+)
+gymnasium.register(
+    "explore/SparseMountainCarContinuous-v0",
+    "explore_envs.mountain_car:SparseMountainCarContinuous",
+    max_episode_steps=200,
+)
+gymnasium.register(
+    "explore/SparseCartPoleSwingup-v0", "explore_envs.swingup:SparseCartPoleSwingup", max_episode_steps=500
+)

@@ -19,14 +19,16 @@ class DeepSea(gymnasium.Env[NDArray[np.uint8], Any]):
         size: the side of the grid, and the length of an episode.
         mapping_seed: fixes which action means right in each cell. `reset` never changes that, so
             every copy in a vector env is the same task.
+        pixels: show the grid as a grey image, with the diver at 255, for bonuses that need one.
     """
 
-    def __init__(self, size: int = 10, mapping_seed: int = 0) -> None:
+    def __init__(self, size: int = 10, mapping_seed: int = 0, pixels: bool = False) -> None:
         if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"size must be a whole number of at least 1, not {size!r}.")
         self.size = size
         self.right_action = np.random.default_rng(mapping_seed).integers(2, size=(size, size))
-        self.observation_space = spaces.Box(0, 1, (size, size), np.uint8)
+        self._lit = 255 if pixels else 1
+        self.observation_space = spaces.Box(0, self._lit, (size, size), np.uint8)
         self.action_space = spaces.Discrete(2)
         self.row = self.column = 0
 
@@ -52,5 +54,5 @@ class DeepSea(gymnasium.Env[NDArray[np.uint8], Any]):
     def _observation(self) -> NDArray[np.uint8]:
         grid = np.zeros((self.size, self.size), np.uint8)
         if self.row < self.size:
-            grid[self.row, self.column] = 1
+            grid[self.row, self.column] = self._lit
         return grid

@@ -37,6 +37,7 @@ class Composite(Bonus, ABC):
         self.observations = Codec(first.observation_space, keys=keys or None, layout="vector", warn=False)
         self.default_beta = first.default_beta
         self.episodic = any(part.episodic for part in parts)
+        self.rescorable = all(part.rescorable for part in parts)
         self.lifelong = self.normalized or any(part.lifelong or not part.episodic for part in parts)
 
     @abstractmethod

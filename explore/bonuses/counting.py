@@ -21,6 +21,8 @@ class CountingBonus(Bonus, ABC):
     """
 
     offset: float
+    learned_keys = False
+    """Whether `update` may change which states share a count. It still adds to none."""
 
     def __init__(
         self,
@@ -65,11 +67,9 @@ class CountingBonus(Bonus, ABC):
             raise InputError("This bonus counts state-action pairs: give action= as well.")
         if not self.state_action and action is not None:
             raise InputError("This bonus counts states: build it with state_action=True to ask about pairs.")
-        array = self.observations.split(obs)[0]
-        rows = (len(array) if array.ndim > len(self.observations.leaves[0].shape) else 1,)
-        self.observations.checked(obs, rows, "obs")
+        array = self.observations.split(self.observations.checked_batch(obs, "obs"))[0]
         if action is not None:
-            self.actions.checked(action, rows, "action")
+            self.actions.checked(action, (len(array),), "action")
         return array
 
 

@@ -1,35 +1,28 @@
 """Pseudo-counts from context tree switching."""
 
-import math
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.arrays import NumpyArray, Tree
 from explore.bonuses.pseudo_count import DensityBonus
 from explore.errors import integer
 from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes, sequence_codes
 from explore.models.density import DensityModel
-from explore.spaces import Codec, Image
-from explore.spaces.leaves import FlatLeaf
+from explore.spaces import Codec
+from explore.spaces.symbols import Symbols
 
 
 class CTSModel(DensityModel):
-    """ρ(s) = Π P(symbol | four symbols before it), with one tree per symbol.
-
-    An image gives one symbol per pixel of its newest grey frame. The other leaves give the
-    base-8 digits of their values, in one sequence.
-    """
+    """ρ(s) = Π P(symbol | four symbols before it), with one tree for each of the observation's `Symbols`."""
 
     stateful = ("trees",)
 
-    def __init__(self, codec: Codec, side: int = 42) -> None:
-        self._codec, self._side = codec, side
-        pixels = sum(math.prod(image.frame_shape(side, newest=True)) for image in codec.images)
-        digits = sum(leaf.digits(np.zeros((1, leaf.size))).shape[1] for leaf in codec.flats)
-        self.trees = ContextTrees(pixels + digits)
+    def __init__(self, codec: Codec, side: int) -> None:
+        self._codec, self._symbols = codec, Symbols(codec, side)
+        self.trees = ContextTrees(self._symbols.count)
 
     def learn(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
         return self.trees.learn(self._codes(obs))
@@ -38,15 +31,11 @@ class CTSModel(DensityModel):
         return self.trees.query(self._codes(obs))
 
     def _codes(self, obs: Tree) -> NumpyArray:
-        codes, digits = [], []
-        for leaf, array in zip(self._codec.leaves, self._codec.split(obs), strict=True):
-            if isinstance(leaf, Image):
-                frames = leaf.frames(to_tensor(array), self._side, newest=True)
-                codes.append(pixel_codes(to_numpy(frames[:, 0])))
-            elif isinstance(leaf, FlatLeaf):
-                digits.append(leaf.digits(array))
-        if digits:
-            codes.append(sequence_codes(np.concatenate(digits, axis=1)))
+        arrays = self._codec.split(obs)
+        codes = [
+            *map(pixel_codes, self._symbols.frames(arrays)),
+            *map(sequence_codes, self._symbols.digits(arrays)),
+        ]
         return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
 
 

@@ -1,5 +1,6 @@
 """What the prediction-error bonuses share: keeping rows, and fitting a network on them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
@@ -75,6 +76,33 @@ class FittedBonus(Bonus, ABC):
             self.optimiser.step()
             history.append(terms.detach())
         return dict(zip(losses, torch.stack(history).mean(dim=0).tolist(), strict=True))
+
+
+class ReplayedBonus(FittedBonus):
+    """Fits on a pool of past rows as well as the new ones, drawing as many as are new.
+
+    Args:
+        pool_size: the most rows in the pool; the oldest are dropped.
+    """
+
+    stateful: ClassVar[tuple[str, ...]] = ("pool",)
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        pool_size: int = 100_000,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **common)
+        self.pool = RowBuffer(integer("pool_size", pool_size), self.device)
+
+    def minibatches(self) -> Iterator[list[torch.Tensor]]:
+        for rows in self.buffer.chunks(len(self.buffer)):
+            self.pool.add(rows)
+        for _ in range(self.epochs * math.ceil(len(self.buffer) / self.batch_size)):
+            yield self.pool.sample(self.batch_size, self.random)
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import nn
 from explore.arrays import Array
 from explore.bonuses.fitted import FittedBonus, in_chunks
 from explore.errors import integer
-from explore.models.moments import Moments
+from explore.models.moments import Standardiser
 from explore.models.networks import NATURE_CONVS, Stem, is_frame, mlp
 from explore.seeding import seeded_weights
 from explore.spaces.features import fixed_features
@@ -30,7 +30,7 @@ class RND(FittedBonus):
     """
 
     default_beta = 0.1
-    stateful = ("features", "moments", "target", "predictor")
+    stateful = ("features", "standardise", "target", "predictor")
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class RND(FittedBonus):
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.features = fixed_features(self.observations, self.device, encoder, side=84, newest=True)
-        self.moments = [Moments(shape, self.device) for shape in self.features.shapes]
+        self.standardise = Standardiser(self.features.shapes, self.device)
         has_frames = any(map(is_frame, self.features.shapes))
         self.width = width = (512 if has_frames else 128) if width is None else integer("width", width)
         with seeded_weights(self.seed, "rnd"):
@@ -66,7 +66,7 @@ class RND(FittedBonus):
 
     def fit(self) -> dict[str, float]:
         # The kept targets belong to the statistics that scored them, so those move only after fitting.
-        if self.moments[0].count:
+        if self.standardise.count:
             losses = super().fit()
             self._update_moments()
             return losses
@@ -86,13 +86,11 @@ class RND(FittedBonus):
         return (self.predictor(inputs) - target).square().mean(dim=1), target
 
     def _inputs(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        parts = zip(self.moments, self.features.unpack(packed), strict=True)
-        return [moments.standardise(part) for moments, part in parts]
+        return self.standardise(self.features.unpack(packed))
 
     def _update_moments(self) -> None:
         for *packed, _ in self.buffer.chunks(self.batch_size):
-            for moments, part in zip(self.moments, self.features.unpack(packed), strict=True):
-                moments.add(part)
+            self.standardise.add(self.features.unpack(packed))
 
     def _network(self, widths: list[int]) -> nn.Module:
         stem = Stem(self.features.shapes, NATURE_CONVS, lambda: nn.LeakyReLU(0.2, inplace=True))

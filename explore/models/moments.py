@@ -1,5 +1,7 @@
 """Running mean and variance."""
 
+from collections.abc import Sequence
+
 import torch
 
 from explore.state import Stateful
@@ -27,3 +29,23 @@ class Moments(Stateful):
     def standardise(self, rows: torch.Tensor, clip: float = 5.0) -> torch.Tensor:
         scale = (self.variance + 1e-8).rsqrt().float()
         return (rows - self.mean.float()).mul_(scale).clamp_(-clip, clip)
+
+
+class Standardiser(Stateful):
+    """Standardises each of several inputs by its own `Moments`."""
+
+    stateful = ("moments",)
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]], device: torch.device) -> None:
+        self.moments = [Moments(shape, device) for shape in shapes]
+
+    @property
+    def count(self) -> int:
+        return self.moments[0].count
+
+    def add(self, inputs: Sequence[torch.Tensor]) -> None:
+        for moments, rows in zip(self.moments, inputs, strict=True):
+            moments.add(rows)
+
+    def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return [moments.standardise(rows) for moments, rows in zip(self.moments, inputs, strict=True)]

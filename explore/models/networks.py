@@ -76,3 +76,25 @@ class Stem(nn.Module):
         # Flattening channels-last maps in their own order needs no copy.
         flat = [part.permute(0, 2, 3, 1).flatten(1) if part.ndim == 4 else part for part in outputs]
         return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
+
+
+class RandomReduction(nn.Module):
+    """Joins the tensors of `Features` into one short vector, through frozen random networks.
+
+    Each image, and a vector of over 128 entries, becomes 64 numbers. A shorter vector passes as it is.
+    """
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]], convs: Sequence[Conv]) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList()
+        self.width = 0
+        for shape in shapes:
+            stem, short = Stem([shape], convs), len(shape) == 1 and shape[0] <= 128
+            self.branches.append(
+                stem if short else nn.Sequential(stem, orthogonal(nn.Linear(stem.width, 64)))
+            )
+            self.width += stem.width if short else 64
+        self.requires_grad_(False)
+
+    def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+        return torch.cat([branch([part]) for branch, part in zip(self.branches, inputs, strict=True)], dim=1)

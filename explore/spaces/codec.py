@@ -100,6 +100,21 @@ class Codec:
             leaf.check(array, lead, valid, name)
         return arrays
 
+    def checked_batch(self, tree: Tree, name: str) -> Tree:
+        """`tree` as arrays, if it is a sound batch [B, ...] of any length."""
+        array = self.split(tree, name)[0]
+        rows = len(array) if array.ndim > len(self.leaves[0].shape) else 1
+        return self.join(self.checked(tree, (rows,), name))
+
+    def require_one_image(self, user: str) -> Image:
+        """The only leaf, for a `user` that takes nothing but one image."""
+        if len(self.leaves) > 1 or not self.images:
+            raise InputError(
+                f"{user} takes one image, not {self.space}. Choose an entry of a Dict with keys=, or name a "
+                "Box's axes with layout=. count, simhash, cts, ae-hash, icm, rnd and vime take any space."
+            )
+        return self.images[0]
+
     def key_bytes(self, tree: Tree, bins: int | None = None) -> NumpyArray:
         """A batch as uint8 [B, n], with equal rows for equal values."""
         parts = [

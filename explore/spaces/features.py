@@ -52,11 +52,13 @@ class Features(Stateful):
 
     def pack(self, obs: Tree) -> list[torch.Tensor]:
         """One tensor per leaf, on the device. They may share memory with `obs`."""
+        return [tensor.to(self.device) for tensor in self.shrink(obs)]
+
+    def shrink(self, obs: Tree) -> list[torch.Tensor]:
+        """What `pack` gives, left where `obs` is."""
         tensors = (to_tensor(array) for array in self.codec.split(obs))
         return [
-            (leaf.frames(tensor, self._side, self._newest) if isinstance(leaf, Image) else tensor).to(
-                self.device
-            )
+            leaf.frames(tensor, self._side, self._newest) if isinstance(leaf, Image) else tensor
             for leaf, tensor in zip(self.codec.leaves, tensors, strict=True)
         ]
 

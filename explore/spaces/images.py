@@ -67,11 +67,19 @@ class Image(Leaf):
 
         With `newest` there is one plane: the newest frame of the stack, in grey.
         """
-        planes = tensor.permute(self._order).reshape(-1, self.stack, self.colours, self.height, self.width)
-        planes = self._to_bytes(planes[:, -1] if newest else planes.flatten(1, 2))
-        if newest and self.colours > 1:
-            planes = _grey(planes)
+        if not newest:
+            planes = self._to_bytes(self._in_order(tensor).flatten(1, 2))
+        else:
+            planes = self.newest_in_colour(tensor)
+            planes = _grey(planes) if self.colours > 1 else planes
         return resize(planes, *self.frame_shape(side, newest)[1:])
+
+    def newest_in_colour(self, tensor: torch.Tensor) -> torch.Tensor:
+        """[B, ...] to uint8 [B, colours, H, W]."""
+        return self._to_bytes(self._in_order(tensor)[:, -1])
+
+    def _in_order(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.permute(self._order).reshape(-1, self.stack, self.colours, self.height, self.width)
 
     def _to_bytes(self, planes: torch.Tensor) -> torch.Tensor:
         if planes.dtype == torch.uint8 and (self._darkest, self._brightest) == (0, 255):

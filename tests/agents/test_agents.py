@@ -9,11 +9,14 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
-from explore_agents import PPO
+from explore_agents import DQN, PPO
 from explore_agents.environments import vectorise
 from tests.helpers import Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
 
-AGENTS = {"ppo": functools.partial(PPO, rollout_steps=64)}
+AGENTS = {
+    "ppo": functools.partial(PPO, rollout_steps=64),
+    "dqn": functools.partial(DQN, learning_starts=100, train_every=16, batch_size=32),
+}
 
 
 @pytest.fixture(params=AGENTS)

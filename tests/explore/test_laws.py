@@ -1,6 +1,7 @@
 """Every bonus, on every kind of space."""
 
 import functools
+import re
 
 import pytest
 import torch
@@ -11,9 +12,13 @@ from explore.sampling import map_fields, sample_transitions
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES
 
 NAMES = list(BONUSES)
+ONE_IMAGE_ONLY = ("pixelcnn", "bass")
+IMAGES = ("stack", "colour last", "colour first, float", "small grey")
 
 
 def builder(name, observations="vector", actions="discrete", **options):
+    if name in ONE_IMAGE_ONLY and observations == "dict":
+        options["keys"] = ["view"]
     spaces = OBSERVATION_SPACES[observations], ACTION_SPACES[actions]
     return functools.partial(explore.make_bonus, name, *spaces, **options)
 
@@ -21,7 +26,12 @@ def builder(name, observations="vector", actions="discrete", **options):
 @pytest.mark.parametrize("observations", OBSERVATION_SPACES)
 @pytest.mark.parametrize("name", NAMES)
 def test_observation_spaces(name, observations):
-    explore.check_bonus(builder(name, observations), new_process=False)
+    if name in ONE_IMAGE_ONLY and observations not in IMAGES:
+        space = OBSERVATION_SPACES[observations]
+        with pytest.raises(explore.InputError, match=re.escape(f"{name} takes one image, not {space}")):
+            explore.make_bonus(name, space, ACTION_SPACES["discrete"])
+    else:
+        explore.check_bonus(builder(name, observations), new_process=False)
 
 
 @pytest.mark.parametrize("actions", ACTION_SPACES)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from explore.arrays import NumpyArray, Tree, map_tree, to_numpy, to_tensor
-from explore.errors import InputError
 from explore.seeding import seeded_weights
 from explore.transitions import Transitions
 from explore_agents.agent import Agent
@@ -25,6 +24,7 @@ class PPO(Agent):
     stateful = ("model", "optimiser")
     settings_class = PPOSettings
     settings: PPOSettings
+    bonus_update_every = 1  # it is paid once per rollout, so this is after every rollout
 
     def defaults(self, pixels: bool, network: str) -> dict[str, Any]:
         return {
@@ -41,10 +41,6 @@ class PPO(Agent):
             self.model.parameters(), self.settings.learning_rate, eps=1e-5, fused=True
         )
         self.rollout = Rollout(self.settings.rollout_steps)
-
-    @property
-    def bonus_update_every(self) -> int:
-        return 1  # it is paid once per rollout, so this is after every rollout
 
     def advance(self, until: int) -> None:
         with self.acting():
@@ -129,14 +125,7 @@ class PPO(Agent):
             order = to_tensor(self.random.permutation(rows), self.device)
             for minibatch in order.tensor_split(-(-len(rows) // settings.batch_size)):
                 history.append(self._descend(*(column.index_select(0, minibatch) for column in data)))
-        means = torch.stack(history).mean(dim=0).tolist()
-        if not np.isfinite(means).all():
-            raise InputError(
-                f"PPO's loss is not finite after {self.steps:,} steps. Lower learning_rate or beta."
-            )
-        self.curves.add_losses(
-            dict(zip(("policy", "value", "bonus_value", "entropy", "kl"), means, strict=True))
-        )
+        self.log_losses(("policy", "value", "bonus_value", "entropy", "kl"), history)
 
     @torch.enable_grad()
     def _descend(
@@ -154,14 +143,9 @@ class PPO(Agent):
         ratio = log_ratio.exp()
         policy_loss = maths.clipped_policy_loss(ratio, advantage, settings.clip)
         value_losses = (values - returns).square().mean(dim=0)
-        self.optimiser.zero_grad()
-        (
+        self.descend(
             policy_loss + settings.value_weight * value_losses.sum() - settings.entropy_weight * entropy
-        ).backward()
-        if settings.max_grad_norm is not None:
-            parameters = self.optimiser.param_groups[0]["params"]
-            torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm, foreach=True)
-        self.optimiser.step()
+        )
         with torch.no_grad():
             return torch.stack([policy_loss, *value_losses, entropy, (ratio - 1 - log_ratio).mean()])
 

@@ -32,7 +32,7 @@ class RunConfig(Settings):
     num_envs: Count = 16
     bonus: Annotated[str, BeforeValidator(_bonus_name)] = "none"
     bonus_options: Options = Field(default_factory=dict)
-    beta: Real | None = None
+    beta: Real | dict[str, Any] | None = None
     normalize: bool | None = None
     agent: Annotated[str, Lowercase] = "ppo"
     agent_options: Options = Field(default_factory=dict)

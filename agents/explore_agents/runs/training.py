@@ -11,14 +11,16 @@ from typing import Any
 
 from explore.errors import unknown
 from explore.registry import option_defaults
+from explore.schedule import plain_coefficient
 from explore_agents.agent import Agent, torch_threads
+from explore_agents.dqn import DQN
 from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
 from explore_agents.ppo import PPO
 from explore_agents.runs.config import ConfigSource, RunConfig, load_config
 from explore_agents.runs.folder import RunFolder
 from explore_envs import is_atari
 
-AGENTS: dict[str, type[Agent]] = {"ppo": PPO}
+AGENTS: dict[str, type[Agent]] = {"ppo": PPO, "dqn": DQN}
 
 
 def train(config: ConfigSource | None = None, **overrides: Any) -> dict[str, Any]:
@@ -97,7 +99,7 @@ def _completed(config: RunConfig, agent: Agent) -> RunConfig:
             if name not in ("seed", "device") and default is not inspect.Parameter.empty
         }
         plain = {name: value for name, value in defaults.items() if isinstance(value, int | float | str)}
-        filled |= {"bonus_options": plain | config.bonus_options, "beta": agent.payer.beta}
+        filled |= {"bonus_options": plain | config.bonus_options, "beta": plain_coefficient(agent.payer.beta)}
         filled |= {"normalize": agent.payer.normalize}
     return config.model_copy(update=filled)
 

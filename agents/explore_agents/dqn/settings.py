@@ -1,0 +1,23 @@
+"""DQN's settings. docs/agents.md describes them."""
+
+from explore_agents.networks import NetworkSettings
+from explore_agents.settings import Count, Positive, Share, Weight, Whole
+
+
+class DQNSettings(NetworkSettings):
+    replay_size: Count
+    learning_starts: Whole
+    train_every: Count
+    batch_size: Count
+    target_every: Count
+    learning_rate: Weight
+    gamma: Share = 0.99
+    n_steps: Count = 3
+    monte_carlo_weight: Share = 0.1
+    double: bool = True
+    duelling: bool = False
+    rescore_bonus: bool = False
+    epsilon_start: Share = 1.0
+    epsilon_end: Share = 0.01
+    epsilon_steps: Count
+    max_grad_norm: Positive | None = 10.0

@@ -1,0 +1,54 @@
+"""An append-only log that keeps its newest rows, and so can be saved a piece at a time."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from explore.arrays import NumpyArray, to_tensor
+
+Piece = tuple[int, torch.Tensor]
+"""The number of a row, and the rows from there on."""
+
+_PIECE_BYTES = 1 << 26
+
+
+class Ring:
+    """Rows are numbered from 0 as they come. Those from `start` to `end` are held, i in slot i % capacity."""
+
+    def __init__(
+        self, capacity: int, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self.capacity = capacity
+        self.slots = torch.empty((capacity, *shape), dtype=dtype, device=device)
+        self.start = self.end = 0
+
+    def append(self, rows: torch.Tensor) -> NumpyArray:
+        """Returns the numbers that the rows got."""
+        first = self.end
+        for part in rows.split(self.capacity):
+            slot = self.end % self.capacity
+            fits = min(len(part), self.capacity - slot)
+            self.slots[slot : slot + fits] = part[:fits]
+            if fits < len(part):
+                self.slots[: len(part) - fits] = part[fits:]
+            self.end += len(part)
+        self.start = max(self.start, self.end - self.capacity)
+        return np.arange(first, self.end)
+
+    def take(self, numbers: NumpyArray) -> torch.Tensor:
+        """Copies of rows, shaped as `numbers` is."""
+        index = to_tensor(numbers.ravel() % self.capacity, self.slots.device)
+        return self.slots.index_select(0, index).view(*numbers.shape, *self.slots.shape[1:])
+
+    def pieces(self, since: int = 0) -> Iterator[Piece]:
+        """Host copies of the held rows from number `since` on, some tens of megabytes at a time."""
+        length = max(1, _PIECE_BYTES // max(1, self.slots[0].nbytes))
+        for first in range(max(since, self.start), self.end, length):
+            yield first, self.take(np.arange(first, min(first + length, self.end))).cpu()
+
+    def refill(self, start: int, pieces: Iterable[Piece]) -> None:
+        """Hold the rows of consecutive `pieces` from number `start` on, and nothing else."""
+        self.start = self.end = start
+        for first, rows in pieces:
+            self.append(rows[self.end - first :])

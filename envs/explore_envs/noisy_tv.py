@@ -1,0 +1,63 @@
+"""A grid with a noisy TV (Burda et al. 2019)."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+_MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+_WATCH = len(_MOVES)
+
+
+class NoisyTV(gymnasium.Env[dict[str, Any], Any]):
+    """Tests whether a bonus is trapped by noise: one action always shows something never seen before.
+
+    The agent starts at the top left of a grid that walls make into one winding corridor. The far end
+    pays 1 and ends the episode. Actions 0 to 3 move up, right, down and left. Action 4 stays put and
+    fills `screen` with random bits; after any other it is blank. `info["watched"]` says which it was.
+
+    Args:
+        size: the side of the grid, an odd number. The corridor is about size²/2 cells long.
+        screen_bits: the TV has 2**screen_bits pictures.
+        noisy: False leaves the screen blank, as a control.
+    """
+
+    def __init__(self, size: int = 7, screen_bits: int = 16, noisy: bool = True) -> None:
+        if not isinstance(size, int) or size < 3 or size % 2 == 0:
+            raise ValueError(f"size must be an odd number of at least 3, not {size!r}.")
+        if not isinstance(screen_bits, int) or screen_bits < 1:
+            raise ValueError(f"screen_bits must be a whole number of at least 1, not {screen_bits!r}.")
+        self.size, self.screen_bits, self.noisy = size, screen_bits, noisy
+        self.walls = np.zeros((size, size), bool)
+        self.walls[1::4, :-1] = self.walls[3::4, 1:] = True
+        self.goal = (size - 1, size - 1 if size % 4 == 1 else 0)
+        self.observation_space = spaces.Dict(
+            position=spaces.MultiDiscrete([size, size]), screen=spaces.MultiBinary(screen_bits)
+        )
+        self.action_space = spaces.Discrete(len(_MOVES) + 1)
+        self.position = (0, 0)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        super().reset(seed=seed)
+        self.position = (0, 0)
+        return self._observation(watched=False), {}
+
+    def step(self, action: Any) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        if action not in range(_WATCH + 1):
+            raise ValueError(f"The noisy TV's actions are 0 to {_WATCH}, not {action!r}.")
+        watched = bool(action == _WATCH)
+        if not watched:
+            row, column = (here + move for here, move in zip(self.position, _MOVES[action], strict=True))
+            if 0 <= row < self.size and 0 <= column < self.size and not self.walls[row, column]:
+                self.position = (row, column)
+        arrived = self.position == self.goal
+        return self._observation(watched), float(arrived), arrived, False, {"watched": watched}
+
+    def _observation(self, watched: bool) -> dict[str, Any]:
+        screen = np.zeros(self.screen_bits, np.int8)
+        if watched and self.noisy:
+            screen = self.np_random.integers(2, size=self.screen_bits, dtype=np.int8)
+        return {"position": np.array(self.position), "screen": screen}

@@ -1,0 +1,115 @@
+"""Counts of an autoencoder's binary codes."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import nn
+
+from explore.arrays import Array, NumpyArray, Tree, to_tensor
+from explore.bonuses.counting import KeyCountBonus
+from explore.bonuses.fitted import ReplayedBonus, in_chunks
+from explore.errors import integer, number
+from explore.models.moments import Standardiser
+from explore.models.networks import SMALL_CONVS, Stem, mlp
+from explore.models.projection import Hyperplanes
+from explore.seeding import seeded_weights
+from explore.spaces import Features
+from explore.spaces.symbols import LEVELS, Symbols
+from explore.transitions import Batch
+
+_SIDE, _HIDDEN = 42, 256
+
+
+class AEHash(KeyCountBonus, ReplayedBonus):
+    """b = 1/√N(SimHash(round(z(s′)))), with z an autoencoder's sigmoid code (Tang et al. 2017).
+
+    The autoencoder's loss is the symbols' negative log-likelihood, decoded from z plus uniform noise,
+    and (λ/K)·Σ min(z², (1 − z)²). Both terms push z towards 0 or 1.
+    Default beta: 0.01 with images, otherwise 0.1.
+
+    Args:
+        code_size: K, the length of z.
+        bits: the length that the rounded code is hashed down to.
+        noise: the half-width of the noise on z in training.
+        binary_weight: λ.
+        retrain_every: retraining changes the codes, so that old states look new. It waits until the
+            rows seen have doubled, or grown by this many.
+    """
+
+    tensors = True
+    normalize_by_default = False
+    learned_keys = True
+    stateful = ("standardise", "encoder", "decoder", "hasher", "planes")
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        code_size: int = 256,
+        bits: int = 64,
+        noise: float = 0.3,
+        binary_weight: float = 10.0,
+        retrain_every: int = 30_000,
+        learning_rate: float = 3e-4,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **common)
+        self.default_beta = 0.01 if self.observations.images else 0.1
+        self.code_size, self.bits = integer("code_size", code_size, 1, 4096), integer("bits", bits, 1, 4096)
+        self.noise, self.binary_weight = number("noise", noise, 0), number("binary_weight", binary_weight, 0)
+        self.retrain_every = integer("retrain_every", retrain_every)
+        self.features = Features(self.observations, self.device, side=_SIDE, newest=True)
+        self.symbols = Symbols(self.observations, _SIDE)
+        self.standardise = Standardiser(self.features.shapes, self.device)
+        with seeded_weights(self.seed, "ae-hash"):
+            stem = Stem(self.features.shapes, SMALL_CONVS)
+            self.encoder = nn.Sequential(stem, mlp([stem.width, _HIDDEN, self.code_size], last_gain=1.0))
+            self.decoder = mlp([self.code_size, _HIDDEN, LEVELS * self.symbols.count], last_gain=0.1)
+        self.optimise(nn.ModuleList([self.encoder, self.decoder]).to(self.device), learning_rate)
+        # Hashing is in float64, where rounding that varies with batch size is too small to flip a bit.
+        self.hasher = copy.deepcopy(self.encoder).double().requires_grad_(False)
+        self.planes = Hyperplanes(self.code_size, self.bits, self.random, self.device, whole_inputs=True)
+
+    def state_keys(self, obs: Tree) -> NumpyArray:
+        return self.planes(in_chunks(self._rounded_code, self.features.pack(obs))[0])
+
+    def visit(self, batch: Batch) -> Array:
+        states = batch.obs if self.state_action else batch.next_obs
+        symbols = to_tensor(self.symbols(self.observations.split(states)), self.device)
+        self.buffer.add([*self.features.pack(states), symbols])
+        return super().visit(batch)
+
+    def update(self) -> dict[str, float]:
+        due = min(self.standardise.count, self.retrain_every, self.buffer.capacity)
+        return super().update() if len(self.buffer) >= due else {}
+
+    def fit(self) -> dict[str, float]:
+        for *packed, _ in self.buffer.chunks(self.batch_size):
+            self.standardise.add(self.features.unpack(packed))
+        losses = super().fit()
+        self.hasher.load_state_dict(self.encoder.state_dict())
+        return losses
+
+    def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        *packed, symbols = rows
+        code = self.encoder(self.standardise(self.features.unpack(packed))).sigmoid()
+        noise = self.random.uniform(-self.noise, self.noise, code.shape).astype(np.float32)
+        logits = self.decoder(code + to_tensor(noise, self.device)).view(len(code), LEVELS, -1)
+        return {
+            "ae_reconstruction": nn.functional.cross_entropy(logits, symbols.long(), reduction="sum")
+            / len(code),
+            "ae_binary": self.binary_weight * torch.minimum(code, 1 - code).square().mean(),
+        }
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "code_size": self.code_size, "bits": self.bits}
+
+    def _rounded_code(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """round(z), as ±1."""
+        inputs = [part.double() for part in self.standardise(self.features.unpack(packed))]
+        return [torch.where(self.hasher(inputs) > 0, 1.0, -1.0)]

@@ -1,0 +1,100 @@
+"""The intrinsic curiosity module."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from gymnasium import Space
+from torch import nn
+
+from explore.arrays import Array
+from explore.bonuses.fitted import FittedBonus, in_chunks
+from explore.errors import number
+from explore.models.embedding import Embedding, InverseModel
+from explore.models.networks import mlp
+from explore.seeding import seeded_weights
+from explore.spaces import Features
+from explore.transitions import Batch
+
+
+class ICM(FittedBonus):
+    """b = mean((f(φ(s), a) − φ(s′))²), with φ trained to tell a from φ(s) and φ(s′) (Pathak et al. 2017).
+
+    φ keeps what actions change and can ignore the rest. Only the inverse loss trains it: the forward
+    loss would shrink it to a constant. Default beta: 0.1, after normalising.
+
+    Args:
+        width: the length of φ. By default 288 with frames, otherwise 64.
+        forward_weight: the forward loss's share of the total; the inverse loss has the rest.
+        learning_rate: Adam's. By default 1e-4 with frames, otherwise 1e-3.
+        encoder: a module to use as the first part of φ. A copy is trained.
+    """
+
+    default_beta = 0.1
+    stateful = ("embedding", "inverse_model", "forward_model")
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        width: int | None = None,
+        forward_weight: float = 0.2,
+        learning_rate: float | None = None,
+        encoder: nn.Module | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **common)
+        self.forward_weight = number("forward_weight", forward_weight, 0, 1)
+        self.action_features = Features(self.actions, self.device, centred=True)
+        with seeded_weights(self.seed, "icm"):
+            self.embedding = Embedding(self.observations, self.device, width, encoder)
+            self.width = self.embedding.width
+            self.inverse_model = InverseModel(self.width, self.actions)
+            self.forward_model = mlp(
+                [self.width + self.inverse_model.action_width, 256, self.width], last_gain=1.0
+            )
+        networks = nn.ModuleList([self.embedding.network, self.inverse_model, self.forward_model])
+        default_rate = 1e-4 if self.embedding.has_frames else 1e-3
+        self.optimise(networks.to(self.device), default_rate if learning_rate is None else learning_rate)
+
+    def reward(self, batch: Batch) -> Array:
+        return in_chunks(self._error, self._rows(batch))[0]
+
+    def visit(self, batch: Batch) -> Array:
+        rows = self._rows(batch)
+        self.buffer.add(rows)
+        return in_chunks(self._error, rows)[0]
+
+    def fit(self) -> dict[str, float]:
+        for rows in self.buffer.chunks(self.batch_size):
+            self.embedding.add_statistics(self._parts(rows)[2])
+        return super().fit()
+
+    def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        obs, action, next_obs = self._parts(rows)
+        before, after = self.embedding(obs), self.embedding(next_obs)
+        error = self._forward_error(before.detach(), action, after.detach())
+        return {
+            "icm_forward": self.forward_weight * error.mean(),
+            "icm_inverse": (1 - self.forward_weight) * self.inverse_model.loss(before, after, action),
+        }
+
+    def _error(self, rows: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        obs, action, next_obs = self._parts(rows)
+        return [self._forward_error(self.embedding(obs), action, self.embedding(next_obs))]
+
+    def _forward_error(self, before: torch.Tensor, action: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+        predicted: torch.Tensor = self.forward_model(torch.cat([before, action], dim=1))
+        return (predicted - after).square().mean(dim=1)
+
+    def _rows(self, batch: Batch) -> list[torch.Tensor]:
+        pack = self.embedding.pack
+        return [*pack(batch.obs), *self.action_features(batch.action), *pack(batch.next_obs)]
+
+    @staticmethod
+    def _parts(
+        rows: Sequence[torch.Tensor],
+    ) -> tuple[Sequence[torch.Tensor], torch.Tensor, Sequence[torch.Tensor]]:
+        middle = len(rows) // 2
+        return rows[:middle], rows[middle], rows[middle + 1 :]

@@ -1,0 +1,80 @@
+"""A learned embedding of observations, and the inverse dynamics model that trains it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from explore.arrays import Tree, to_tensor
+from explore.errors import integer
+from explore.models.moments import Standardiser
+from explore.models.networks import Conv, Stem, is_frame, mlp
+from explore.spaces import Categories, Codec, Features
+from explore.spaces.features import UserEncoder
+from explore.state import Stateful
+
+_CONVS = (Conv(32, 3, 2),) * 4
+
+
+class Embedding(Stateful):
+    """φ: standardised observations (frame stacks at 42×42), or the user's encoder, to [B, width].
+
+    Each row is normalised to mean 0 and variance 1, so that training cannot inflate distances in φ.
+    """
+
+    stateful = ("network", "standardise")
+
+    def __init__(
+        self, codec: Codec, device: torch.device, width: int | None, encoder: nn.Module | None
+    ) -> None:
+        self._codec, self._device = codec, device
+        self._features = Features(codec, device, side=42) if encoder is None else None
+        shapes = [] if self._features is None else self._features.shapes
+        self.standardise = Standardiser(shapes, device)
+        self.has_frames = any(is_frame(image.frame_shape(42, newest=False)) for image in codec.images)
+        self.width = (288 if self.has_frames else 64) if width is None else integer("width", width, low=2)
+        stem = Stem(shapes, _CONVS, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
+        hidden = [] if self.has_frames or encoder is not None else [128]
+        layers = mlp([stem.width, *hidden, self.width], nn.ELU, last_gain=1.0)
+        self.network = nn.Sequential(stem, layers, nn.LayerNorm(self.width, elementwise_affine=False))
+
+    def pack(self, obs: Tree) -> list[torch.Tensor]:
+        if self._features is None:
+            return [to_tensor(array, self._device) for array in self._codec.split(obs)]
+        return self._features.pack(obs)
+
+    def add_statistics(self, packed: Sequence[torch.Tensor]) -> None:
+        if self._features is not None:
+            self.standardise.add(self._features.unpack(packed))
+
+    def __call__(self, packed: Sequence[torch.Tensor]) -> torch.Tensor:
+        inputs = packed if self._features is None else self.standardise(self._features.unpack(packed))
+        embedded: torch.Tensor = self.network(inputs)
+        return embedded
+
+
+class InverseModel(nn.Module):
+    """The action between two embeddings: a softmax per discrete entry, and a mean per continuous one."""
+
+    def __init__(self, width: int, actions: Codec) -> None:
+        super().__init__()
+        self._entries: list[tuple[int, bool]] = []  # columns, and whether they are one-hot
+        for leaf in actions.flats:
+            one_hot = isinstance(leaf, Categories)
+            self._entries += [
+                (int(n), one_hot) for n in (leaf.choices if isinstance(leaf, Categories) else [leaf.width])
+            ]
+        self.action_width = sum(columns for columns, _ in self._entries)
+        self.layers = mlp([2 * width, 256, self.action_width], last_gain=0.1)
+
+    def loss(self, before: torch.Tensor, after: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
+        """Cross-entropy or squared error, averaged over entries. `action` is its `Features` vector."""
+        sizes = [columns for columns, _ in self._entries]
+        outputs = self.layers(torch.cat([before, after], dim=1)).split(sizes, dim=1)
+        losses = [
+            (nn.functional.cross_entropy if one_hot else nn.functional.mse_loss)(output, target)
+            for (_, one_hot), output, target in zip(
+                self._entries, outputs, action.split(sizes, dim=1), strict=True
+            )
+        ]
+        return torch.stack(losses).mean()

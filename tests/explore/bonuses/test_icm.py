@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import explore
+from tests.helpers import TWO
+
+LINE = spaces.Discrete(6)
+
+
+def walk(states, actions, successors):
+    return explore.Transitions(*(np.asarray(column)[:, None] for column in (states, actions, successors)))
+
+
+def kept_losses(bonus, steps):
+    bonus.observe(steps)
+    return bonus.losses(next(bonus.buffer.chunks(1000)))
+
+
+def test_it_pays_the_mean_squared_error_of_the_predicted_embedding():
+    bonus = explore.ICM(LINE, TWO)
+    before, after = bonus.embedding([torch.tensor([2, 3])])
+    predicted = bonus.forward_model(torch.cat([before, torch.tensor([0.0, 1.0])]))
+    assert bonus.score(walk([2], [1], [3])).item() == pytest.approx(
+        (predicted - after).square().mean().item()
+    )
+
+
+def test_only_the_inverse_loss_reaches_the_encoder():
+    bonus = explore.ICM(LINE, TWO)
+    losses = kept_losses(bonus, walk([0, 1, 2], [1, 1, 0], [1, 2, 1]))
+    encoder = list(bonus.embedding.network.parameters())
+    assert set(torch.autograd.grad(losses["icm_forward"], encoder, allow_unused=True)) == {None}
+    assert all(gradient.any() for gradient in torch.autograd.grad(losses["icm_inverse"], encoder))
+
+
+def test_training_on_the_forward_loss_alone_leaves_the_encoder_as_it_was():
+    bonus = explore.ICM(LINE, TWO, forward_weight=1)
+    before = [parameter.clone() for parameter in bonus.embedding.network.parameters()]
+    steps = walk([0, 1, 2], [1, 1, 0], [1, 2, 1])
+    first = bonus.score(steps)
+    for _ in range(100):
+        bonus.observe(steps)
+        bonus.update()
+    assert all(map(torch.equal, before, bonus.embedding.network.parameters()))
+    assert bonus.score(steps).max() < first.min() / 20 < bonus.score(walk([4], [1], [5]))
+
+
+@pytest.mark.parametrize(
+    ("space", "to_action"),
+    [
+        (spaces.Discrete(2, start=3), lambda moves: 3 + (moves[..., 0] > 0)),
+        (spaces.MultiDiscrete([2, 2]), lambda moves: (moves > 0).astype(int)),
+        (spaces.MultiBinary(2), lambda moves: (moves > 0).astype(np.int8)),
+        (spaces.Box(-5, 5, (2,)), lambda moves: 10 * moves),
+    ],
+)
+def test_the_inverse_model_learns_each_kind_of_action(space, to_action):
+    bonus, random = explore.ICM(spaces.Box(-1, 1, (2,)), space), np.random.default_rng(0)
+    losses = []
+    for _ in range(60):
+        obs, moves = random.uniform(-0.5, 0.5, (16, 4, 2)), random.choice([-0.5, 0.5], (16, 4, 2))
+        bonus.observe(explore.Transitions(obs, to_action(moves), obs + moves))
+        losses.append(bonus.update()["icm_inverse"])
+    assert losses[-1] < losses[0] / 10

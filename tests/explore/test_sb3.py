@@ -1,0 +1,122 @@
+import gymnasium
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+
+import explore
+from tests.helpers import Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
+
+LINE = spaces.Box(0, 1, (1,))
+OFF_POLICY = {"learning_starts": 50, "buffer_size": 2000, "batch_size": 32}
+MODELS = {
+    "ppo": (sb3.PPO, {"n_steps": 64, "batch_size": 64, "n_epochs": 4}),
+    "dqn": (sb3.DQN, OFF_POLICY),
+    "sac": (sb3.SAC, {"ent_coef": 0.01, "train_freq": 2, **OFF_POLICY}),
+}
+
+
+def make_model(name, env, **more):
+    algorithm, own = MODELS[name]
+    small = {"policy_kwargs": {"net_arch": [16]}, "gamma": 0.5, "seed": 0, "device": "cpu"}
+    return algorithm("MlpPolicy", env, 1e-2, **small, **own, **more)
+
+
+def idle_for(name, **options):
+    return lambda: Idle(LINE, spaces.Box(-1, 1, (1,)) if name == "sac" else None, **options)
+
+
+@pytest.mark.parametrize("beta", [1, -1])
+@pytest.mark.parametrize("normalised", [False, True], ids=["one plain env", "two under VecNormalize"])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_bonus_steers_the_policy(name, normalised, beta):
+    make = idle_for(name)
+    model = make_model(name, VecNormalize(DummyVecEnv([make] * 2)) if normalised else make())
+    explore.sb3.attach(model, PaysPositiveAction, beta=beta)
+    model.learn(1500 if name == "ppo" else 500)
+    share = np.mean([model.predict(np.array([x]))[0] > 0 for x in np.linspace(0, 1, 200)])
+    assert share > 0.9 if beta > 0 else share < 0.1
+
+
+STACKS = {
+    "bare": DummyVecEnv,
+    "inner Monitor": lambda makers: make_vec_env(makers[0], 2),
+    "VecMonitor": lambda makers: VecMonitor(DummyVecEnv(makers)),
+    "VecNormalize": lambda makers: VecNormalize(DummyVecEnv(makers)),
+    "VecNormalize over VecMonitor": lambda makers: VecNormalize(VecMonitor(DummyVecEnv(makers))),
+}
+
+
+@pytest.mark.parametrize("route", ["attach", "wrap"])
+@pytest.mark.parametrize("stack", STACKS)
+def test_the_bonus_sees_true_steps_and_sb3_logs_true_scores(stack, route):
+    env = STACKS[stack]([Chain] * 2)
+    if route == "wrap":
+        env = explore.wrap(env, Spy, beta=7)
+    model = make_model("dqn", env)
+    bonus = env.bonus if route == "wrap" else explore.sb3.attach(model, Spy, beta=7).bonus
+    model.learn(48)
+    assert bonus.moves(1) == [(0, 1, True), (1, 2, False), (2, 3, False)] * 8
+    assert {episode["r"] for episode in model.ep_info_buffer} == {3}
+    assert set(model.replay_buffer.rewards[:24].ravel()) == {8}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_bonus_curves_join_sb3s_tensorboard(name, tmp_path):
+    model = make_model(name, idle_for(name, reward=1.0)(), tensorboard_log=tmp_path)
+    explore.sb3.attach(model, "simhash", beta=0.5)
+    model.learn(130)
+    curves = read_curves(next(tmp_path.iterdir()))
+    assert {value for _, value in curves["rollout/ep_rew_mean"]} == {8}
+    assert curves["bonus/scaled"][-1][1] == pytest.approx(curves["bonus/raw"][-1][1] / 2)
+    assert curves["pseudo_count/mean"][-1][1] > curves["pseudo_count/mean"][0][1]
+
+
+def test_saving_the_model_saves_the_bonus(tmp_path):
+    model = make_model("ppo", Chain())
+    explore.sb3.attach(model, "count")
+    model.learn(64).save(tmp_path / "model")
+    sb3.PPO.load(tmp_path / "model").save(tmp_path / "copy")  # with no bonus attached, its state is kept
+    loaded = sb3.PPO.load(tmp_path / "copy", Chain())
+    with pytest.raises(explore.InputError, match="bonus = Count"):
+        explore.sb3.attach(loaded, "rnd")
+    bonus = explore.sb3.attach(loaded, "count").bonus
+    assert bonus.pseudo_count([[1], [2], [3]]).tolist() == [22, 21, 21]
+    loaded.learn(64, reset_num_timesteps=False)
+    assert bonus.pseudo_count([[1], [2], [3]]).sum() == 128
+
+
+def test_evaluation_has_no_bonus_and_counts_nothing():
+    def envs():
+        return VecNormalize(make_vec_env(Chain))
+
+    model, evaluate = make_model("ppo", envs()), EvalCallback(envs(), eval_freq=32, verbose=0)
+    bonus = explore.sb3.attach(model, "count").bonus
+    model.learn(64, evaluate)
+    assert evaluate.last_mean_reward == 3
+    assert bonus.pseudo_count([[1], [2], [3]]).sum() == 64
+
+
+def test_images_reach_the_bonus_in_the_envs_own_axis_order():
+    space = spaces.Box(0, 255, (40, 36, 3), np.uint8)
+    model = sb3.PPO("CnnPolicy", Idle(space), n_steps=16, batch_size=16, n_epochs=1)
+    layer = explore.sb3.attach(model, "cts")
+    model.learn(16)
+    assert layer.bonus.observation_space == space
+    assert layer.payer.steps == 16
+
+
+def test_bad_input_is_named_and_leaves_the_model_alone():
+    model = make_model("ppo", gymnasium.make("CartPole-v1"))
+    env = model.env
+    with pytest.raises(explore.InputError, match="Did you mean 'beta'"):
+        explore.sb3.attach(model, "rnd", bta=1)
+    assert model.env is env
+    explore.sb3.attach(model, Constant)
+    with pytest.raises(explore.InputError, match="already has a bonus"):
+        explore.sb3.attach(model, "rnd")
+    with pytest.raises(explore.InputError, match="SB3 model"):
+        explore.sb3.attach(env, "rnd")
