@@ -5,6 +5,7 @@
 env: ALE/MontezumaRevenge-v5
 env_options:
   max_episode_frames: 18_000   # emulator frames: 4,500 agent steps
+  ram: true                    # for the curve of rooms visited; the emulators then share one core
 num_envs: 32
 steps: 2_000_000               # agent steps over all envs
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from explore.arrays import Array, NumpyArray, resolve_device, to_numpy
+from explore.arrays import Array, NumpyArray, Tree, resolve_device, to_numpy
 from explore.errors import InputError, integer
 from explore.spaces import Codec, Layout
 from explore.state import State, Stateful
@@ -43,6 +43,8 @@ class Bonus(Stateful):
     """Whether `score` is cheap enough for DQN to call on every minibatch."""
     tensors: bool = False
     """Whether hooks are given tensors on `self.device`, and not NumPy arrays."""
+    counts_states: bool = False
+    """Whether `pseudo_count(obs)` answers, which probes need."""
     last_counts: NumpyArray | None = None
     """Count family: the visits that each valid row of the latest `observe` had before it."""
 
@@ -89,6 +91,10 @@ class Bonus(Stateful):
 
     def gauges(self) -> dict[str, float]:
         """Hook: values for TensorBoard, by tag."""
+        return {}
+
+    def maps(self, obs: Tree) -> dict[str, NumpyArray]:
+        """Hook: pictures for TensorBoard of how the bonus sees a batch of observations, each [B, h, w] by tag."""
         return {}
 
     def identity(self) -> dict[str, Any]:

@@ -1,16 +1,17 @@
 """Turning a bonus into reward. Wrappers and agents all pay through this."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space
 
-from explore.arrays import NumpyArray, to_numpy
+from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.bonus import Bonus
 from explore.bonuses.normalized import ReturnScale
 from explore.errors import InputError, flag, integer, number, unknown
-from explore.logger import Curves, log_bonus
+from explore.logs.bonus_log import BonusLog
+from explore.logs.curves import Curves
 from explore.registry import bonus_class, make_bonus, option_defaults
 from explore.schedule import Coefficient, checked_coefficient
 from explore.state import Stateful
@@ -27,6 +28,7 @@ class Payer(Stateful):
         normalize: whether to divide by the running deviation of the discounted sum. By default
             true for prediction errors and false for counts.
         update_every: transitions between calls of `bonus.update`.
+        probes: observations by name, whose pseudo-counts get curves.
     """
 
     stateful = ("bonus", "scale", "steps")
@@ -39,14 +41,21 @@ class Payer(Stateful):
         beta: Coefficient | None,
         normalize: bool | None,
         update_every: int,
+        probes: Mapping[str, Tree] | None = None,
     ) -> None:
         self.bonus, self.curves = bonus, curves
         self.beta = checked_coefficient("beta", bonus.default_beta if beta is None else beta)
         self.normalize = bonus.normalize_by_default if normalize is None else flag("normalize", normalize)
         self.update_every = integer("update_every", update_every)
+        self.log = BonusLog(bonus, curves, probes)
         self.scale = ReturnScale()
         self.steps = 0
         """Valid transitions paid for so far."""
+        self.last_raw: NumpyArray = np.zeros((0, 0), np.float32)
+
+    @property
+    def beta_now(self) -> float:
+        return self._beta_at(self.steps)
 
     def pay(self, steps: Transitions) -> NumpyArray:
         """Observe `steps`, and return the scaled bonus as float32 [T, N]."""
@@ -55,11 +64,11 @@ class Payer(Stateful):
         betas = np.array(
             [self._beta_at(step) for step in (self.steps + per_step.cumsum() - per_step).tolist()]
         )
-        raw = to_numpy(self.bonus.observe(steps))
-        scaled = (betas[:, None] * (self.scale.advance(raw, valid) if self.normalize else raw)).astype(
-            np.float32
-        )
-        log_bonus(self.curves, self.bonus, raw[valid], scaled[valid])
+        raw = self.last_raw = to_numpy(self.bonus.observe(steps))
+        scaled: NumpyArray = (
+            betas[:, None] * (self.scale.advance(raw, valid) if self.normalize else raw)
+        ).astype(np.float32)
+        self.log.add(steps.next_obs, valid, raw, scaled)
         if callable(self.beta):
             self.curves.set("bonus/beta", betas[-1])
         before, self.steps = self.steps, self.steps + int(per_step.sum())
@@ -75,9 +84,7 @@ class Payer(Stateful):
                 "training env's state_dict(), or set normalize=False."
             )
         raw = to_numpy(self.bonus.score(steps))
-        return (self._beta_at(self.steps) * (self.scale.scale(raw) if self.normalize else raw)).astype(
-            np.float32
-        )
+        return (self.beta_now * (self.scale.scale(raw) if self.normalize else raw)).astype(np.float32)
 
     def _beta_at(self, step: int) -> float:
         return number("beta", self.beta(step)) if callable(self.beta) else self.beta

@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import (
 from explore.arrays import NumpyArray
 from explore.autoreset import StepDecoder
 from explore.errors import InputError
+from explore.logs.coverage import batched_info
 from explore.payer import BonusChoice
 from explore.wrappers import EXTRINSIC, INTRINSIC, Paying, refuse_second_bonus
 
@@ -85,7 +86,9 @@ class BonusVecEnv(Paying, VecEnv):
     def step_wait(self) -> Any:
         obs, rewards, dones, infos = self.venv.step_wait()
         last = {"final_obs": [info.get("terminal_observation") for info in infos]}
-        intrinsic = self._pay(self._actions, obs, np.asarray(dones, bool), last)
+        intrinsic = self._pay(
+            self._actions, obs, rewards, np.asarray(dones, bool), last | batched_info(infos)
+        )
         parts = zip(infos, rewards.tolist(), intrinsic.tolist(), strict=True)
         infos = [{**info, EXTRINSIC: task, INTRINSIC: bonus} for info, task, bonus in parts]
         return obs, (self.task_weight * rewards + intrinsic).astype(np.float32), dones, infos

@@ -6,9 +6,12 @@ on any device and without running code from the file.
 
 import os
 import pickle
-from collections.abc import Mapping
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, BinaryIO, ClassVar, TypeAlias
 
 import numpy as np
 import torch
@@ -19,7 +22,22 @@ State: TypeAlias = dict[str, Any]
 
 FORMAT = "explore-state"
 FORMAT_VERSION = 1
+PARTIAL = ".partial"
 _NUMPY_TAG = "__numpy__"
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    pickle.UnpicklingError,
+    RuntimeError,
+    EOFError,
+    OSError,
+    LookupError,
+    ValueError,
+)
+
+
+class DamagedFile(InputError):
+    """A state file cannot be read."""
 
 
 class Stateful:
@@ -102,12 +120,21 @@ def _thaw(saved: Any, device: torch.device | None) -> Any:
 
 def save_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Write a state to `path`. An older file there is replaced whole or not at all."""
-    target = Path(path)
+    with replaced_whole(Path(path)) as file:
+        try:
+            torch.save({"format": FORMAT, "version": FORMAT_VERSION, "state": dict(state)}, file)
+        except RuntimeError as error:  # torch buries a full disk under an error of its own
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+
+
+@contextmanager
+def replaced_whole(target: Path) -> Iterator[BinaryIO]:
+    """A file that takes `target`'s place only once it is complete and on the disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(target.name + ".partial")
+    partial = target.with_name(target.name + PARTIAL)
     try:
         with partial.open("wb") as file:
-            torch.save({"format": FORMAT, "version": FORMAT_VERSION, "state": dict(state)}, file)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
@@ -119,11 +146,14 @@ def load_state(path: str | os.PathLike[str]) -> State:
     """Read what `save_state` wrote, onto the CPU and without running code from the file."""
     with Path(path).open("rb") as file:
         try:
+            if zipfile.ZipFile(file).testzip() is not None:  # torch writes checksums, but never reads them
+                raise zipfile.BadZipFile
+            file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
-            raise InputError(f"{path} is damaged, or is not an explore state file.") from error
+        except _UNREADABLE as error:
+            raise DamagedFile(f"{path} is damaged, or is not an explore state file.") from error
     if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise InputError(f"{path} is not an explore state file.")
+        raise DamagedFile(f"{path} is not an explore state file.")
     if content["version"] > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {content['version']}; this release reads up to {FORMAT_VERSION}. "

@@ -17,7 +17,9 @@ from explore.arrays import NumpyArray, Tree, same_kind, to_numpy
 from explore.autoreset import StepDecoder
 from explore.bonus import Bonus
 from explore.errors import InputError, flag, number
-from explore.logger import Curves
+from explore.logs.bonus_log import log_task_reward
+from explore.logs.coverage import Coverage, batched_info
+from explore.logs.curves import Curves
 from explore.payer import BonusChoice, Payer, resolve_bonus
 from explore.schedule import Coefficient
 from explore.spaces import Codec
@@ -41,14 +43,18 @@ class Paying:
         task_weight: float = 1.0,
         frozen: bool = False,
         log_dir: str | os.PathLike[str] | None = None,
+        probes: Mapping[str, Tree] | None = None,
         defaults: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        own = ("beta", "normalize", "update_every", "task_weight", "frozen", "log_dir")
+        own = ("beta", "normalize", "update_every", "task_weight", "frozen", "log_dir", "probes")
         spaces = decoder.observations.space, decoder.actions.space
         built = resolve_bonus(bonus, *spaces, options, own, **(defaults or {}))
         self._decoder = decoder
-        self.payer = Payer(built, Curves(log_dir), beta=beta, normalize=normalize, update_every=update_every)
+        self.payer = Payer(
+            built, Curves(log_dir), beta=beta, normalize=normalize, update_every=update_every, probes=probes
+        )
+        self._coverage = Coverage(decoder.observations, self.payer.curves)
         self.task_weight = number("task_weight", task_weight, low=0)
         self.freeze(frozen)
 
@@ -72,9 +78,15 @@ class Paying:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.payer.load_state_dict(state)
 
-    def _pay(self, action: Tree, obs: Tree, ended: NumpyArray, info: Mapping[str, Any]) -> NumpyArray:
+    def _pay(
+        self, action: Tree, obs: Tree, reward: NumpyArray, ended: NumpyArray, info: Mapping[str, Any]
+    ) -> NumpyArray:
         steps, before = self._decoder.step(action, obs, ended, info), self.payer.steps
-        scaled: NumpyArray = (self.payer.score if self.frozen else self.payer.pay)(steps)[0]
+        if self.frozen:
+            return np.asarray(self.payer.score(steps)[0])
+        scaled: NumpyArray = self.payer.pay(steps)[0]
+        log_task_reward(self.payer.curves, self.task_weight * reward)
+        self._coverage.add(steps.next_obs, steps.valid[0], info)
         self._write_curves(due=self.payer.steps // _LOG_EVERY > before // _LOG_EVERY)
         return scaled
 
@@ -84,7 +96,7 @@ class Paying:
             self.payer.curves.flush()  # the loop around a wrapper may never close it
 
     def _stop_paying(self) -> None:
-        self.payer.curves.write(self.payer.steps)
+        self.payer.curves.write(self.payer.steps, last=True)
         self.payer.curves.close()
 
 
@@ -119,7 +131,10 @@ class BonusWrapper(Paying, gymnasium.Wrapper[Any, Any, Any, Any]):
         checked = self._decoder.checked_action(_batch_of_one(self._decoder.actions, action))
         obs, reward, terminated, truncated, info = self.env.step(action)
         batch = _batch_of_one(self._decoder.observations, obs)
-        intrinsic = float(self._pay(checked, batch, np.array([terminated or truncated], bool), info)[0])
+        ended = np.array([terminated or truncated], bool)
+        intrinsic = float(
+            self._pay(checked, batch, np.array([float(reward)]), ended, batched_info([info]))[0]
+        )
         # Both are floats because a vector env takes each info array's dtype from the first env.
         extrinsic = float(reward)
         return (
@@ -151,7 +166,9 @@ class VectorBonusWrapper(Paying, VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         checked = self._decoder.checked_action(actions)
         obs, reward, terminated, truncated, info = self.env.step(actions)
-        intrinsic = self._pay(checked, obs, to_numpy(terminated) | to_numpy(truncated), info)
+        intrinsic = self._pay(
+            checked, obs, to_numpy(reward), to_numpy(terminated) | to_numpy(truncated), info
+        )
         parts = {EXTRINSIC: to_numpy(reward).astype(float), INTRINSIC: intrinsic.astype(float)}
         masks = {f"_{key}": np.ones(self.num_envs, bool) for key in parts}
         total = same_kind(self.task_weight * parts[EXTRINSIC] + parts[INTRINSIC], reward)
@@ -182,7 +199,8 @@ def wrap(env: Any, bonus: BonusChoice, **settings: Any) -> Any:
         update_every: transitions between calls of `bonus.update`, over all sub-envs. By default 512.
         task_weight: multiplies the task's part of the reward; 0 leaves the bonus alone. The info stays true.
         frozen: pay without counting or learning, for evaluation. `env.freeze()` does the same later.
-        log_dir: a folder for TensorBoard curves.
+        log_dir: a folder for TensorBoard curves and pictures.
+        probes: observations by name, whose pseudo-counts get curves. Each is one observation or a batch.
         settings: any other keyword goes to the bonus.
     """
     refuse_second_bonus(env)

@@ -1,8 +1,11 @@
 """Tiny envs and bonuses, each made to show one kind of fault."""
 
+import io
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import explore
@@ -22,7 +25,7 @@ def visits(states, actions=None):
 
 def read_curves(folder):
     """Every TensorBoard scalar in `folder`, as {tag: [(step, value), ...]}."""
-    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    events = read_events(folder)
     return {tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
 
 
@@ -127,3 +130,11 @@ ACTION_SPACES = {
     "box": spaces.Box(-3, 1, (1,)),
     "matrix": spaces.Box(-1, 1, (2, 3), np.float64),
 }
+
+
+def read_events(folder):
+    return EventAccumulator(str(folder), size_guidance={"scalars": 0, "images": 0, "histograms": 0}).Reload()
+
+
+def last_picture(folder, tag):
+    return np.array(Image.open(io.BytesIO(read_events(folder).Images(tag)[-1].encoded_image_string)))

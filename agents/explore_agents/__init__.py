@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from explore_agents.dqn import DQN
     from explore_agents.ppo import PPO
+    from explore_agents.runs.evaluation import evaluate
     from explore_agents.runs.training import train
 
-__all__ = ["DQN", "PPO", "train"]
+__all__ = ["DQN", "PPO", "evaluate", "train"]
 
-_HOMES = {"DQN": "dqn", "PPO": "ppo", "train": "runs.training"}
+_HOMES = {"DQN": "dqn", "PPO": "ppo", "evaluate": "runs.evaluation", "train": "runs.training"}
 
 
 def __getattr__(name: str) -> Any:

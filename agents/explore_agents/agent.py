@@ -2,20 +2,23 @@
 
 import math
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
 import gymnasium
+import psutil
 import torch
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import VectorEnv
 
-from explore.arrays import NumpyArray, Tree, map_tree, resolve_device
+from explore.arrays import NumpyArray, Tree, resolve_device
 from explore.bonus import Bonus
 from explore.errors import InputError, integer
-from explore.logger import Curves
+from explore.logs.bonus_log import log_scaled, log_task_reward
+from explore.logs.curves import Curves
 from explore.models.networks import is_frame
 from explore.payer import BonusChoice, Payer, resolve_bonus
 from explore.schedule import Coefficient, plain_coefficient
@@ -41,11 +44,12 @@ class Agent(Stateful, ABC):
         bonus: a name, a `Bonus`, or None.
         beta, normalize: as for `explore.wrap`.
         bonus_options: keywords for a bonus given by name.
-        log_dir: a folder for TensorBoard curves.
+        log_dir: a folder for TensorBoard curves and pictures.
+        probes: observations by name, whose pseudo-counts get curves.
         options: the agent's own settings.
     """
 
-    stateful: ClassVar[tuple[str, ...]] = ("collector", "payer", "random")
+    stateful: ClassVar[tuple[str, ...]] = ("collector", "payer", "random", "timers")
     settings_class: ClassVar[type[NetworkSettings]]
     settings: NetworkSettings
     optimiser: torch.optim.Optimizer
@@ -63,6 +67,7 @@ class Agent(Stateful, ABC):
         *,
         normalize: bool | None = None,
         bonus_options: Mapping[str, Any] | None = None,
+        probes: Mapping[str, Tree] | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(env, gymnasium.Env | VectorEnv):
@@ -83,7 +88,7 @@ class Agent(Stateful, ABC):
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self.features = Features(observations, self.device, side=NETWORKS[self.settings.network].side)
         self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
-        self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}))
+        self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}), probes)
         self.build()
 
     @abstractmethod
@@ -136,26 +141,23 @@ class Agent(Stateful, ABC):
         `callback(agent)` is called every thousand steps or so. Training stops if it returns True.
         """
         until = self.steps + integer("steps", steps, low=0)
-        try:
-            while self.steps < until:
-                with self.timers.phase("learner"):
-                    self.advance(until)
-                for phase, seconds in self.timers.seconds.items():
-                    self.curves.set(f"time/{phase}", seconds)
-                self.curves.write(self.steps)
-                if callback is not None and callback(self):
-                    break
-        finally:
-            self.curves.flush()
+        while self.steps < until:
+            before, start = self.steps, time.perf_counter()
+            with self.timers.phase("learner"):
+                self.advance(until)
+            self.curves.set("time/steps_per_second", (self.steps - before) / (time.perf_counter() - start))
+            self.curves.set("memory/megabytes", psutil.Process().memory_info().rss / 1e6)
+            for phase, seconds in self.timers.seconds.items():
+                self.curves.set(f"time/{phase}", seconds)
+            self.curves.write(self.steps, last=self.steps >= until)
+            if callback is not None and callback(self):
+                break
+        self.curves.flush()
         return self
 
     def predict(self, obs: Tree, deterministic: bool = True) -> Any:
         """The action for one observation, or the actions for a batch of them."""
-        codec = self.features.codec
-        arrays = codec.split(obs)
-        single = arrays[0].ndim <= len(codec.leaves[0].shape)
-        batch = map_tree(lambda array: array[None], codec.join(arrays)) if single else obs
-        codec.checked(batch, (1 if single else len(arrays[0]),), "obs")
+        batch, single = self.features.codec.as_batch(obs, "obs")
         actions = self.choose(batch, None if deterministic else self._prediction_random)
         return actions[0] if single else actions
 
@@ -195,22 +197,28 @@ class Agent(Stateful, ABC):
         `changes` are constructor arguments, such as `device` or `log_dir`. A bonus that was given
         as an object, or with a function or module among its options, must be given again.
         """
-        saved = load_state(path)
+        return cls.from_checkpoint(load_state(path), env, **changes)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        saved: Mapping[str, Any],
+        env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
+        **changes: Any,
+    ) -> Self:
         if saved.get("agent") != cls.__name__:
-            raise InputError(f"{path} holds {saved.get('agent', 'no agent')}, not {cls.__name__}.")
+            raise InputError(f"That file holds {saved.get('agent', 'no agent')}, not {cls.__name__}.")
         arguments = saved["recipe"] | changes
         if env is None:
             env = SpacesOnly(*map(rebuild_space, restore(None, saved["spaces"])))
-            if "bonus" not in arguments:
+            if "bonus" not in arguments or arguments.get("beta") is None:
                 arguments["bonus"] = None
         elif "bonus" not in arguments and saved["state"]["payer"] is not None:
-            raise InputError(
-                f"The bonus in {path} was not built from plain options. Pass it again as bonus=."
-            )
+            raise InputError("The saved bonus was not built from plain options. Pass it again as bonus=.")
         elif (
             arguments.get("bonus") is not None and arguments.get("beta", 0) is None and "beta" not in changes
         ):
-            raise InputError(f"The beta in {path} was a function. Pass it again as beta=.")
+            raise InputError("The saved beta was a function. Pass it again as beta=.")
         if arguments.get("bonus") is None:
             arguments |= {"beta": None, "normalize": None, "bonus_options": None}
         agent = cls(env, **arguments)
@@ -228,7 +236,10 @@ class Agent(Stateful, ABC):
                 ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
+        for group in self.optimiser.param_groups:  # the saved state brings its own rate
+            group["lr"] = self.settings.learning_rate
         wrapper = find_wrapper(self.env)
+        self.curves.first_step = self.steps + 1 if self.steps else 0
         if wrapper is not None and saved["wrapper"] is not None:
             wrapper.load_state_dict(saved["wrapper"])
 
@@ -242,8 +253,10 @@ class Agent(Stateful, ABC):
         if step.wrapped_bonus is not None:
             if self.payer is not None:
                 raise InputError(_PAID_TWICE)
-            self.curves.add("bonus/scaled", step.wrapped_bonus[step.transitions.valid[0]])
+            log_scaled(self.curves, step.wrapped_bonus[step.transitions.valid[0]])
         reward = step.task_reward.clip(-1, 1) if self.settings.clip_reward else step.task_reward
+        if self.payer is not None or step.wrapped_bonus is not None:
+            log_task_reward(self.curves, self.settings.task_weight * reward)
         return step._replace(task_reward=self.settings.task_weight * reward)
 
     def pay(self, transitions: Transitions) -> NumpyArray:
@@ -285,17 +298,31 @@ class Agent(Stateful, ABC):
         beta: Coefficient | None,
         normalize: bool | None,
         options: dict[str, Any],
+        probes: Mapping[str, Tree] | None,
     ) -> Payer | None:
         if bonus is None or (isinstance(bonus, str) and bonus.lower() == "none"):
-            if options or (find_wrapper(self.env) is not None and (beta, normalize) != (None, None)):
-                raise InputError("There is no bonus= for beta, normalize or bonus_options to apply to.")
+            if (
+                options
+                or probes
+                or (find_wrapper(self.env) is not None and (beta, normalize) != (None, None))
+            ):
+                raise InputError(
+                    "There is no bonus= for beta, normalize, probes or bonus_options to apply to."
+                )
             return None
         if find_wrapper(self.env) is not None:
             raise InputError(_PAID_TWICE)
         spaces = self.env.single_observation_space, self.env.single_action_space
         seen_as: dict[str, Any] = {"keys": self.settings.keys, "layout": self.settings.layout}
         built = resolve_bonus(bonus, *spaces, options, seed=self.seed, device=self.device, **seen_as)
-        return Payer(built, self.curves, beta=beta, normalize=normalize, update_every=self.bonus_update_every)
+        return Payer(
+            built,
+            self.curves,
+            beta=beta,
+            normalize=normalize,
+            update_every=self.bonus_update_every,
+            probes=probes,
+        )
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from gymnasium.vector import AutoresetMode
 from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.autoreset import StepDecoder
 from explore.errors import InputError
-from explore.logger import Curves
+from explore.logs.coverage import Coverage
+from explore.logs.curves import Curves
 from explore.seeding import derive_seed
 from explore.state import State, Stateful
 from explore.transitions import Transitions
@@ -32,8 +33,10 @@ class Step(NamedTuple):
     """Terminated or truncated."""
 
 
-class Timers:
+class Timers(Stateful):
     """Seconds spent in each phase."""
+
+    stateful = ("seconds",)
 
     def __init__(self) -> None:
         self.seconds = {"env": 0.0, "bonus": 0.0, "learner": 0.0}
@@ -73,14 +76,14 @@ class Scores(Stateful):
 class Collector(Stateful):
     """Owns the env. After its state is loaded, episodes start afresh on new seeds."""
 
-    stateful = ("steps", "scores")
+    stateful = ("steps", "scores", "coverage")
 
     def __init__(self, env: AnyVectorEnv, seed: int, curves: Curves, timers: Timers) -> None:
         self.env, self._seed, self._curves, self._timers = env, seed, curves, timers
         self.decoder = StepDecoder.for_env(env)
         self.steps = 0
         """Valid transitions so far, over all envs."""
-        self.scores = Scores()
+        self.scores, self.coverage = Scores(), Coverage(self.decoder.observations, curves)
         self._started = False
         self._returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
 
@@ -109,6 +112,7 @@ class Collector(Stateful):
         if not np.isfinite(task_reward).all():
             raise InputError(f"The env's reward is NaN or infinite after {self.steps:,} steps.")
         self._keep_score(task_reward, transitions.valid[0], ended)
+        self.coverage.add(transitions.next_obs, transitions.valid[0], info)
         if self.decoder.mode is AutoresetMode.DISABLED and ended.any():
             self.decoder.reset(self.env.reset(options={"reset_mask": ended.copy()})[0], ended)
         return Step(transitions, task_reward, wrapped_bonus, terminated, ended)

@@ -14,25 +14,41 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 import explore_envs
-from explore.errors import InputError, unknown
+from explore.errors import InputError, flag, unknown
 from explore.imports import import_object
 
 AnyVectorEnv = VectorEnv[Any, Any, Any]
 
 
-def make_vector_env(name: str, num_envs: int, options: Mapping[str, Any]) -> AnyVectorEnv:
-    """`num_envs` copies of a Gymnasium id, a "module:id" or a "module:callable"."""
+def make_vector_env(
+    name: str, num_envs: int, options: Mapping[str, Any], *, render: bool = False
+) -> AnyVectorEnv:
+    """`num_envs` copies of a Gymnasium id, a "module:id" or a "module:callable", able to `render` if asked."""
     name, options = resolve_env_name(name), complete_env_options(name, options)
+    make: Callable[..., Any]
     try:
         if explore_envs.is_atari(name):
-            return explore_envs.make_atari(name, num_envs, **options)
-        make = functools.partial(gymnasium.make, name) if name in gymnasium.registry else import_object(name)
+            if not (flag("ram", options.pop("ram")) or render):
+                return explore_envs.make_atari(name, num_envs, **options)
+            options.pop("threads", None)
+            make = functools.partial(explore_envs.AtariGame, name)
+        else:
+            make = (
+                functools.partial(gymnasium.make, name) if name in gymnasium.registry else import_object(name)
+            )
+        if render and _renders(name):
+            options["render_mode"] = "rgb_array"
         envs = [make(**options) for _ in range(num_envs)]
     except (TypeError, ValueError, gymnasium.error.Error) as error:
         raise InputError(f"Cannot make {name}: {error}") from error
     if not isinstance(envs[0], gymnasium.Env):
         raise InputError(f"{name} must return one gymnasium.Env, not {envs[0]!r}.")
-    return vectorise(*envs)
+    return vectorise(*map(explore_envs.show_grid_cell, envs))
+
+
+def _renders(name: str) -> bool:
+    spec = gymnasium.registry.get(name)
+    return "render_mode" in (_keywords(spec.entry_point if spec else import_object(name)) or {"render_mode"})
 
 
 def vectorise(*envs: gymnasium.Env[Any, Any]) -> AnyVectorEnv:
@@ -72,7 +88,7 @@ def complete_env_options(name: str, options: Mapping[str, Any]) -> dict[str, Any
     if spec is not None and explore_envs.is_atari(name):
         # Older ids promise their own stickiness, such as none for NoFrameskip-v4.
         protocol = explore_envs.AtariProtocol(sticky_actions=spec.kwargs["repeat_action_probability"])
-        defaults = dataclasses.asdict(protocol)
+        defaults = {**dataclasses.asdict(protocol), "ram": False}
         known: set[str] | None = {*defaults, "threads"}
     elif spec is not None:
         known = _keywords(spec.entry_point, also="max_episode_steps")
@@ -101,6 +117,12 @@ def _keywords(creator: Callable[..., Any] | str | None, also: str | None = None)
 class _CopyLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
     """A same-step vector env resets before it copies, so a reused array would lose its last observation."""
 
+    last_picture: Any = None
+    """How the latest episode ended, if the env renders."""
+
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        return copy.deepcopy(obs) if terminated or truncated else obs, reward, terminated, truncated, info
+        if terminated or truncated:
+            obs = copy.deepcopy(obs)
+            self.last_picture = self.render() if self.render_mode == "rgb_array" else None
+        return obs, reward, terminated, truncated, info

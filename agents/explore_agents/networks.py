@@ -32,6 +32,7 @@ class NetworkSettings(Settings):
     layout: dict[str, str] | str | None = None
     clip_reward: bool
     task_weight: Weight
+    learning_rate: Weight
     max_grad_norm: Positive | None
 
 

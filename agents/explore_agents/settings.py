@@ -37,6 +37,10 @@ class Settings(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            bounds = [fault.get("ctx", {}).get(side) for side in ("ge", "le")]
+            hint = "".join(f" The nearest valid value is {bound:g}." for bound in bounds if bound is not None)
             if fault["type"] == "missing":
                 raise InputError(f"The {kind} {fault['loc'][0]!r} is required.") from None
-            raise InputError(f"The {kind} {fault['loc'][0]!r} {cause}, not {fault['input']!r}.") from None
+            raise InputError(
+                f"The {kind} {fault['loc'][0]!r} {cause}, not {fault['input']!r}.{hint}"
+            ) from None

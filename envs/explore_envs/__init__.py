@@ -3,8 +3,11 @@
 import gymnasium
 
 from explore_envs.atari import AtariProtocol, is_atari, make_atari
+from explore_envs.atari_game import AtariGame
+from explore_envs.freeway import probes
+from explore_envs.grid_cell import show_grid_cell
 
-__all__ = ["AtariProtocol", "is_atari", "make_atari"]
+__all__ = ["AtariGame", "AtariProtocol", "is_atari", "make_atari", "probes", "show_grid_cell"]
 
 gymnasium.register("explore/DeepSea-v0", "explore_envs.deep_sea:DeepSea")
 gymnasium.register("explore/NoisyTV-v0", "explore_envs.noisy_tv:NoisyTV", max_episode_steps=200)

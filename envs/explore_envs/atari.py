@@ -53,6 +53,13 @@ def is_atari(env_id: str) -> bool:
     return spec is not None and spec.entry_point == "ale_py.env:AtariEnv"
 
 
+def game_of(env_id: str) -> str:
+    """ALE's own name for a game, such as "freeway"."""
+    if not is_atari(env_id):
+        raise ValueError(f"{env_id!r} is not an ALE game. Their ids look like 'ALE/Freeway-v5'.")
+    return str(gymnasium.spec(env_id).kwargs["game"])
+
+
 def make_atari(
     env_id: str,
     num_envs: int = 16,
@@ -68,11 +75,9 @@ def make_atari(
         threads: emulator threads. 0 uses every core.
         protocol: fields of `AtariProtocol` to change.
     """
-    if not is_atari(env_id):
-        raise ValueError(f"{env_id!r} is not an ALE game. Their ids look like 'ALE/Freeway-v5'.")
     rules = AtariProtocol(**protocol)
     env = AtariVectorEnv(
-        gymnasium.spec(env_id).kwargs["game"],
+        game_of(env_id),
         num_envs,
         num_threads=threads,
         autoreset_mode=autoreset_mode,

@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from explore_envs.pictures import RENDERS, grid_picture
+
 
 class DeepSea(gymnasium.Env[NDArray[np.uint8], Any]):
     """Tests deep exploration: the one reward needs `size` right moves in a row, and each of them costs.
@@ -22,10 +24,14 @@ class DeepSea(gymnasium.Env[NDArray[np.uint8], Any]):
         pixels: show the grid as a grey image, with the diver at 255, for bonuses that need one.
     """
 
-    def __init__(self, size: int = 10, mapping_seed: int = 0, pixels: bool = False) -> None:
+    metadata = RENDERS
+
+    def __init__(
+        self, size: int = 10, mapping_seed: int = 0, pixels: bool = False, render_mode: str | None = None
+    ) -> None:
         if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"size must be a whole number of at least 1, not {size!r}.")
-        self.size = size
+        self.size, self.render_mode = size, render_mode
         self.right_action = np.random.default_rng(mapping_seed).integers(2, size=(size, size))
         self._lit = 255 if pixels else 1
         self.observation_space = spaces.Box(0, self._lit, (size, size), np.uint8)
@@ -50,6 +56,12 @@ class DeepSea(gymnasium.Env[NDArray[np.uint8], Any]):
             self.column = max(self.column - 1, 0)
         self.row += 1
         return self._observation(), reward, bool(self.row == self.size), False, {}
+
+    def render(self) -> Any:
+        water = np.tri(self.size, dtype=bool)
+        return grid_picture(
+            ~water, (self.size - 1, self.size - 1), (min(self.row, self.size - 1), self.column)
+        )
 
     def _observation(self) -> NDArray[np.uint8]:
         grid = np.zeros((self.size, self.size), np.uint8)

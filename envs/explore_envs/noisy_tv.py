@@ -6,6 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from explore_envs.pictures import RENDERS, grid_picture
+
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 _WATCH = len(_MOVES)
 
@@ -23,12 +25,17 @@ class NoisyTV(gymnasium.Env[dict[str, Any], Any]):
         noisy: False leaves the screen blank, as a control.
     """
 
-    def __init__(self, size: int = 7, screen_bits: int = 16, noisy: bool = True) -> None:
+    metadata = RENDERS
+
+    def __init__(
+        self, size: int = 7, screen_bits: int = 16, noisy: bool = True, render_mode: str | None = None
+    ) -> None:
         if not isinstance(size, int) or size < 3 or size % 2 == 0:
             raise ValueError(f"size must be an odd number of at least 3, not {size!r}.")
         if not isinstance(screen_bits, int) or screen_bits < 1:
             raise ValueError(f"screen_bits must be a whole number of at least 1, not {screen_bits!r}.")
         self.size, self.screen_bits, self.noisy = size, screen_bits, noisy
+        self.render_mode = render_mode
         self.walls = np.zeros((size, size), bool)
         self.walls[1::4, :-1] = self.walls[3::4, 1:] = True
         self.goal = (size - 1, size - 1 if size % 4 == 1 else 0)
@@ -55,6 +62,9 @@ class NoisyTV(gymnasium.Env[dict[str, Any], Any]):
                 self.position = (row, column)
         arrived = self.position == self.goal
         return self._observation(watched), float(arrived), arrived, False, {"watched": watched}
+
+    def render(self) -> Any:
+        return grid_picture(self.walls, self.goal, self.position)
 
     def _observation(self, watched: bool) -> dict[str, Any]:
         screen = np.zeros(self.screen_bits, np.int8)

@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from explore_envs.pictures import RENDERS, cart_picture
+
 _GRAVITY, _CART_MASS, _POLE_MASS, _HALF_LENGTH = 9.8, 1.0, 0.1, 0.5
 _FORCE, _TRACK, _SECONDS, _SUBSTEPS = 10.0, 3.0, 0.05, 5
 
@@ -23,10 +25,12 @@ class SparseCartPoleSwingup(gymnasium.Env[NDArray[np.float32], Any]):
         height: the pole is up while cos θ is above this. Nearer 1 is harder.
     """
 
-    def __init__(self, height: float = 0.8) -> None:
+    metadata = RENDERS
+
+    def __init__(self, height: float = 0.8, render_mode: str | None = None) -> None:
         if not isinstance(height, int | float) or not -1 < height < 1:
             raise ValueError(f"height must be between -1 and 1, not {height!r}.")
-        self.height = height
+        self.height, self.render_mode = height, render_mode
         # Wide enough for any episode that stays on the track; `step` clips what it shows all the same.
         self._limits = np.array([4, 10, 1, 1, 25], np.float32)
         self.observation_space = spaces.Box(-self._limits, self._limits)
@@ -53,6 +57,10 @@ class SparseCartPoleSwingup(gymnasium.Env[NDArray[np.float32], Any]):
             x, angle = x + dt * speed, angle + dt * spin
         self.state = (x, speed, angle, spin)
         return self._observation(), float(math.cos(angle) > self.height), abs(x) > _TRACK, False, {}
+
+    def render(self) -> Any:
+        x, _, angle, _ = self.state
+        return cart_picture(x / _TRACK, angle)
 
     def _observation(self) -> NDArray[np.float32]:
         x, speed, angle, spin = self.state

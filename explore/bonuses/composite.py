@@ -38,6 +38,7 @@ class Composite(Bonus, ABC):
         self.default_beta = first.default_beta
         self.episodic = any(part.episodic for part in parts)
         self.rescorable = all(part.rescorable for part in parts)
+        self.counts_states = any(part.counts_states for part in parts)
         self.lifelong = self.normalized or any(part.lifelong or not part.episodic for part in parts)
 
     @abstractmethod
@@ -58,16 +59,21 @@ class Composite(Bonus, ABC):
     def pseudo_count(self, obs: Tree, action: Tree = None) -> Array:
         """The pseudo-count by the first part that counts."""
         for part in _leaves(self):
-            if hasattr(part, "pseudo_count"):
+            if hasattr(part, "pseudo_count") and part.counts_states == (action is None):
                 counts: Array = part.pseudo_count(obs, action)
                 return counts
-        raise InputError(f"No part of this {type(self).__name__} counts visits.")
+        raise InputError(
+            f"No part of this {type(self).__name__} counts {'states' if action is None else 'pairs'}."
+        )
 
     def update(self) -> dict[str, float]:
         return {name: value for part in self.parts for name, value in part.update().items()}
 
     def gauges(self) -> dict[str, float]:
         return {tag: value for part in self.parts for tag, value in part.gauges().items()}
+
+    def maps(self, obs: Tree) -> dict[str, NumpyArray]:
+        return {tag: value for part in self.parts for tag, value in part.maps(obs).items()}
 
     def identity(self) -> dict[str, Any]:
         return {"bonus": type(self).__name__, "parts": [part.identity() for part in self.parts]}

@@ -8,8 +8,8 @@ from gymnasium import Space
 
 from explore.arrays import Array, NumpyArray, Tree, same_kind
 from explore.bonus import Bonus
-from explore.errors import InputError, flag
-from explore.kernels.count_table import CountTable
+from explore.errors import InputError, flag, number
+from explore.kernels.count_table import CountSketch, CountTable
 from explore.transitions import Batch
 
 
@@ -34,6 +34,7 @@ class CountingBonus(Bonus, ABC):
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.state_action = flag("state_action", state_action)
+        self.counts_states = not self.state_action
 
     @abstractmethod
     def visits(self, obs: Tree, action: Tree, record: bool) -> NumpyArray:
@@ -74,14 +75,30 @@ class CountingBonus(Bonus, ABC):
 
 
 class KeyCountBonus(CountingBonus):
-    """Counts keys in a table, and pays 1/√N with this visit included."""
+    """Counts keys, and pays 1/√N with this visit included.
+
+    Args:
+        sketch_megabytes: count in this much memory, however many keys come. Counts may then be too high.
+    """
 
     offset = 1.0
     stateful: ClassVar[tuple[str, ...]] = ("table",)
 
-    def __init__(self, observation_space: Space[Any], action_space: Space[Any], **common: Any) -> None:
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        sketch_megabytes: float | None = None,
+        **common: Any,
+    ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.table = CountTable()
+        self.sketch_megabytes = (
+            None if sketch_megabytes is None else number("sketch_megabytes", sketch_megabytes, 0.001, 64_000)
+        )
+        self.table = (
+            CountTable() if self.sketch_megabytes is None else CountSketch(round(1e6 * self.sketch_megabytes))
+        )
 
     @abstractmethod
     def state_keys(self, obs: Tree) -> NumpyArray:
@@ -98,4 +115,7 @@ class KeyCountBonus(CountingBonus):
         return self.table.add(keys) - 1 if record else self.table.get(keys)
 
     def gauges(self) -> dict[str, float]:
-        return {"coverage/keys": self.table.size}
+        return {"coverage/keys": self.table.size, "memory/count_table_megabytes": self.table.nbytes / 1e6}
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "sketch_megabytes": self.sketch_megabytes}

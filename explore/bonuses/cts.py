@@ -30,6 +30,13 @@ class CTSModel(DensityModel):
     def query(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
         return self.trees.query(self._codes(obs))
 
+    def surprise(self, obs: Tree) -> list[NumpyArray]:
+        """−log P of each pixel of the first image, [B, h, w], if there is one."""
+        return [
+            -np.log(self.trees.probabilities(pixel_codes(frames))).reshape(frames.shape)
+            for frames in self._symbols.frames(self._codec.split(obs))[:1]
+        ]
+
     def _codes(self, obs: Tree) -> NumpyArray:
         arrays = self._codec.split(obs)
         codes = [
@@ -55,6 +62,11 @@ class CTS(DensityBonus):
         self.default_beta = 0.01 if self.observations.images else 0.05
         self.side = integer("side", side)
         self.use(CTSModel(self.observations, self.side))
+
+    def maps(self, obs: Tree) -> dict[str, NumpyArray]:
+        model = self.models[0]
+        assert isinstance(model, CTSModel)
+        return dict(zip(["novelty/surprise"], model.surprise(obs), strict=False))
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "side": self.side}

@@ -21,7 +21,7 @@ class ICM(FittedBonus):
     """b = mean((f(φ(s), a) − φ(s′))²), with φ trained to tell a from φ(s) and φ(s′) (Pathak et al. 2017).
 
     φ keeps what actions change and can ignore the rest. Only the inverse loss trains it: the forward
-    loss would shrink it to a constant. Default beta: 0.1, after normalising.
+    loss would shrink it to a constant. Default beta: 0.5, after normalising.
 
     Args:
         width: the length of φ. By default 288 with frames, otherwise 64.
@@ -30,7 +30,7 @@ class ICM(FittedBonus):
         encoder: a module to use as the first part of φ. A copy is trained.
     """
 
-    default_beta = 0.1
+    default_beta = 0.5
     stateful = ("embedding", "inverse_model", "forward_model")
 
     def __init__(

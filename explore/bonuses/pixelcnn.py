@@ -13,7 +13,7 @@ from explore.seeding import generator
 class PixelCNN(DensityBonus):
     """b = 1/√(N̂(s′) + 0.01), with N̂ from the gain c·PG/√n of one optimiser step (Ostrovski et al. 2017).
 
-    It takes one image, and learns inside `observe`, a frame at a time. Default beta: 0.1.
+    It takes one image, and learns inside `observe`, a frame at a time. Default beta: 1.
 
     Args:
         gain_decay: c.
@@ -21,7 +21,7 @@ class PixelCNN(DensityBonus):
         learning_rate: RMSProp's.
     """
 
-    default_beta = 0.1
+    default_beta = 1.0
     tensors = True
     rescorable = False
 
@@ -32,7 +32,7 @@ class PixelCNN(DensityBonus):
         *,
         gain_decay: float | None = 0.1,
         side: int = 42,
-        learning_rate: float = 1e-4,
+        learning_rate: float = 1e-3,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, gain_decay=gain_decay, **common)

@@ -21,7 +21,7 @@ class RND(FittedBonus):
     """b = mean((predictor(x) − target(x))²), with the target random and frozen (Burda et al. 2019).
 
     x is s′ (of an image, the newest frame at 84×84 in grey), standardised entry by entry and
-    clipped to ±5. The statistics move only in `update`. Default beta: 0.1, after normalising.
+    clipped to ±5. The statistics move only in `update`. Default beta: 1, after normalising.
 
     Args:
         width: of the hidden layers and the output. By default 512 with frames, otherwise 128.
@@ -29,7 +29,7 @@ class RND(FittedBonus):
         encoder: a module whose output is used as x. A frozen copy is kept.
     """
 
-    default_beta = 0.1
+    default_beta = 1.0
     stateful = ("features", "standardise", "target", "predictor")
 
     def __init__(

@@ -25,7 +25,7 @@ class VIME(ReplayedBonus):
     """b = KL(belief after this transition ‖ before)/M, for a Bayesian model of s′ (Houthooft et al. 2016).
 
     M is the mean of the last 10 updates' median KL, so nothing is paid before the first update. Images
-    and wide vectors go through a fixed random encoder first. Default beta: 0.001.
+    and wide vectors go through a fixed random encoder first. Default beta: 0.0003.
 
     Args:
         hidden: the width of the model's hidden layer.
@@ -35,7 +35,7 @@ class VIME(ReplayedBonus):
         encoder: a module whose output is used as s. A frozen copy is kept.
     """
 
-    default_beta = 0.001
+    default_beta = 0.0003
     normalize_by_default = False
     normalized = True
     stateful = ("features", "reduce", "moments", "network", "noise", "medians")

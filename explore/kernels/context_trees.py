@@ -61,6 +61,20 @@ class ContextTrees(Stateful):
         """What `learn` would return for each frame alone."""
         return self._run(codes, learn=False)
 
+    def probabilities(self, codes: NumpyArray) -> NumpyArray:
+        """Each tree's own P for codes [B, k] of the first k trees. For pictures: it is not fast."""
+        tile, root = np.divmod(np.arange(codes.shape[1]), TILE)
+        node, symbol = np.broadcast_to(1 + root, codes.shape), (codes & 7)[..., None]
+        probability, share = np.zeros(codes.shape), np.ones(codes.shape)
+        for depth in range(DEPTH + 1):
+            counts = (self.leaf_counts if depth == DEPTH else self.inner_counts)[tile, node]
+            estimate = (np.take_along_axis(counts, symbol, -1)[..., 0] + 1 / SYMBOLS) / (counts.sum(-1) + 1)
+            weight = 1.0 if depth == DEPTH else self.weights[tile, node]
+            probability, share = probability + share * weight * estimate, share * (1 - weight)
+            if depth < DEPTH:
+                node = self.children[tile, node, codes >> 3 * (DEPTH - depth) & 7]
+        return probability
+
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self._nodes())

@@ -1,4 +1,4 @@
-"""A hash table from keys to visit counts."""
+"""Visit counts by key: an exact hash table, and a sketch of fixed size."""
 
 import numpy as np
 
@@ -36,6 +36,37 @@ class CountTable(Stateful):
     def get(self, keys: NumpyArray) -> NumpyArray:
         """The counts of uint8 keys [B, n]."""
         return _get(self.slots, _words(keys))
+
+    @property
+    def nbytes(self) -> int:
+        return self.slots.nbytes
+
+
+class CountSketch(Stateful):
+    """A count-min sketch (Cormode and Muthukrishnan 2005), with the calls of a `CountTable`.
+
+    A key has one counter in each of four rows, and its count is the least of them. A visit raises only
+    those that hold that least value. Counts are never too low, and too high only where all four are shared.
+    """
+
+    stateful = ("counters", "size")
+
+    def __init__(self, nbytes: int) -> None:
+        self.counters = np.zeros((4, nbytes // 16), np.uint32)
+        self.size = 0
+        """The keys that were new when they came."""
+
+    def add(self, keys: NumpyArray) -> NumpyArray:
+        counts = _sketch(self.counters, _words(keys), True)
+        self.size += int((counts == 1).sum())
+        return counts
+
+    def get(self, keys: NumpyArray) -> NumpyArray:
+        return _sketch(self.counters, _words(keys), False)
+
+    @property
+    def nbytes(self) -> int:
+        return self.counters.nbytes
 
 
 def _words(keys: NumpyArray) -> NumpyArray:
@@ -110,3 +141,20 @@ def _doubled(slots: NumpyArray) -> NumpyArray:
             for field in range(3):
                 larger[new, field] = slots[old, field]
     return larger
+
+
+@kernel
+def _sketch(counters: NumpyArray, words: NumpyArray, add: bool) -> NumpyArray:
+    depth, width = counters.shape
+    counts, columns = np.empty(len(words), np.int64), np.empty(depth, np.uint64)
+    for row in range(len(words)):
+        state = _mix(words[row, 0]) ^ (words[row, 1] if words.shape[1] == 2 else np.uint64(0))
+        least = 2**32 - 1 - add  # a full counter stays full
+        for level in range(depth):
+            state = _mix(state + np.uint64(0x9E3779B97F4A7C15))
+            columns[level] = state % np.uint64(width)
+            least = min(least, counters[level, columns[level]])
+        counts[row] = least + add
+        for level in range(depth * add):
+            counters[level, columns[level]] = max(counters[level, columns[level]], least + 1)
+    return counts

@@ -106,6 +106,14 @@ class Codec:
         rows = len(array) if array.ndim > len(self.leaves[0].shape) else 1
         return self.join(self.checked(tree, (rows,), name))
 
+    def as_batch(self, tree: Tree, name: str) -> tuple[Tree, bool]:
+        """One value or a batch of them, as a checked batch, and whether it was one."""
+        arrays = self.split(tree, name)
+        single = arrays[0].ndim <= len(self.leaves[0].shape)
+        return self.checked_batch(
+            self.join([array[None] if single else array for array in arrays]), name
+        ), single
+
     def require_one_image(self, user: str) -> Image:
         """The only leaf, for a `user` that takes nothing but one image."""
         if len(self.leaves) > 1 or not self.images:

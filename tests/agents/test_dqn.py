@@ -136,4 +136,4 @@ def test_a_saved_replay_comes_back_with_its_links_and_returns(tmp_path):
 @pytest.mark.parametrize(("bonus", "solved"), [("count", True), (None, False)])
 def test_counts_solve_a_deep_sea_that_epsilon_greedy_does_not(bonus, solved):
     env = SyncVectorEnv([lambda: gymnasium.make("explore/DeepSea-v0", size=12)] * 8)
-    assert (DQN(env, bonus, epsilon_steps=1000).learn(16_000).episode_return > 0.5) == solved
+    assert (DQN(env, bonus).learn(15_000).episode_return > 0.5) == solved

@@ -11,28 +11,13 @@ import torch
 import yaml
 
 import explore
-from explore_agents import cli, train
+from explore_agents import train
+from explore_agents.runs.building import built_agent
 from explore_agents.runs.config import load_config
-from explore_agents.runs.training import built_agent
 from tests.helpers import read_curves
 
 SEA = {"env": "explore/DeepSea-v0", "env_options": {"size": 4}, "bonus": "count", "steps": 2048}
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.yaml"))
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs `explore ...` in an empty folder. Returns its exit status and what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["explore", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def final_weights(folder):
@@ -62,7 +47,7 @@ def test_the_saved_config_is_complete_and_reproduces_the_run(tmp_path):
     train(SEA, bonus="rnd", seed=3, out=tmp_path / "first")
     saved = yaml.safe_load((tmp_path / "first/config.yaml").read_text())
     assert (saved["beta"], saved["bonus_options"]["width"], saved["agent_options"]["gamma"]) == (
-        0.1,
+        1,
         128,
         0.99,
     )
@@ -111,6 +96,14 @@ def test_a_users_own_env_and_bonus_are_found_in_the_working_folder(command):
         ("--env CartPole-v1 --bonus cts --set bonus_options.sid=5", "Did you mean 'side'?"),
         ("--env ALE/Freeway-v5 --set env_options.sticky=0", "Did you mean 'sticky_actions'?"),
         ("--env explore/DeepSea-v0 --set env_options.size=0", "size must be"),
+        ("--env CartPole-v1 --set agent_options.gamma=1.5", "not 1.5. The nearest valid value is 1."),
+        ("--env CartPole-v1 --steps 5 --set steps=6", "'steps' is repeated"),
+        ("--env os:system --set env_options.command=true", "standard library"),
+        ("--env ALE/Freeway-v5 --agent dqn --set agent_options.replay_size=1e12", "GB, and"),
+        ("--env CartPole-v1 --bonus rnd --set probes.up=[0,0,0,0]", "Probes need a bonus that counts"),
+        ("--env CartPole-v1 --bonus cts --set probes.up=[0,0]", "The probe 'up' has shape"),
+        ("--env CartPole-v1 --bonus cts --set probes.up=no.npy", "no.npy"),
+        ("--resume nowhere", "no run at nowhere"),
         ("--bonus cts", "'env' is required"),
         ("missing.yaml", "no config file at missing.yaml"),
     ],

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import explore_envs
 from explore_envs import make_atari
 
 
@@ -30,3 +31,36 @@ def test_bad_arguments_are_refused():
         make_atari("CartPole-v1")
     with pytest.raises(ValueError, match="sticky_actions must be from 0 to 1"):
         make_atari("ALE/Freeway-v5", sticky_actions=25)
+
+
+@pytest.mark.parametrize(
+    ("game", "protocol"),
+    [("Freeway", {"max_episode_frames": 400}), ("MsPacman", {"life_loss_ends_game": True})],
+)
+def test_a_single_game_plays_as_the_native_env_does(game, protocol):
+    native = explore_envs.make_atari(f"ALE/{game}-v5", 1, **protocol)
+    single = explore_envs.AtariGame(f"ALE/{game}-v5", **protocol)
+    pairs, ends = [(native.reset(seed=3)[0][0], single.reset(seed=3)[0])], 0
+    for action in np.random.default_rng(0).integers(single.action_space.n, size=250):
+        obs, *outcomes, info = native.step(np.array([action]))
+        own_obs, *own_outcomes, _ = single.step(action)
+        assert [outcome[0] for outcome in outcomes] == own_outcomes
+        if any(own_outcomes[1:]):
+            pairs.append((info["final_obs"][0], own_obs))
+            own_obs, ends = single.reset()[0], ends + 1
+        pairs.append((obs[0], own_obs))
+    assert ends
+    assert (
+        max(np.abs(theirs.astype(int) - ours).max() for theirs, ours in pairs) <= 1
+    )  # rounding of the resize
+
+
+def test_montezuma_reports_its_room_and_renders_in_colour():
+    game = explore_envs.AtariGame("ALE/MontezumaRevenge-v5", "rgb_array")
+    info = game.reset(seed=0)[1]
+    assert (info["room"], info["lives"], info["ram"].shape, game.render().shape) == (
+        1,
+        6,
+        (128,),
+        (210, 160, 3),
+    )

@@ -5,10 +5,14 @@ from pathlib import Path
 
 import typer
 
-from explore_agents.cli import train
+from explore_agents.cli import check, evaluate, listing, plot, train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("train")(train.command)
+app.command("eval")(evaluate.command)
+app.command("check")(check.command)
+app.command("plot")(plot.command)
+app.command("list")(listing.command)
 
 
 @app.callback()
@@ -25,5 +29,5 @@ def main() -> None:
 
         if not isinstance(error, InputError | OSError):
             raise
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]), err=True)
         sys.exit(2)

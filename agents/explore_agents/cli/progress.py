@@ -14,17 +14,17 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress_display(total: int) -> Iterator[Callable[[Agent], None]]:
-    """Yields the function to call with the agent as it trains."""
+def progress_display() -> Iterator[Callable[[Agent, int], None]]:
+    """Yields the function to call with the agent and its total steps as it trains."""
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     bar = Progress(
         BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
     )
-    task = bar.add_task("starting", total=total)
+    task = bar.add_task("starting", total=None)
     first: tuple[float, int] | None = None
     last_line = -float("inf")
 
-    def report(agent: Agent) -> None:
+    def report(agent: Agent, total: int) -> None:
         nonlocal first, last_line
         now = time.monotonic()
         if first is None:  # the first round pays for start-up, so the rate is measured from its end
@@ -34,7 +34,7 @@ def progress_display(total: int) -> Iterator[Callable[[Agent], None]]:
         score = "-" if agent.episode_return is None else f"{agent.episode_return:.4g}"
         left = timedelta(seconds=round(max(total - agent.steps, 0) / rate))
         line = f"{agent.steps:,}/{total:,}  {rate:,.0f} steps/s  score {score}  {left} left"
-        bar.update(task, completed=agent.steps, description=line)
+        bar.update(task, total=total, completed=agent.steps, description=line)
         if not console.is_terminal and now - last_line >= _SECONDS_BETWEEN_LINES:
             console.print(line)
             last_line = now

@@ -7,59 +7,35 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
+
+from explore_agents.cli import options
 
 
 def command(
-    config: Annotated[Path | None, Argument(help="A YAML config. The options below override it.")] = None,
-    env: Annotated[str | None, Option(help="A Gymnasium id, module:id or module:callable.")] = None,
-    bonus: Annotated[str | None, Option(help="A bonus's name, module:Class, or none.")] = None,
+    config: options.Config = None,
+    env: options.Env = None,
+    bonus: options.Bonus = None,
     agent: Annotated[str | None, Option(help="The learner; ppo unless set.")] = None,
-    steps: Annotated[str | None, Option(metavar="N", help="Agent steps over all envs, such as 5e5.")] = None,
-    seed: Annotated[int | None, Option(help="Fixes every random choice.")] = None,
-    beta: Annotated[float | None, Option(help="The bonus's coefficient.")] = None,
-    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
-    out: Annotated[str | None, Option(help="The run folder; a new one under runs/ unless set.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Any config value, such as env_options.size=20."),
+    steps: Annotated[
+        str | None, Option(metavar="N", help="The run's total steps over all envs, such as 5e5.")
     ] = None,
+    seed: options.Seed = None,
+    beta: options.Beta = None,
+    device: options.Device = None,
+    out: Annotated[str | None, Option(help="The run folder; a new one under runs/ unless set.")] = None,
+    resume: Annotated[Path | None, Option(help="A run folder to go on with.")] = None,
+    settings: options.Settings = None,
 ) -> None:
     """Train an agent, and write its curves, checkpoints and summary to a run folder."""
     from explore_agents.cli.progress import progress_display
-    from explore_agents.runs.config import load_config
     from explore_agents.runs.training import run
 
-    named = {
-        "env": env,
-        "bonus": bonus,
-        "agent": agent,
-        "seed": seed,
-        "beta": beta,
-        "device": device,
-        "out": out,
-    }
-    overrides = parse_settings([*(settings or []), *([] if steps is None else [f"steps={steps}"])])
-    chosen = load_config(
-        config, overrides | {key: value for key, value in named.items() if value is not None}
-    )
-    with progress_display(chosen.steps) as report:
-        summary = run(chosen, report)
+    texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out}
+    overrides = options.overrides(settings, texts, {"steps": steps, "seed": seed, "beta": beta})
+    with progress_display() as report:
+        summary = run(config, resume, overrides, report)
     _say_goodbye(summary)
-
-
-def parse_settings(settings: list[str]) -> dict[str, Any]:
-    """KEY=VALUE arguments, with each value read as YAML."""
-    from explore.errors import InputError
-    from explore_agents.runs.yaml_files import parse_yaml
-
-    values = {}
-    for setting in settings:
-        key, equals, text = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, not {setting!r}.")
-        values[key.strip()] = parse_yaml(text, f"The value of {key}")
-    return values
 
 
 def _say_goodbye(summary: dict[str, Any]) -> None:
@@ -74,6 +50,8 @@ def _say_goodbye(summary: dict[str, Any]) -> None:
             else f"Mean score of the last {games} episodes: {score:.4g}."
         )
     )
+    if not summary["finished"]:
+        typer.echo(f"To go on: {shlex.join(['explore', 'train', '--resume', summary['out']])}")
     # Outside an activated environment, the bare name would not be found.
     beside_python = shutil.which("tensorboard", path=Path(sys.executable).parent)
     tensorboard = "tensorboard" if shutil.which("tensorboard") or not beside_python else beside_python

@@ -1,7 +1,7 @@
 """DQN's settings. docs/agents.md describes them."""
 
 from explore_agents.networks import NetworkSettings
-from explore_agents.settings import Count, Positive, Share, Weight, Whole
+from explore_agents.settings import Count, Positive, Share, Whole
 
 
 class DQNSettings(NetworkSettings):
@@ -10,7 +10,6 @@ class DQNSettings(NetworkSettings):
     train_every: Count
     batch_size: Count
     target_every: Count
-    learning_rate: Weight
     gamma: Share = 0.99
     n_steps: Count = 3
     monte_carlo_weight: Share = 0.1

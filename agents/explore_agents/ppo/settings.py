@@ -8,7 +8,6 @@ class PPOSettings(NetworkSettings):
     rollout_steps: Count
     epochs: Count
     batch_size: Count = 256
-    learning_rate: Weight
     gamma: Share = 0.99
     bonus_gamma: Share = 0.99
     episodic_bonus: bool = True

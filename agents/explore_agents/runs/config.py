@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from explore.errors import InputError
 from explore_agents.runs.yaml_files import read_yaml
-from explore_agents.settings import Count, Lowercase, Real, Settings, Whole
+from explore_agents.settings import Count, Lowercase, Real, Settings, Weight, Whole
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -34,12 +34,14 @@ class RunConfig(Settings):
     bonus_options: Options = Field(default_factory=dict)
     beta: Real | dict[str, Any] | None = None
     normalize: bool | None = None
+    probes: Options = Field(default_factory=dict)
     agent: Annotated[str, Lowercase] = "ppo"
     agent_options: Options = Field(default_factory=dict)
     steps: Count = 500_000
     seed: Whole = 0
     device: Annotated[str, Lowercase] = "auto"
     threads: Count | None = None
+    checkpoint_seconds: Weight = 60
     out: Annotated[str | None, BeforeValidator(lambda out: out if out is None else str(out))] = None
 
 
@@ -49,8 +51,13 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Ru
         {} if source is None else dict(source) if isinstance(source, Mapping) else read_yaml(Path(source))
     )
     values = copy.deepcopy(values)
+    if isinstance(source, str | os.PathLike) and isinstance(probes := values.get("probes"), dict):
+        # A file's paths start from its own folder.
+        probes |= {
+            name: str(Path(source).parent / path) for name, path in probes.items() if isinstance(path, str)
+        }
     if _bonus_name(overrides.get("bonus", values.get("bonus"))) != _bonus_name(values.get("bonus")):
-        _forget(values, "bonus", ("bonus_options", "beta", "normalize"))
+        _forget(values, "bonus", ("bonus_options", "beta", "normalize", "probes"))
     if str(overrides.get("agent", values.get("agent", ""))).lower() != str(values.get("agent", "")).lower():
         _forget(values, "agent", ("agent_options",))
     for dotted, value in overrides.items():

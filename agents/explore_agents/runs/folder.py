@@ -1,42 +1,115 @@
 """The folder that a run writes."""
 
 import json
+import os
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from filelock import FileLock, Timeout
+
 from explore.errors import InputError
-from explore.state import save_state
-from explore_agents.runs.config import RunConfig
-from explore_agents.runs.yaml_files import dump_yaml
+from explore.logs.curves import FILE_SUFFIX
+from explore.state import PARTIAL, replaced_whole
+from explore_agents.runs.checkpoints import Checkpoints
+from explore_agents.runs.config import RunConfig, load_config
+from explore_agents.runs.probe_sources import read_probe_file
+from explore_agents.runs.yaml_files import dump_yaml, read_yaml
+
+_CONFIG, _LOCK, _PROBES = "config.yaml", ".lock", "probes"
 
 
 class RunFolder:
-    """config.yaml, summary.json, checkpoints/ and TensorBoard's event files."""
+    """config.yaml, summary.json, checkpoints and TensorBoard's event files. It is a run once it has a config."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.checkpoints = path, Checkpoints(path)
 
     @classmethod
     def for_new_run(cls, config: RunConfig) -> "RunFolder":
         """Where the run will go. Nothing is written yet."""
-        name = re.sub(r"\W+", "-", f"{config.env} {config.bonus} {config.agent}").lower()
-        path = Path(config.out or f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}").expanduser()
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise InputError(f"{path} is in use, and a new run never overwrites one. Choose another --out.")
-        return cls(path)
+        name = re.sub(r"\W+", "-", f"{config.env} {config.bonus} {config.agent} seed{config.seed}").lower()
+        folder = cls(Path(config.out or f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}").expanduser())
+        folder._require_unused()
+        return folder
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        folder = cls(Path(path).expanduser())
+        if not (folder.path / _CONFIG).is_file():
+            raise InputError(f"There is no run at {path}: it has no {_CONFIG}.")
+        return folder
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Write inside this. The system frees the lock when its process ends, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another process is writing to {self.path}. Stop it first.") from None
+        with held:
+            yield
 
     def create(self, config: RunConfig) -> None:
-        # The folder's own path is left out, so that the file starts a new run wherever it is used.
-        text = dump_yaml(config.model_dump(exclude={"out"}))
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / "config.yaml").open("x", encoding="utf-8") as file:
-            file.write(text)
+        """Write a new run's config, with copies of its probe files so that the folder stands alone."""
+        self._require_unused()
+        probes = dict(config.probes)
+        for index, (name, source) in enumerate(config.probes.items()):
+            if isinstance(source, str):
+                probes[name] = f"{_PROBES}/{index}.npy"
+                with replaced_whole(self.path / probes[name]) as file:
+                    np.save(file, read_probe_file(name, source))
+        self._write_text(_CONFIG, config_text(config.model_copy(update={"probes": probes})))
 
-    def write_checkpoint(self, checkpoint: Mapping[str, Any], steps: int) -> None:
-        save_state(checkpoint, self.path / "checkpoints" / f"step-{steps:012d}.pt")
+    def read_config(self, overrides: Mapping[str, Any] | None = None) -> RunConfig:
+        return load_config(self.path / _CONFIG, overrides or {})
+
+    def change_config(self, changes: Mapping[str, Any]) -> None:
+        self._write_text(_CONFIG, dump_yaml(read_yaml(self.path / _CONFIG) | dict(changes)))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        (self.path / "summary.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        self._write_text("summary.json", json.dumps(summary, indent=2) + "\n")
+
+    def event_sizes(self) -> dict[str, int]:
+        return {
+            path.name: path.stat().st_size for path in self.path.glob(f"events.out.tfevents.*{FILE_SUFFIX}")
+        }
+
+    def go_back_to(self, event_sizes: Mapping[str, int]) -> None:
+        """Cut the event files to these sizes. TensorBoard's own purging leaves old points on some curves."""
+        for name, size in self.event_sizes().items():
+            if name not in event_sizes:
+                (self.path / name).unlink()
+            elif size > event_sizes[name]:
+                os.truncate(self.path / name, event_sizes[name])
+        # TensorBoard reads files in the order of their names, which start with the second they were made in.
+        newest = max((int(name.split(".")[3]) for name in event_sizes), default=0)
+        time.sleep(min(max(newest + 1 - time.time(), 0), 1))
+        for partial in self.path.rglob(f"*{PARTIAL}"):
+            partial.unlink()
+
+    def _require_unused(self) -> None:
+        """A run that was killed before it had a config leaves only these behind."""
+        leftovers = {_LOCK, _CONFIG + PARTIAL, *([_PROBES] if (self.path / _LOCK).exists() else [])}
+        if self.path.exists() and (
+            not self.path.is_dir() or {p.name for p in self.path.iterdir()} - leftovers
+        ):
+            resume = f", or go on with --resume {self.path}" if (self.path / _CONFIG).exists() else ""
+            raise InputError(
+                f"{self.path} is in use, and a new run never overwrites one. Choose another --out{resume}."
+            )
+
+    def _write_text(self, name: str, text: str) -> None:
+        with replaced_whole(self.path / name) as file:
+            file.write(text.encode())
+
+
+def config_text(config: RunConfig) -> str:
+    """The folder's own path is left out, so that the file starts a new run wherever it is used."""
+    return dump_yaml(config.model_dump(exclude={"out"}))

@@ -1,140 +1,156 @@
-"""Training a config into a run folder."""
+"""Training a config into a run folder, and taking a run up again."""
 
-import inspect
-import signal
-import threading
+import os
+import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
-from explore.errors import unknown
-from explore.registry import option_defaults
-from explore.schedule import plain_coefficient
-from explore_agents.agent import Agent, torch_threads
-from explore_agents.dqn import DQN
-from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
-from explore_agents.ppo import PPO
+from explore.errors import InputError
+from explore_agents.agent import Agent
+from explore_agents.runs.building import built_agent, completed
 from explore_agents.runs.config import ConfigSource, RunConfig, load_config
-from explore_agents.runs.folder import RunFolder
-from explore_envs import is_atari
+from explore_agents.runs.folder import RunFolder, config_text
+from explore_agents.runs.stopping import stop_requests
 
-AGENTS: dict[str, type[Agent]] = {"ppo": PPO, "dqn": DQN}
+Report = Callable[[Agent, int], None]
+"""Called as a run goes on, with its agent and the steps that it is to reach."""
+
+_MAY_CHANGE = ("steps", "device", "threads", "checkpoint_seconds")
+_FIRST_WAIT = 2.0  # seconds
 
 
-def train(config: ConfigSource | None = None, **overrides: Any) -> dict[str, Any]:
+def train(
+    config: ConfigSource | None = None, *, resume: str | os.PathLike[str] | None = None, **overrides: Any
+) -> dict[str, Any]:
     """Train as `explore train` does, and return the run's summary with its folder under "out".
 
     Args:
         config: the path of a YAML file, or a dict of the same keys.
+        resume: a run folder to go on with, in place of a config.
         overrides: keys that replace the config's.
     """
-    return run(load_config(config, overrides))
+    return run(config, resume, overrides)
 
 
-def run(config: RunConfig, report: Callable[[Agent], None] | None = None) -> dict[str, Any]:
-    """Train `config`, calling `report` as it goes. SIGINT and SIGTERM save and stop it."""
+def run(
+    source: ConfigSource | None,
+    resume: str | os.PathLike[str] | None,
+    overrides: Mapping[str, Any],
+    report: Report | None = None,
+) -> dict[str, Any]:
+    if resume is None:
+        return _start(load_config(source, overrides), report)
+    if source is not None:
+        raise InputError("A resumed run reads its own config.yaml. Give a config or --resume, not both.")
+    return _resume(RunFolder.existing(resume), overrides, report)
+
+
+def _start(config: RunConfig, report: Report | None) -> dict[str, Any]:
     folder = RunFolder.for_new_run(config)
-    with built_agent(config, folder.path) as agent, _stop_requests() as stop:
-        folder.create(_completed(config, agent))
-        start = time.perf_counter()
-
-        def after_each_round(agent: Agent) -> bool:
-            if report is not None:
-                report(agent)
-            return stop.is_set()
-
-        try:
-            agent.learn(config.steps, after_each_round)
-            folder.write_checkpoint(agent.checkpoint(), agent.steps)
-        finally:
-            summary = _summary(agent, config, time.perf_counter() - start)
-            folder.write_summary(summary)
-    return {**summary, "out": str(folder.path)}
+    with built_agent(config, folder.path) as agent:
+        config = completed(config, agent)
+        config_text(config)  # what cannot be written is refused before there is a folder
+        with folder.locked():
+            folder.create(config)
+            return _Training(folder, config, agent).go_on(report)
 
 
-@contextmanager
-def built_agent(config: RunConfig, log_dir: Path | None) -> Iterator[Agent]:
-    """The config's agent on its envs, which are closed afterwards."""
-    if config.agent not in AGENTS:
-        raise unknown("agent", config.agent, AGENTS)
-    agent_class = AGENTS[config.agent]
-    for option in config.agent_options:
-        if option not in agent_class.settings_class.model_fields:
-            raise unknown(f"{agent_class.__name__} option", option, agent_class.settings_class.model_fields)
-    with ExitStack() as stack:
-        env_options = config.env_options
-        if config.threads is not None:
-            stack.enter_context(torch_threads(config.threads))
-            if is_atari(resolve_env_name(config.env)):
-                env_options = {"threads": config.threads, **env_options}
-        env = stack.enter_context(closing(make_vector_env(config.env, config.num_envs, env_options)))
-        agent = agent_class(
-            env,
-            config.bonus,
-            config.beta,
-            config.seed,
-            config.device,
-            log_dir,
-            normalize=config.normalize,
-            bonus_options=config.bonus_options,
-            **config.agent_options,
-        )
-        stack.callback(agent.curves.close)
-        yield agent
+def _resume(folder: RunFolder, overrides: Mapping[str, Any], report: Report | None) -> dict[str, Any]:
+    with folder.locked():
+        saved_config, config = folder.read_config(), folder.read_config(overrides)
+        for key in RunConfig.model_fields.keys() - {*_MAY_CHANGE, "out"}:
+            if getattr(config, key) != getattr(saved_config, key):
+                raise InputError(
+                    f"A resumed run cannot change {key!r}. It can change: {', '.join(_MAY_CHANGE)}."
+                )
+        if config.out is not None:
+            raise InputError("A resumed run stays in its folder. Leave out --out, or copy the folder first.")
+        with built_agent(config, folder.path) as agent:
+            training = _Training(folder, config, agent)
+            training.restore()
+            folder.change_config({key: getattr(config, key) for key in _MAY_CHANGE})
+            return training.go_on(report)
 
 
-def _completed(config: RunConfig, agent: Agent) -> RunConfig:
-    """`config` with every default written out, so that it still gives this run if defaults change."""
-    filled: dict[str, Any] = {
-        "env_options": complete_env_options(config.env, config.env_options),
-        "agent_options": agent.settings.model_dump(),
-    }
-    if agent.payer is not None:
-        bonus = agent.payer.bonus
-        defaults = {
-            name: getattr(bonus, name, default) if default is None else default
-            for name, default in option_defaults(type(bonus)).items()
-            if name not in ("seed", "device") and default is not inspect.Parameter.empty
+class _Training:
+    """One process's part of a run."""
+
+    def __init__(self, folder: RunFolder, config: RunConfig, agent: Agent) -> None:
+        self.folder, self.config, self.agent = folder, config, agent
+        self._saved_step: int | None = None
+        self._earlier_seconds, self._started, self._saved_at = 0.0, time.perf_counter(), 0.0
+
+    def restore(self) -> None:
+        folder, event_sizes = self.folder, {}
+        if folder.checkpoints.paths():
+            path, saved = folder.checkpoints.newest_whole(self.agent.restore, _say)
+            folder.checkpoints.go_back_to(path, saved)
+            self._saved_step, self._earlier_seconds, event_sizes = (
+                self.agent.steps,
+                saved["seconds"],
+                saved["events"],
+            )
+            _say(f"Resuming from step {self.agent.steps:,} of {self.config.steps:,}: {path}")
+        else:
+            _say(f"Resuming from step 0: {folder.path} has no checkpoint yet.")
+        folder.go_back_to(event_sizes)
+
+    def go_on(self, report: Report | None) -> dict[str, Any]:
+        """Train to the config's steps. SIGINT and SIGTERM save and stop."""
+        self._started = time.perf_counter()
+        with stop_requests() as stop:
+
+            def after_each_round(agent: Agent) -> bool:
+                # The wait doubles up to its limit, so a young run loses little either.
+                if self._age - self._saved_at >= min(
+                    max(self._saved_at, _FIRST_WAIT), self.config.checkpoint_seconds
+                ):
+                    self._save()
+                if report is not None:
+                    report(agent, self.config.steps)
+                return stop.is_set()
+
+            try:
+                self._save()
+                self.agent.learn(max(self.config.steps - self.agent.steps, 0), after_each_round)
+                self._save()
+            except BaseException as error:
+                with suppress(OSError):
+                    self.folder.write_summary(self._summary())
+                error.add_note(
+                    f"The run is safe up to step {self._saved_step or 0:,}. Go on with --resume {self.folder.path}"
+                )
+                raise
+        summary = self._summary()
+        self.folder.write_summary(summary)
+        return {**summary, "out": str(self.folder.path)}
+
+    @property
+    def _age(self) -> float:
+        return time.perf_counter() - self._started
+
+    def _save(self) -> None:
+        if self.agent.steps != self._saved_step:
+            self.agent.curves.flush()
+            extras = {"seconds": self._earlier_seconds + self._age, "events": self.folder.event_sizes()}
+            self.folder.checkpoints.write(self.agent, extras)
+            self._saved_step, self._saved_at = self.agent.steps, self._age
+            self.folder.write_summary(self._summary())
+
+    def _summary(self) -> dict[str, Any]:
+        agent, scores, seconds = self.agent, self.agent.collector.scores, self._earlier_seconds + self._age
+        return {
+            "steps": agent.steps,
+            "seconds": seconds,
+            "steps_per_second": agent.steps / seconds,
+            "episode_return": scores.mean,
+            "episodes": scores.episodes,
+            "first_reward_step": scores.first_reward_step,
+            "finished": agent.steps >= self.config.steps,
         }
-        plain = {name: value for name, value in defaults.items() if isinstance(value, int | float | str)}
-        filled |= {"bonus_options": plain | config.bonus_options, "beta": plain_coefficient(agent.payer.beta)}
-        filled |= {"normalize": agent.payer.normalize}
-    return config.model_copy(update=filled)
 
 
-def _summary(agent: Agent, config: RunConfig, seconds: float) -> dict[str, Any]:
-    scores = agent.collector.scores
-    return {
-        "steps": agent.steps,
-        "seconds": seconds,
-        "steps_per_second": agent.steps / seconds,
-        "episode_return": scores.mean,
-        "episodes": scores.episodes,
-        "first_reward_step": scores.first_reward_step,
-        "finished": agent.steps >= config.steps,
-    }
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """An event that the first SIGINT or SIGTERM sets. A second signal acts as it normally would."""
-    stop = threading.Event()
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
-
-    def put_back() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
-    def request_stop(*_: object) -> None:
-        stop.set()
-        put_back()
-
-    for number in usual:
-        signal.signal(number, request_stop)
-    try:
-        yield stop
-    finally:
-        put_back()
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -15,6 +15,10 @@ _EXPONENT = re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(text)
+        self.buffer = self.buffer.expandtabs(4)  # by now decoded; the scanner refuses every tab
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
@@ -36,6 +40,12 @@ def _exponent_number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> float:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
+def _whole_number(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int:
+    """YAML 1.1 reads 010 as eight."""
+    return int(node.value) if node.value.isdecimal() else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
 _Loader.add_constructor("!exponent", _exponent_number)
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver("!exponent", _EXPONENT, list("-+.0123456789"))

@@ -97,3 +97,14 @@ def test_agrees_with_minigrids_position_bonus():
         ours.reset(seed=episode), theirs.reset(seed=episode)
         for action in np.random.default_rng(episode).integers(3, size=20):
             assert ours.step(action)[1] == pytest.approx(theirs.step(action)[1], rel=1e-6)
+
+
+@pytest.mark.parametrize(("megabytes", "exact"), [(1, True), (0.001, False)])
+def test_the_sketch_keeps_its_size_and_never_counts_too_few(megabytes, exact):
+    states, space = np.random.default_rng(0).integers(500, size=5000), spaces.Discrete(500)
+    table, sketch = explore.Count(space, TWO), explore.Count(space, TWO, sketch_megabytes=megabytes)
+    table.observe(visits(states)), sketch.observe(visits(states))
+    assert (sketch.last_counts >= table.last_counts).all()
+    assert (sketch.pseudo_count(np.arange(500)) == np.bincount(states)).all() == exact
+    assert sketch.table.nbytes == pytest.approx(1e6 * megabytes, abs=16)
+    explore.check_bonus(sketch, new_process=False)

@@ -146,3 +146,13 @@ def test_pseudo_counts_of_vectors_track_true_counts():
     np.testing.assert_allclose(counts[1:3], [200, 50], rtol=0.2)
     assert counts[0] > 500  # and may be inf: switching can cancel so small a gain
     assert counts[3] < 0.1
+
+
+def test_the_surprise_of_a_frames_pixels_adds_up_to_its_own(freeway_stacks):
+    bonus = explore.CTS(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO)
+    bonus.observe(visits(freeway_stacks[:50]))
+    marked = freeway_stacks[49:50].copy()
+    marked[0, -1, 2:4, 60:62] = 255 - marked[0, -1, 2:4, 60:62]
+    [surprise] = bonus.maps(marked)["novelty/surprise"]
+    assert surprise.sum() == pytest.approx(-bonus.models[0].query(marked)[0].item())
+    assert np.unravel_index(surprise.argmax(), surprise.shape) == (1, 30)

@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 import explore
 from tests.helpers import TWO, visits
+from tests.twins import EagerPixelCNN
 
 FRAME = spaces.Box(0, 255, (9, 7), np.uint8)
 FRAMES = np.random.default_rng(0).integers(256, size=(20, 9, 7), dtype=np.uint8)
@@ -13,11 +14,17 @@ FRAMES = np.random.default_rng(0).integers(256, size=(20, 9, 7), dtype=np.uint8)
 def test_a_pixels_logits_ignore_that_pixel_and_all_later_ones_even_after_training():
     bonus = explore.PixelCNN(FRAME, TWO, learning_rate=1e-3)
     bonus.observe(visits(FRAMES))
-    model = bonus.models[0]
-    levels = torch.tensor(FRAMES[:1, None] // 32).float()
-    jacobian = torch.autograd.functional.jacobian(lambda x: model.logits(model.weights, x), levels)
-    depends = jacobian.reshape(8, 63, 63).abs().sum(dim=0) > 0  # [output pixel, input pixel]
-    assert not depends.triu().any()
+    network = bonus.models[0].network
+    weights = network.named(bonus.models[0].learned[0])
+
+    def outputs(levels):
+        return network.forward(weights, network.patches(levels)).log_probs
+
+    levels = torch.tensor(FRAMES[0] // 32).flatten()
+    depends = torch.stack(
+        [(outputs(levels + (torch.arange(63) == i)) != outputs(levels)).any(0) for i in range(63)]
+    ).T
+    assert not depends.triu().any()  # [output pixel, changed pixel]
     assert depends[31, [30, 24, 23, 25]].all()  # left, up, up-left and up-right of (4, 3)
 
 
@@ -30,23 +37,10 @@ def test_the_probabilities_of_all_frames_sum_to_one():
 
 def test_it_pays_the_decayed_gain_of_one_rmsprop_step_per_frame():
     bonus = explore.PixelCNN(FRAME, TWO, gain_decay=0.3)
-    model = bonus.models[0]
-    weights, used = model.weights.clone().requires_grad_(), model.mask
-    mean_square, velocity, expected = 1.0, 0.0, []
-
-    def log_prob(frame):
-        levels = torch.tensor(frame // 32)[None]
-        return model.logits(weights, levels[None].float()).log_softmax(1).gather(1, levels[None].long()).sum()
-
-    for n, frame in enumerate(FRAMES[[0, 0, 1, 0]], start=1):
-        before = log_prob(frame)
-        gradient = torch.autograd.grad(-before, weights)[0] * used
-        mean_square = 0.95 * mean_square + 0.05 * gradient**2
-        velocity = 0.9 * velocity + 1e-4 * gradient / (mean_square + 1e-4).sqrt()
-        weights.data -= velocity
-        gain = 0.3 / n**0.5 * (log_prob(frame) - before).item()
-        expected.append((1 / np.expm1(gain) + 0.01) ** -0.5)
-    np.testing.assert_allclose(bonus.observe(visits(FRAMES[[0, 0, 1, 0]]))[:, 0], expected, rtol=1e-3)
+    twin, frames = EagerPixelCNN(bonus.models[0], 9, 7, bonus.learning_rate), FRAMES[[0, 0, 1, 0, 2, 2]]
+    gains = np.array([twin.gain(torch.tensor(frame // 32)) for frame in frames])
+    expected = (1 / np.expm1(0.3 * gains / np.sqrt(np.arange(1, 7))) + 0.01) ** -0.5
+    np.testing.assert_allclose(bonus.observe(visits(frames))[:, 0], expected, rtol=1e-3)
 
 
 def test_a_familiar_frame_has_the_larger_pseudo_count():

@@ -1,0 +1,56 @@
+"""`explore list`."""
+
+import inspect
+import textwrap
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+from typer import Argument
+
+_COMMON = ("seed", "device", "keys", "layout")
+
+
+def command(
+    name: Annotated[str | None, Argument(help="A bonus or agent to describe in full.")] = None,
+) -> None:
+    """Show the bonuses, agents and tasks, and their options."""
+    import gymnasium
+
+    from explore.errors import unknown
+    from explore.registry import BONUSES, option_defaults
+    from explore_agents.runs.building import AGENTS
+
+    bonuses = {key: (cls, option_defaults(cls)) for key, cls in BONUSES.items()}
+    agents = {
+        key: (cls, {option: field.default for option, field in cls.settings_class.model_fields.items()})
+        for key, cls in AGENTS.items()
+    }
+    if name is not None:
+        known = {**bonuses, **agents}
+        if name.lower() not in known:
+            raise unknown("bonus or agent", name, known)
+        cls, defaults = known[name.lower()]
+        typer.echo(f"{inspect.getdoc(cls)}\n\nOptions:\n{_option_lines(defaults)}")
+        return
+    for title, entries in (("Bonuses (bonus_options)", bonuses), ("Agents (agent_options)", agents)):
+        typer.secho(title, bold=True)
+        for key, (cls, defaults) in entries.items():
+            typer.echo(f"  {key:<12}{(inspect.getdoc(cls) or '').partition(chr(10))[0]}")
+            typer.echo(
+                _option_lines({option: value for option, value in defaults.items() if option not in _COMMON})
+            )
+        typer.echo()
+    typer.echo(f"Every bonus also takes {', '.join(_COMMON)}. 'auto' is unset, or chosen from the spaces.\n")
+    typer.secho("Tasks (beside any Gymnasium id)", bold=True)
+    typer.echo("\n".join(f"  {env}" for env in gymnasium.registry if env.startswith("explore/")))
+
+
+def _option_lines(defaults: Mapping[str, Any]) -> str:
+    shown = (
+        f"{option}={value if isinstance(value, int | float | str) else 'auto'}"
+        for option, value in defaults.items()
+    )
+    return textwrap.fill(
+        " ".join(shown), 110, initial_indent=" " * 14, subsequent_indent=" " * 14, break_on_hyphens=False
+    )

@@ -1,0 +1,58 @@
+"""A GIF of an episode, with the bonus traced beneath."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from explore.arrays import NumpyArray
+from explore.state import replaced_whole
+
+_WIDTH, _TRACE_HEIGHT, _TEXT_HEIGHT, _MARGIN = 320, 56, 18, 4
+_BACKGROUND, _PAST, _FUTURE, _REWARD = (24, 24, 32), (253, 231, 37), (80, 80, 92), (90, 200, 250)
+
+
+class Animation:
+    def __init__(self) -> None:
+        self._pictures: list[Image.Image] = []
+        self._rewards: list[float] = []
+        self._bonuses: list[float] = []
+
+    def add(self, picture: NumpyArray, reward: float, bonus: float | None) -> None:
+        image = Image.fromarray(picture)
+        sharpness = Image.Resampling.NEAREST if image.width <= _WIDTH else Image.Resampling.BOX
+        self._pictures.append(image.resize((_WIDTH, round(image.height * _WIDTH / image.width)), sharpness))
+        self._rewards.append(reward)
+        self._bonuses += [] if bonus is None else [bonus]
+
+    def save(self, path: Path) -> None:
+        frames = self._frames()
+        milliseconds = 60 if len(self._pictures) > 50 else 200
+        with replaced_whole(path) as file:
+            next(frames).save(file, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0)
+
+    def _frames(self) -> Iterator[Image.Image]:
+        top, steps = self._pictures[0].height, len(self._pictures)
+        bottom = top + _TEXT_HEIGHT + (_TRACE_HEIGHT if self._bonuses else 0)
+        xs = np.linspace(_MARGIN, _WIDTH - _MARGIN, steps).tolist()
+        heights = np.interp(self._bonuses, [min([0, *self._bonuses]), max([1e-30, *self._bonuses])], [0, 1])
+        trace = list(zip(xs, bottom - _MARGIN - heights * (_TRACE_HEIGHT - 2 * _MARGIN), strict=False))
+        for step, (picture, score) in enumerate(zip(self._pictures, np.cumsum(self._rewards), strict=True)):
+            frame = Image.new("RGB", (_WIDTH, bottom), _BACKGROUND)
+            frame.paste(picture)
+            draw = ImageDraw.Draw(frame)
+            draw.fontmode = "1"  # no smoothing, which would spend the GIF's colours
+            draw.text((_MARGIN, top + _MARGIN), f"step {step + 1}   score {score:.4g}", _REWARD)
+            if trace:
+                draw.text(
+                    (_WIDTH - _MARGIN, top + _MARGIN),
+                    f"raw bonus {self._bonuses[step]:.3g}",
+                    _PAST,
+                    anchor="ra",
+                )
+                for rewarded in np.flatnonzero(np.greater(self._rewards[: step + 1], 0)):
+                    draw.line([(xs[rewarded], top + _TEXT_HEIGHT), (xs[rewarded], bottom)], _REWARD)
+                draw.line(trace[step:], _FUTURE)
+                draw.line(trace[: step + 1], _PAST)
+            yield frame

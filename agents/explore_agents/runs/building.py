@@ -1,0 +1,80 @@
+"""From a config to an agent, and back."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from explore.errors import unknown
+from explore.registry import option_defaults
+from explore.schedule import plain_coefficient
+from explore_agents.agent import Agent, torch_threads
+from explore_agents.dqn import DQN
+from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
+from explore_agents.ppo import PPO
+from explore_agents.runs.config import RunConfig
+from explore_agents.runs.probe_sources import own_probes, ready_probes
+from explore_envs import is_atari
+
+AGENTS: dict[str, type[Agent]] = {"ppo": PPO, "dqn": DQN}
+
+
+def agent_class(name: str) -> type[Agent]:
+    if name not in AGENTS:
+        raise unknown("agent", name, AGENTS)
+    return AGENTS[name]
+
+
+@contextmanager
+def built_agent(config: RunConfig, log_dir: Path | None) -> Iterator[Agent]:
+    """The config's agent on its envs, which are closed afterwards."""
+    cls = agent_class(config.agent)
+    for option in config.agent_options:
+        if option not in cls.settings_class.model_fields:
+            raise unknown(f"{cls.__name__} option", option, cls.settings_class.model_fields)
+    with ExitStack() as stack:
+        env_options = config.env_options
+        if config.threads is not None:
+            stack.enter_context(torch_threads(config.threads))
+            if is_atari(resolve_env_name(config.env)):
+                env_options = {"threads": config.threads, **env_options}
+        env = stack.enter_context(closing(make_vector_env(config.env, config.num_envs, env_options)))
+        agent = cls(
+            env,
+            config.bonus,
+            config.beta,
+            config.seed,
+            config.device,
+            log_dir,
+            normalize=config.normalize,
+            bonus_options=config.bonus_options,
+            probes=own_probes(config),
+            **config.agent_options,
+        )
+        if agent.payer is not None and agent.payer.bonus.counts_states:
+            agent.payer.log.probes.add(ready_probes(config))
+        try:
+            yield agent
+        finally:
+            with suppress(OSError):  # a full disk has been reported already
+                agent.curves.close()
+
+
+def completed(config: RunConfig, agent: Agent) -> RunConfig:
+    """`config` with every default written out, so that it still gives this run if defaults change."""
+    filled: dict[str, Any] = {
+        "env_options": complete_env_options(config.env, config.env_options),
+        "agent_options": agent.settings.model_dump(),
+    }
+    if agent.payer is not None:
+        bonus = agent.payer.bonus
+        defaults = {
+            name: getattr(bonus, name, default) if default is None else default
+            for name, default in option_defaults(type(bonus)).items()
+            if name not in ("seed", "device") and default is not inspect.Parameter.empty
+        }
+        plain = {name: value for name, value in defaults.items() if isinstance(value, int | float | str)}
+        filled |= {"bonus_options": plain | config.bonus_options, "beta": plain_coefficient(agent.payer.beta)}
+        filled |= {"normalize": agent.payer.normalize}
+    return config.model_copy(update=filled)

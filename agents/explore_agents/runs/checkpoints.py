@@ -1,0 +1,88 @@
+"""A run's checkpoints, and the pieces of replay that they share."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from explore.errors import InputError
+from explore.state import DamagedFile, State, load_state, save_state
+from explore_agents.agent import Agent
+from explore_agents.ring import Piece
+
+_KEPT = 3
+
+
+class Checkpoints:
+    """checkpoints/step-N.pt holds everything but the agent's logs, such as replay.
+
+    Their rows go to replay/NAME-FIRST-END.pt, each row once. A checkpoint is written after the rows
+    that it needs, and rows are deleted after the last checkpoint that needs them.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._pieces = folder / "checkpoints", folder / "replay"
+        self._starts: dict[Path, dict[str, int]] = {}
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self._folder.glob("step-*.pt"), reverse=True)
+
+    def write(self, agent: Agent, extras: State) -> None:
+        for name, ring in agent.logs.items():
+            written = max((end for _, end, _ in self._pieces_of(name)), default=0)
+            for first, rows in ring.pieces(since=written):
+                save_state({"rows": rows}, self._pieces / f"{name}-{first:012d}-{first + len(rows):012d}.pt")
+        path = self._folder / f"step-{agent.steps:012d}.pt"
+        save_state(agent.checkpoint(logs=False) | extras, path)
+        self._starts[path] = {name: ring.start for name, ring in agent.logs.items()}
+        self._prune()
+
+    def newest_whole(self, use: Callable[[State], Any], warn: Callable[[str], None]) -> tuple[Path, State]:
+        """The newest checkpoint that can be read and that `use` can read the replay of."""
+        faults = []
+        for path in self.paths():
+            try:
+                saved = load_state(path)
+                for name, log in saved["logs"].items():
+                    log["pieces"] = self._read_pieces(name, log["start"], log["end"])
+                use(saved)
+            except (DamagedFile, FileNotFoundError) as error:  # a live run may prune it meanwhile
+                faults.append(str(error))
+                warn(f"Passing over {path.name}: {error}")
+            else:
+                return path, saved
+        raise InputError(f"{self._folder} has no whole checkpoint. {' '.join(dict.fromkeys(faults))}".strip())
+
+    def go_back_to(self, path: Path, saved: State) -> None:
+        """Set aside newer checkpoints, which are damaged, and delete rows written after this one."""
+        for newer in itertools.takewhile(path.__ne__, self.paths()):
+            newer.replace(newer.with_suffix(".damaged"))
+        for name, log in saved["logs"].items():
+            for first, _, piece in reversed(self._pieces_of(name)):
+                if first >= log["end"]:
+                    piece.unlink()
+        self._starts[path] = {name: log["start"] for name, log in saved["logs"].items()}
+
+    def _prune(self) -> None:
+        paths = self.paths()
+        for path in paths[_KEPT:]:
+            path.unlink()
+            self._starts.pop(path, None)
+        # What a checkpoint from before a resume needs is not known, so all rows stay until it has gone.
+        for name, start in self._starts.get(paths[:_KEPT][-1], {}).items():
+            for _, end, piece in self._pieces_of(name):
+                if end <= start:
+                    piece.unlink()
+
+    def _pieces_of(self, name: str) -> list[tuple[int, int, Path]]:
+        paths = sorted(self._pieces.glob(f"{name}-*-*.pt"))
+        return [(int(path.stem.split("-")[1]), int(path.stem.split("-")[2]), path) for path in paths]
+
+    def _read_pieces(self, name: str, start: int, end: int) -> Iterator[Piece]:
+        for first, last, path in self._pieces_of(name):
+            if first <= start < min(last, end):
+                yield first, load_state(path)["rows"]
+                start = last
+        if start < end:
+            raise DamagedFile(f"{self._pieces} lacks the rows of {name} from {start:,} on.")

@@ -1,0 +1,181 @@
+"""Whether a bonus suits an env, judged from a few seconds of random play."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from explore.arrays import NumpyArray
+from explore.bonus import Bonus
+from explore.errors import InputError
+from explore.logs.curves import Curves
+from explore.payer import Payer, resolve_bonus
+from explore.registry import option_defaults
+from explore.seeding import derive_seed
+from explore_agents.collector import Collector, Timers
+from explore_agents.environments import make_vector_env, resolve_env_name
+from explore_agents.runs.config import RunConfig
+from explore_envs import is_atari
+
+_ENVS, _UPDATE_EVERY, _FEWEST_STEPS, _HORIZON = 8, 256, 1024, 100
+
+
+class Finding(NamedTuple):
+    question: str
+    evidence: str
+    remedy: str | None
+    """What to change; None if nothing is wrong."""
+
+
+@dataclass
+class Play:
+    """One entry per step, in order."""
+
+    raw: NumpyArray
+    scaled: NumpyArray
+    task_reward: NumpyArray
+    counts: NumpyArray | None
+    episodes: int
+
+    def late(self, values: NumpyArray) -> NumpyArray:
+        return values[len(values) * 3 // 4 :]
+
+
+def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[Finding]]:
+    """Play for `steps`, or about `seconds` if that is sooner. Returns the steps played and what they show."""
+    if config.bonus == "none":
+        raise InputError("There is nothing to check without a bonus. Give one with --bonus.")
+    with closing(make_vector_env(config.env, _ENVS, config.env_options)) as env:
+        seen_as: dict[str, Any] = {key: config.agent_options.get(key) for key in ("keys", "layout")}
+        spaces = env.single_observation_space, env.single_action_space
+        bonus = resolve_bonus(
+            config.bonus, *spaces, config.bonus_options, seed=config.seed, device=config.device, **seen_as
+        )
+        payer = Payer(
+            bonus, Curves(), beta=config.beta, normalize=config.normalize, update_every=_UPDATE_EVERY
+        )
+        env.action_space.seed(derive_seed(config.seed, "random play"))
+        play = _play(
+            Collector(env, config.seed, Curves(), Timers()), payer, max(steps, _FEWEST_STEPS), seconds
+        )
+    if config.agent_options.get("clip_reward", is_atari(resolve_env_name(config.env))):
+        play.task_reward = play.task_reward.clip(-1, 1)
+    findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, payer)]
+    if play.counts is not None:
+        findings.insert(0, _repeats(play, play.counts, bonus))
+    return len(play.raw), findings
+
+
+def _play(collector: Collector, payer: Payer, steps: int, seconds: float) -> Play:
+    rows, counts, deadline = [], [], None
+    while collector.steps < steps and (
+        deadline is None or time.monotonic() < deadline or collector.steps < _FEWEST_STEPS
+    ):
+        _ = collector.obs
+        step = collector.step(collector.env.action_space.sample())
+        scaled = payer.pay(step.transitions)[0]
+        rows.append(np.stack([payer.last_raw[0], scaled, step.task_reward]))
+        counts += [] if payer.bonus.last_counts is None else [payer.bonus.last_counts]
+        deadline = deadline or time.monotonic() + seconds  # the first step may have had to compile
+    raw, scaled, task_reward = np.hstack(rows)
+    return Play(
+        raw, scaled, task_reward, np.concatenate(counts) if counts else None, collector.scores.episodes
+    )
+
+
+def _repeats(play: Play, counts: NumpyArray, bonus: Bonus) -> Finding:
+    new = np.mean(play.late(counts) < 0.01)
+    remedy = f"Almost every state is new, so none is preferred. {_coarser(bonus)}" if new > 0.9 else None
+    return Finding("Do states repeat?", f"{new:.0%} of the late steps reached a state never seen", remedy)
+
+
+def _varies(play: Play, bonus: Bonus) -> Finding:
+    late = play.late(play.raw)
+    # Steps close in time are compared, or a bonus that only fades would seem to tell states apart.
+    groups = late[: len(late) // 32 * 32].reshape(-1, 32)
+    spread = groups.std(axis=1).mean() / max(np.abs(late).mean(), 1e-30)
+    all_new = play.counts is not None and np.mean(play.late(play.counts) < 0.01) > 0.9
+    advice = _coarser(bonus) if all_new else _finer(bonus)
+    remedy = f"The bonus is constant, so it only pays for staying alive. {advice}" if spread < 0.01 else None
+    return Finding(
+        "Does it tell states apart?", f"neighbouring steps differ by {spread:.1%} of the mean", remedy
+    )
+
+
+def _fades(play: Play, bonus: Bonus) -> Finding:
+    if bonus.normalized or bonus.episodic:
+        kind = "is renewed each episode" if bonus.episodic else "rescales itself"
+        return Finding("Does it fade?", f"not by design, as it {kind}; a schedule for beta can end it", None)
+    # A network's error jumps at its first update, when its inputs are first standardised.
+    first = _UPDATE_EVERY if play.counts is None else 0
+    early, late = play.raw[first : first + _UPDATE_EVERY].mean(), play.late(play.raw).mean()
+    advice = (
+        _coarser(bonus) if play.counts is not None else _set(bonus, "keys") or _set(bonus, "learning_rate")
+    )
+    remedy = f"It never fades, as with noise. {advice} Or give beta a schedule.".replace("  ", " ")
+    return Finding(
+        "Does it fade?",
+        f"the raw bonus went from {early:.3g} to {late:.3g}",
+        remedy if abs(late) > 0.9 * abs(early) else None,
+    )
+
+
+def _leaves_room(play: Play, payer: Payer) -> Finding:
+    horizon = min(_HORIZON, len(play.raw) / max(play.episodes, 1))
+    paid, rewards = horizon * np.abs(play.late(play.scaled)).mean(), np.abs(play.task_reward)
+    # Random play may meet only a task's small costs, so a goal worth 1 is assumed until it has been paid something.
+    rewarded = (play.task_reward > 0).any()
+    task = max(horizon * rewards.mean(), rewards.max(), 0.0 if rewarded else 1.0)
+    evidence = f"{horizon:.0f} steps pay {paid:.3g} in bonus, against {task:.3g} from the task"
+    remedy = f"It swamps the task's reward. Try --beta {payer.beta_now * task / max(paid, 1e-30):.1g}."
+    return Finding(
+        "Is the task still heard?",
+        evidence + ("" if rewarded else " (assumed)"),
+        remedy if paid > 20 * task else None,
+    )
+
+
+_COARSER = {
+    "bins": "Round the observation with --set bonus_options.bins=16, or choose what is counted with key= or keys=.",
+    "bits": "Lower bonus_options.bits.",
+    "cell": "Raise bonus_options.cell, or lower bonus_options.levels.",
+    "side": "Lower bonus_options.side, or leave out a noisy entry with bonus_options.keys.",
+    "keys": "Leave out a noisy entry of the observation with bonus_options.keys.",
+    "learning_rate": "Raise bonus_options.learning_rate or bonus_options.epochs.",
+}
+_FINER = {
+    "bins": "Raise bonus_options.bins, and check that key= or keys= keeps what changes.",
+    "bits": "Raise bonus_options.bits.",
+    "cell": "Lower bonus_options.cell, or raise bonus_options.levels.",
+    "side": "Raise bonus_options.side, and check bonus_options.layout.",
+    "keys": "Check that bonus_options.keys and bonus_options.layout keep what changes.",
+}
+
+
+def _coarser(bonus: Bonus) -> str:
+    if "bins" in option_defaults(type(bonus)) and bonus.observations.images:
+        return "Whole frames seldom repeat: choose what is counted with key=, or use --bonus cts or simhash."
+    return _first_that_applies(_COARSER, bonus)
+
+
+def _finer(bonus: Bonus) -> str:
+    return _first_that_applies(_FINER, bonus)
+
+
+def _set(bonus: Bonus, option: str) -> str:
+    return _COARSER[option] if option in _options(bonus) else ""
+
+
+def _first_that_applies(advice: dict[str, str], bonus: Bonus) -> str:
+    return next(
+        (text for option, text in advice.items() if option in _options(bonus)), "Try another --bonus."
+    )
+
+
+def _options(bonus: Bonus) -> set[str]:
+    """The bonus's options that can change something on this env."""
+    codec = bonus.observations
+    idle = {"side": not codec.images, "keys": len(codec.leaves) < 2}
+    return {option for option in option_defaults(type(bonus)) if not idle.get(option)}

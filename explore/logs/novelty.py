@@ -1,0 +1,46 @@
+"""Pictures of what a bonus found most novel."""
+
+import numpy as np
+
+from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.bonus import Bonus
+from explore.logs.drawing import heat, tiled
+
+_SHOWN = 6
+
+
+class NovelFrames:
+    """Keeps the best-paid frame of each of the best-paid calls since the last picture.
+
+    One frame per call, because neighbouring frames are nearly the same.
+    """
+
+    def __init__(self, bonus: Bonus) -> None:
+        self._bonus = bonus
+        self._best: list[tuple[float, list[NumpyArray]]] = []
+
+    def add(self, next_obs: Tree, raw: NumpyArray, valid: NumpyArray) -> None:
+        paid = np.where(valid, raw, -np.inf)
+        # A rollout has many steps in one call, so each env offers its best.
+        envs = np.argsort(-paid.max(axis=0))[: min(_SHOWN, len(paid))]
+        for env, time in zip(envs, paid.argmax(axis=0)[envs], strict=True):
+            if valid[time, env] and (len(self._best) < _SHOWN or paid[time, env] > self._best[-1][0]):
+                arrays = [
+                    to_numpy(array[time, env]).copy() for array in self._bonus.observations.split(next_obs)
+                ]
+                self._best = sorted([*self._best, (paid[time, env], arrays)], key=lambda kept: -kept[0])[
+                    :_SHOWN
+                ]
+
+    def paint(self) -> dict[str, NumpyArray]:
+        if not self._best:
+            return {}
+        codec, image = self._bonus.observations, self._bonus.observations.images[0]
+        arrays = [np.stack(parts) for parts in zip(*(arrays for _, arrays in self._best), strict=True)]
+        self._best = []
+        frames = to_numpy(image.newest_in_colour(to_tensor(arrays[codec.leaves.index(image)])))
+        planes = frames if frames.shape[1] == 3 else frames[:, :1].repeat(3, axis=1)
+        pictures = {"novelty/frames": tiled(list(planes.transpose(0, 2, 3, 1)))}
+        for tag, maps in self._bonus.maps(codec.join(arrays)).items():
+            pictures[tag] = tiled([heat(each) for each in maps])
+        return pictures

@@ -1,0 +1,157 @@
+"""Checkpoints, and going on from them after every kind of mishap."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import explore
+from explore_agents import DQN, PPO, evaluate, train
+from explore_agents.runs.folder import RunFolder
+from tests.helpers import read_curves
+
+ROOT = Path(__file__).parents[2]
+SEA = {
+    "env": "explore/DeepSea-v0",
+    "env_options": {"size": 5},
+    "bonus": "count",
+    "num_envs": 4,
+    "checkpoint_seconds": 0,
+}
+SEA_DQN = SEA | {"agent": "dqn", "agent_options": {"train_every": 200, "replay_size": 1500}}
+
+
+def newest(folder):
+    return explore.load_state(max(folder.glob("checkpoints/*.pt")))
+
+
+def steps_of(folder, tag="bonus/raw"):
+    return [step for step, _ in read_curves(folder)[tag]]
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("bonus", ["count", "rnd"])
+@pytest.mark.parametrize(
+    "config", [SEA | {"agent_options": {"rollout_steps": 250}}, SEA_DQN], ids=["ppo", "dqn"]
+)
+def test_a_run_resumed_between_episodes_is_the_unbroken_run(config, bonus, tmp_path):
+    """Deep Sea has no randomness of its own, so this shows that everything else is saved."""
+    config = config | {"bonus": bonus, "beta": {"start": 1, "end": 0, "steps": 4000}}
+    train(config, steps=3000, out=tmp_path / "whole")
+    train(config, steps=2000, out=tmp_path / "broken")
+    summary = train(resume=tmp_path / "broken", steps=3000)
+    assert (summary["steps"], summary["episodes"], summary["finished"]) == (3000, 600, True)
+    models = (newest(tmp_path / name)["state"]["model"] for name in ("whole", "broken"))
+    torch.testing.assert_close(*models, rtol=0, atol=0)
+    assert read_curves(tmp_path / "whole")["bonus/scaled"] == read_curves(tmp_path / "broken")["bonus/scaled"]
+
+
+@pytest.mark.parametrize(
+    "damage", [flip_a_byte, lambda path: os.truncate(path, 100), lambda path: os.truncate(path, 0)]
+)
+@pytest.mark.parametrize("victim", ["checkpoints/step-*", "replay/frames0-*"])
+def test_a_damaged_newest_file_costs_one_checkpoint_and_no_curve_repeats(victim, damage, tmp_path, capsys):
+    train(SEA_DQN, steps=3000, out=tmp_path)
+    damage(max(tmp_path.glob(victim)))
+    assert train(resume=tmp_path, steps=4000)["steps"] == 4000
+    said = capsys.readouterr().err
+    assert "Passing over step-000000003000.pt" in said
+    assert "Resuming from step 2,000 of 4,000" in said
+    assert steps_of(tmp_path) == [1000, 2000, 3000, 4000]
+    assert newest(tmp_path)["state"]["payer"]["steps"] == 4000
+
+
+def test_with_no_whole_checkpoint_nothing_is_touched(tmp_path):
+    train(SEA_DQN, steps=1000, out=tmp_path)
+    for path in tmp_path.glob("checkpoints/*"):
+        flip_a_byte(path) if path.name.endswith("1000.pt") else path.unlink()
+    with pytest.raises(explore.InputError, match=r"no whole checkpoint.*damaged"):
+        train(resume=tmp_path)
+    assert steps_of(tmp_path) == [1000]
+
+
+def test_a_full_disk_stops_the_run_and_says_how_to_go_on(command, monkeypatch):
+    train(SEA_DQN, steps=1000, out="run")
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            os,
+            "fsync",
+            lambda descriptor: full(descriptor) if list(Path("run/checkpoints").glob("*.partial")) else None,
+        )
+        status, printed = command("train --resume run --steps 3000")
+    assert status == 2
+    assert "No space left" in printed
+    assert "safe up to step 1,000" in printed
+    assert command("train --resume run")[0] == 0
+    assert steps_of("run") == [1000, 2000, 3000]
+
+
+def test_replay_rows_are_written_once_and_dropped_when_no_checkpoint_needs_them(tmp_path):
+    train(SEA_DQN, steps=4000, out=tmp_path)
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("replay/steps-*")}
+    train(resume=tmp_path, steps=5000)
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in written.items())
+    train(resume=tmp_path, steps=8000)
+    firsts = sorted(int(path.name.split("-")[1]) for path in tmp_path.glob("replay/steps-*"))
+    assert firsts == [4000, 5000, 6000, 7000]  # the checkpoint at 6,000 holds rows from 4,500 on
+    assert len(list(tmp_path.glob("checkpoints/*"))) == 3
+    assert DQN.load(max(tmp_path.glob("checkpoints/*"))).steps == 8000
+
+
+def test_two_processes_cannot_write_to_one_folder(tmp_path):
+    train(SEA, steps=64, out=tmp_path)
+    with RunFolder(tmp_path).locked(), pytest.raises(explore.InputError, match="Another process"):
+        train(resume=tmp_path, steps=128)
+
+
+def test_a_resumed_run_keeps_its_settings_and_its_probes(tmp_path):
+    np.save(tmp_path / "end.npy", np.zeros((5, 5), np.uint8))
+    train(SEA, steps=100, probes={"the end": str(tmp_path / "end.npy")}, out=tmp_path / "run")
+    (tmp_path / "end.npy").unlink()
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    with pytest.raises(explore.InputError, match="cannot change 'seed'"):
+        train(resume=moved, seed=1)
+    train(resume=moved, steps=200)
+    assert read_curves(moved)["pseudo_count/the end"] == [(100, 20), (200, 40)]
+    assert train(resume=moved)["steps"] == 200
+
+
+def test_different_seeds_share_no_env_stream():
+    starts = [PPO(gymnasium.make_vec("CartPole-v1", 8, "sync"), seed=seed).collector.obs for seed in range(4)]
+    assert len(np.unique(np.concatenate(starts), axis=0)) == 32
+
+
+def test_random_kills_lose_no_run(tmp_path):
+    line = [sys.executable, ROOT / "scripts/kill_and_resume.py", "--kills", "4", "--out", tmp_path]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "dqn/summary.json").read_text())["finished"]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(ROOT.glob("tests/data/*/config.yaml")), ids=lambda path: path.parent.name
+)
+def test_run_folders_of_earlier_releases_open_whole(folder, tmp_path):
+    run = shutil.copytree(folder.parent, tmp_path / "run")
+    before = json.loads((run / "summary.json").read_text())
+    assert evaluate(run, 2)["steps"] == before["steps"]
+    assert train(resume=run)["episode_return"] == before["episode_return"]
+    assert train(resume=run, steps=before["steps"] + 100)["episodes"] > before["episodes"]
+    assert newest(run)["state"]["payer"]["steps"] == before["steps"] + 100
