@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test lint benchmark gpu install
 
 demo: install
 	$(BIN)/explore train configs/freeway.yaml --steps 200000
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 lint: install
 	$(BIN)/ruff check .
@@ -17,6 +17,12 @@ lint: install
 
 benchmark: install
 	$(BIN)/python scripts/benchmark.py
+
+# Uses the Python that is active, since `install` pins a torch that may have no CUDA.
+gpu:
+	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
+	$(PYTHON) -m pytest -q tests/test_gpu.py
+	$(PYTHON) scripts/benchmark.py --gpu
 
 install: $(VENV)/installed
 

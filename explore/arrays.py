@@ -34,11 +34,18 @@ def to_numpy(array: Any) -> NumpyArray:
 def to_tensor(array: Any, device: torch.device | None = None) -> torch.Tensor:
     """A tensor on `device` (by default, where it is), sharing memory with `array` where it can."""
     if isinstance(array, torch.Tensor):
-        return array.detach().to(device)
+        return moved(array.detach(), device)
     array = np.asarray(array)
     if not array.flags.writeable or any(stride < 0 for stride in array.strides):
         array = array.copy()  # torch has neither read-only nor reversed views
-    return torch.from_numpy(array).to(device)
+    return moved(torch.from_numpy(array), device)
+
+
+def moved(tensor: torch.Tensor, device: torch.device | None) -> torch.Tensor:
+    """An upload need not wait for the GPU's queue, since ordinary host memory is copied before it returns."""
+    if device is None or tensor.device == device:
+        return tensor
+    return tensor.to(device, non_blocking=device.type == "cuda" and not tensor.is_pinned())
 
 
 def same_kind(result: Array, model: Array) -> Array:

@@ -15,7 +15,7 @@ from explore.logs.curves import Curves
 from explore.registry import bonus_class, make_bonus, option_defaults
 from explore.schedule import Coefficient, checked_coefficient
 from explore.state import Stateful
-from explore.transitions import Transitions
+from explore.transitions import PaidOnHost, Transitions
 
 BonusChoice: TypeAlias = str | type[Bonus] | Bonus
 
@@ -64,7 +64,7 @@ class Payer(Stateful):
         betas = np.array(
             [self._beta_at(step) for step in (self.steps + per_step.cumsum() - per_step).tolist()]
         )
-        raw = self.last_raw = to_numpy(self.bonus.observe(steps))
+        raw = self.last_raw = to_numpy(self.bonus.observe(PaidOnHost(**vars(steps))))
         scaled: NumpyArray = (
             betas[:, None] * (self.scale.advance(raw, valid) if self.normalize else raw)
         ).astype(np.float32)
@@ -83,7 +83,7 @@ class Payer(Stateful):
                 "A frozen bonus has no scale to be normalised by. Call load_state_dict with the "
                 "training env's state_dict(), or set normalize=False."
             )
-        raw = to_numpy(self.bonus.score(steps))
+        raw = to_numpy(self.bonus.score(PaidOnHost(**vars(steps))))
         return (self.beta_now * (self.scale.scale(raw) if self.normalize else raw)).astype(np.float32)
 
     def _beta_at(self, step: int) -> float:

@@ -31,6 +31,10 @@ class Transitions:
     valid: Any = None
 
 
+class PaidOnHost(Transitions):
+    """Steps whose rewards are wanted as NumPy wherever the steps are, which saves a trip to a GPU and back."""
+
+
 class Batch:
     """The valid rows of a `Transitions`, checked and flattened to [B, ...]: time first, then env index.
 
@@ -88,13 +92,18 @@ class Batch:
     def select(self, array: Array) -> Array:
         """The valid rows of [T, N, ...], as [B, ...]."""
         flat = array.reshape(self.shape[0] * self.shape[1], *array.shape[2:])
-        return flat if self._rows is None else flat[self._rows]
+        if self._rows is None:
+            return flat
+        return (
+            flat[to_tensor(self._rows, flat.device)] if isinstance(flat, torch.Tensor) else flat[self._rows]
+        )
 
     def spread(self, values: Array) -> Array:
         """[B] back to float32 [T, N], with 0 in invalid rows, of the kind that `next_obs` was."""
         result = np.zeros(self.shape[0] * self.shape[1], np.float32)
         result[slice(None) if self._rows is None else self._rows] = to_numpy(values)
-        return same_kind(result.reshape(self.shape), self._next_obs[0])
+        result = result.reshape(self.shape)
+        return result if isinstance(self.steps, PaidOnHost) else same_kind(result, self._next_obs[0])
 
     @property
     def _positions(self) -> NumpyArray:

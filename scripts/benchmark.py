@@ -1,68 +1,160 @@
-"""How fast CTS scores real Atari frames, beside the emulator that makes them. Run it on an idle machine.
+"""Our speed beside a baseline's, on real Atari frames, with preprocessing included. Run it on an idle machine.
 
-python scripts/benchmark.py [--games Freeway MontezumaRevenge] [--rollouts 12]
+python scripts/benchmark.py [--only CTS RND] [--repeats 5] [--gpu]
 """
 
 import argparse
-import resource
-import statistics
-import time
+import functools
+import sys
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+sys.path.append(str(Path(__file__).parents[1]))  # for the plain twins in tests/
 
-import explore
-import explore_envs
+from benchmark_parts import agents, bonuses, frames, rllte
+from benchmark_parts.harness import Side, compare
 
-STEPS, ENVS = 128, 32
-
-
-def timed(function, *arguments) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+side = functools.partial
+FREEWAY, MONTEZUMA = "Freeway", "MontezumaRevenge"
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+class Row(NamedTuple):
+    work: str
+    ours: Side
+    target: float | None
+    """The least ratio to the baseline or, if there is none, the least rate."""
 
 
-def play(env, frames: np.ndarray, actions: np.ndarray) -> None:
-    """Fill `frames` with the newest frame of each step, after the last four of the rollout before."""
-    frames[:4] = frames[-4:]
-    for step, action in enumerate(actions):
-        frames[4 + step] = env.step(action)[0][:, -1]
+class Group(NamedTuple):
+    """Rows that share a baseline."""
+
+    baseline_name: str
+    baseline: Side | None
+    rows: list[Row]
 
 
-def measure(game: str, rollouts: int) -> tuple[float, float, int]:
-    """Median emulator steps a second, median CTS frames a second, and the bytes of CTS's trees."""
-    env = explore_envs.make_atari(f"ALE/{game}-v5", ENVS)
-    env.reset(seed=0)
-    bonus = explore.CTS(env.single_observation_space, env.single_action_space, device="cpu")
-    random = np.random.default_rng(0)
-    frames = np.zeros((STEPS + 4, ENVS, 84, 84), np.uint8)
-    stacks = np.moveaxis(np.lib.stride_tricks.sliding_window_view(frames, 4, axis=0, writeable=True), -1, 2)
-    emulator, cts = [], []
-    for _ in range(1 + rollouts):  # the first loads the compiled kernels, and is left out
-        actions = random.integers(env.single_action_space.n, size=(STEPS, ENVS))
-        emulator.append(timed(play, env, frames, actions))
-        cts.append(timed(bonus.observe, explore.Transitions(stacks[:-1], actions, stacks[1:])))
-    rates = (STEPS * ENVS / statistics.median(seconds[1:]) for seconds in (emulator, cts))
-    return *rates, bonus.models[0].trees.nbytes
+def against_the_emulator(game: str) -> Group:
+    rows = [
+        Row(f"CTS, 128 × 32 frames, {game}", side(bonuses.ours, "cts", game), 25),
+        Row(f"CTS, 1 × 32 through `wrap`, {game}", side(bonuses.through_wrap, "cts", game), 8),
+        Row(f"SimHash, 256 bits, {game}", side(bonuses.ours, "simhash", game), 30),
+    ]
+    return Group("the emulator", side(frames.emulator, game), rows)
+
+
+def cost_of_cts(network: str, target: float | None, **settings) -> Group:
+    ppo = side(agents.ppo_on_atari, network=network, **settings)
+    return Group(
+        "with no bonus",
+        ppo,
+        [Row(f"PPO with CTS on Freeway, {network} network", side(ppo, bonus="cts"), target)],
+    )
+
+
+CPU = [
+    against_the_emulator(FREEWAY),
+    against_the_emulator(MONTEZUMA),
+    Group("a dict loop", bonuses.counts_in_a_dict, [Row("Counts of integer keys", bonuses.counts, 20)]),
+    Group("rllte-core", side(rllte.bonus, "rnd", MONTEZUMA), [
+        Row("RND, fp32", side(bonuses.ours, "rnd", MONTEZUMA), 3),
+        Row("RND, bf16", side(bonuses.ours, "rnd", MONTEZUMA, precision="bf16"), 5),
+    ]),
+    Group("rllte-core", side(rllte.bonus, "icm", MONTEZUMA), [
+        Row("ICM, fp32", side(bonuses.ours, "icm", MONTEZUMA), 3),
+        Row("ICM, bf16", side(bonuses.ours, "icm", MONTEZUMA, precision="bf16"), None),
+    ]),
+    Group("an eager loop", side(bonuses.eager_pixelcnn, MONTEZUMA, steps=4), [
+        Row("PixelCNN, exact", side(bonuses.ours, "pixelcnn", MONTEZUMA, steps=4), 2),
+        Row("PixelCNN, approximate", side(bonuses.ours, "pixelcnn", MONTEZUMA, steps=4, approximate=True), 5),
+    ]),
+    Group("autograd per row", side(bonuses.vime_scoring, MONTEZUMA, batched=False), [
+        Row("VIME's information gain", side(bonuses.vime_scoring, MONTEZUMA, batched=True), 50),
+        Row("VIME from frames, with its encoder and update", side(bonuses.ours, "vime", MONTEZUMA), None),
+    ]),
+    Group("SB3", side(agents.sb3_ppo, FREEWAY), [
+        Row("PPO on Freeway, fp32", agents.ppo_on_atari, 1.7),
+        Row("PPO on Freeway, bf16", side(agents.ppo_on_atari, precision="bf16"), 2.5),
+    ]),
+    Group("SB3", side(agents.sb3_ppo, "CartPole-v1"), [
+        Row("PPO on CartPole, from `make_vec`", side(agents.ppo_on_cartpole, None), 2),
+        Row("PPO on CartPole, 8 single envs as SB3 has", side(agents.ppo_on_cartpole, "sync"), 2),
+    ]),
+    Group("SB3", agents.sb3_dqn, [
+        Row("DQN on Freeway, fp32", agents.dqn_on_freeway, 2),
+        Row("DQN on Freeway, bf16", side(agents.dqn_on_freeway, precision="bf16"), 2),
+    ]),
+    cost_of_cts("nature", 0.95),
+    cost_of_cts("small", None, envs=16, epochs=2),
+    Group("not compiled", side(agents.ppo_on_cartpole, None), [
+        Row("PPO on CartPole with `compile`", side(agents.ppo_on_cartpole, None, compile=True), None),
+    ]),
+]  # fmt: skip
+
+_ON_GPU = side(
+    agents.ppo_on_atari, MONTEZUMA, frames.ENVS, "cuda", bonus="rnd", batch_size=1024, precision="bf16"
+)
+GPU = [
+    Group("", None, [
+        Row("CTS on the GPU", side(bonuses.ours, "cts", MONTEZUMA, "cuda"), 1_000_000),
+        Row("SimHash on the GPU", side(bonuses.ours, "simhash", MONTEZUMA, "cuda"), None),
+        Row("RND on the GPU", side(bonuses.ours, "rnd", MONTEZUMA, "cuda", precision="bf16", batch_size=1024), 300_000),
+        Row("DQN on Freeway on the GPU", side(agents.dqn_on_freeway, "cuda"), None),
+    ]),
+    Group("the emulator", side(frames.emulator, MONTEZUMA), [
+        Row("PPO with RND on Montezuma on the GPU", _ON_GPU, 0.7),
+        Row("PPO with RND on the GPU, compiled with CUDA graphs", side(_ON_GPU, compile=True), 0.7),
+    ]),
+]  # fmt: skip
+
+
+def print_group(group: Group, repeats: int) -> None:
+    results = compare(
+        [row.ours for row in group.rows] + ([group.baseline] if group.baseline else []), repeats
+    )
+    for row, ours in zip(group.rows, results, strict=False):
+        cells = [row.work, f"{ours.rate:,.0f}"]
+        if group.baseline:
+            theirs = results[-1]
+            measure, unit, memory = ours.rate / theirs.rate, "×", f" ({theirs.megabytes:,.0f})"
+            cells += [f"{theirs.rate:,.0f}, {group.baseline_name}", f"{measure:.3g}×"]
+        else:
+            measure, unit, memory = ours.rate, "/s", ""
+            cells += ["", ""]
+        verdict = (
+            ""
+            if row.target is None
+            else f"{row.target:,}{unit}, {'met' if measure >= row.target else '**missed**'}"
+        )
+        print(
+            "|",
+            " | ".join([*cells, verdict, f"{ours.megabytes:,.0f}{memory}", f"{ours.start_up:.1f}"]),
+            "|",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--games", nargs="+", default=["Freeway", "MontezumaRevenge"])
-    parser.add_argument("--rollouts", type=int, default=12)
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="WORD", help="rows whose names start with these"
+    )
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--gpu", action="store_true", help="the GPU's rows in place of the CPU's")
     arguments = parser.parse_args()
-    after_imports = peak_megabytes()
-    print("| Game | Emulator, steps/s | CTS, frames/s | Ratio | Trees, MB |\n|---|--:|--:|--:|--:|")
-    for game in arguments.games:
-        emulator, cts, size = measure(game, arguments.rollouts)
-        print(f"| {game} | {emulator:,.0f} | {cts:,.0f} | {cts / emulator:.1f}× | {size / 1e6:.0f} |")
-    peak = peak_megabytes()
-    print(f"\nPeak memory: {peak - after_imports:.0f} MB for CTS, its compiled code, emulators and frames;")
-    print(f"{peak:.0f} MB with the imported libraries.")
+    print(
+        "| Work | Ours, a second | Baseline, a second | Ratio | Target | Peak MB (baseline's) | Start-up, s |"
+    )
+    print("|---|--:|---|--:|---|--:|--:|")
+    for group in GPU if arguments.gpu else CPU:
+        rows = [row for row in group.rows if row.work.startswith(tuple(arguments.only))]
+        if group.baseline_name == "rllte-core" and rows:
+            rllte.install()
+        for game in {
+            game for row in rows for game in getattr(row.ours, "args", ()) if game in frames.ACTIONS
+        }:
+            frames.recording(game)  # before forking, so that it is made once
+        if rows:
+            print_group(group._replace(rows=rows), arguments.repeats)
 
 
 if __name__ == "__main__":

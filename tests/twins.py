@@ -2,7 +2,7 @@
 
 import torch
 from torch import nn
-from torch.nn.functional import conv2d, cross_entropy
+from torch.nn.functional import conv2d, cross_entropy, softplus
 
 
 class EagerPixelCNN(nn.Module):
@@ -50,3 +50,18 @@ class EagerPixelCNN(nn.Module):
                 square.lerp_(g**2, 0.05)
                 weight -= velocity.mul_(0.9).add_(self.learning_rate * g / (square + 1e-4).sqrt())
             return (self.log_prob(levels) - before).item()
+
+
+def natural_steps(network, inputs, targets, noise):
+    """For one row: each parameter, its gradient by autograd, and the KL's curvature there."""
+    loss = network.expected_nll(inputs[None], targets[None], noise).sum()
+    for layer in (network.first, network.second):
+        by_mu, by_rho = torch.autograd.grad(loss, [layer.mu, layer.rho], retain_graph=True)
+        sigma = softplus(layer.rho.detach())
+        yield layer.mu, by_mu, 1 / sigma**2
+        yield layer.rho, by_rho, 2 * layer.rho.detach().sigmoid() ** 2 / sigma**2
+
+
+def gain_by_autograd(network, inputs, targets, noise, step):
+    """VIME's information gain for one row."""
+    return step**2 / 2 * sum((g**2 / h).sum() for _, g, h in natural_steps(network, inputs, targets, noise))

@@ -19,7 +19,9 @@ from explore.bonus import Bonus
 from explore.errors import InputError, integer
 from explore.logs.bonus_log import log_scaled, log_task_reward
 from explore.logs.curves import Curves
+from explore.models.adam import Adam
 from explore.models.networks import is_frame
+from explore.models.precision import computing_in, resolve_precision
 from explore.payer import BonusChoice, Payer, resolve_bonus
 from explore.schedule import Coefficient, plain_coefficient
 from explore.seeding import generator
@@ -52,7 +54,7 @@ class Agent(Stateful, ABC):
     stateful: ClassVar[tuple[str, ...]] = ("collector", "payer", "random", "timers")
     settings_class: ClassVar[type[NetworkSettings]]
     settings: NetworkSettings
-    optimiser: torch.optim.Optimizer
+    optimiser: Adam
     bonus_update_every: int
     """Transitions between updates of the bonus."""
 
@@ -87,6 +89,7 @@ class Agent(Stateful, ABC):
         defaults |= self.defaults(pixels, network)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self.features = Features(observations, self.device, side=NETWORKS[self.settings.network].side)
+        self.dtype = resolve_precision(self.settings.precision, self.device)
         self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
         self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}), probes)
         self.build()
@@ -236,8 +239,6 @@ class Agent(Stateful, ABC):
                 ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
-        for group in self.optimiser.param_groups:  # the saved state brings its own rate
-            group["lr"] = self.settings.learning_rate
         wrapper = find_wrapper(self.env)
         self.curves.first_step = self.steps + 1 if self.steps else 0
         if wrapper is not None and saved["wrapper"] is not None:
@@ -246,6 +247,10 @@ class Agent(Stateful, ABC):
     def acting(self) -> AbstractContextManager[None]:
         """Act inside this. torch's idle threads spin for a while, which slows the emulator's by a third."""
         return torch_threads(1) if isinstance(self.env.unwrapped, AtariVectorEnv) else nullcontext()
+
+    def learning(self) -> AbstractContextManager[None]:
+        """Update inside this. A small network loses more to a second thread than it gains."""
+        return torch_threads(1) if self._small else nullcontext()
 
     def step_envs(self, action: NumpyArray) -> Step:
         """Step the envs, with the task's reward clipped if the settings ask for that."""
@@ -264,14 +269,16 @@ class Agent(Stateful, ABC):
         with self.timers.phase("bonus"):
             return self.payer.pay(transitions)
 
-    def descend(self, loss: torch.Tensor) -> None:
-        """One optimiser step."""
-        self.optimiser.zero_grad()
-        loss.backward()
-        if self.settings.max_grad_norm is not None:
-            parameters = self.optimiser.param_groups[0]["params"]
-            torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm, foreach=True)
-        self.optimiser.step()
+    def optimise(self, model: torch.nn.Module) -> None:
+        """Subclasses call this once, with what they train."""
+        self.optimiser = Adam(
+            model.parameters(), self.settings.learning_rate, 1e-5, self.settings.max_grad_norm
+        )
+        self._small = sum(parameter.numel() for parameter in model.parameters()) < 30_000
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """Run networks inside this."""
+        return computing_in(self.dtype, self.device)
 
     def log_losses(self, names: Sequence[str], history: list[torch.Tensor]) -> None:
         """Add the means of `history`, one [len(names)] tensor per minibatch, to the curves."""

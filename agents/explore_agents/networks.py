@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from torch import nn
 
-from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Stem, mlp
+from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Layers, Stem, mlp
 from explore_agents.settings import Count, Lowercase, Positive, Settings, Weight
 
 
@@ -30,13 +30,14 @@ class NetworkSettings(Settings):
     hidden: list[Count] | None = None
     keys: list[str] | str | None = None
     layout: dict[str, str] | str | None = None
+    precision: Annotated[Literal["fp32", "bf16"], Lowercase] = "fp32"
     clip_reward: bool
     task_weight: Weight
     learning_rate: Weight
     max_grad_norm: Positive | None
 
 
-class Body(nn.Sequential):
+class Body(Layers):
     """The tensors of `Features` to [B, width]."""
 
     def __init__(

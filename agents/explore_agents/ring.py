@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, to_tensor
+from explore.arrays import NumpyArray, moved, to_tensor
 
 Piece = tuple[int, torch.Tensor]
 """The number of a row, and the rows from there on."""
@@ -29,6 +29,7 @@ class Ring:
         for part in rows.split(self.capacity):
             slot = self.end % self.capacity
             fits = min(len(part), self.capacity - slot)
+            part = moved(part, self.slots.device)
             self.slots[slot : slot + fits] = part[:fits]
             if fits < len(part):
                 self.slots[: len(part) - fits] = part[fits:]

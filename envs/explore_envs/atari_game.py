@@ -67,10 +67,10 @@ class AtariGame(gymnasium.Env[Bytes, Any]):
             reward += ale.act(self._actions[action])
             terminated = ale.game_over() or (rules.life_loss_ends_game and ale.lives() < lives)
             truncated = ale.getEpisodeFrameNumber() >= rules.max_episode_frames
-            if frames_left < 2 and not terminated:  # the native env skips a game's last screen too
-                ale.getScreenGrayscale(self._screens[frames_left])
-            if terminated or truncated:
+            if terminated or truncated:  # as in the native env, an episode's very last screen is not seen
                 break
+            if frames_left < 2:
+                ale.getScreenGrayscale(self._screens[frames_left])
         paid = float(np.sign(reward) if rules.reward_clipping else reward)
         return self._observation(), paid, terminated, truncated, self._info()
 
@@ -79,7 +79,7 @@ class AtariGame(gymnasium.Env[Bytes, Any]):
 
     def _observation(self) -> Bytes:
         self._stack[:-1] = self._stack[1:]
-        _shrink(np.maximum(*self._screens), self._stack[-1])
+        _shrink(np.maximum(*self._screens, out=self._screens[0]), self._stack[-1])
         return self._stack.copy()
 
     def _info(self) -> dict[str, Any]:

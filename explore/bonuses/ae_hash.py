@@ -73,7 +73,7 @@ class AEHash(KeyCountBonus, ReplayedBonus):
         self.optimise(nn.ModuleList([self.encoder, self.decoder]).to(self.device), learning_rate)
         # Hashing is in float64, where rounding that varies with batch size is too small to flip a bit.
         self.hasher = copy.deepcopy(self.encoder).double().requires_grad_(False)
-        self.planes = Hyperplanes(self.code_size, self.bits, self.random, self.device, whole_inputs=True)
+        self.planes = Hyperplanes(self.code_size, self.bits, self.random, self.device, byte_inputs=True)
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         return self.planes(in_chunks(self._rounded_code, self.features.pack(obs))[0])
@@ -110,6 +110,6 @@ class AEHash(KeyCountBonus, ReplayedBonus):
         return {**super().identity(), "code_size": self.code_size, "bits": self.bits}
 
     def _rounded_code(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """round(z), as ±1."""
+        """round(z), as the bytes that stand for ±1."""
         inputs = [part.double() for part in self.standardise(self.features.unpack(packed))]
-        return [torch.where(self.hasher(inputs) > 0, 1.0, -1.0)]
+        return [(self.hasher(inputs) > 0).byte() * 255]

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import torch
@@ -11,10 +12,12 @@ from torch import nn
 
 from explore.bonus import Bonus
 from explore.errors import integer, number
+from explore.models.adam import Adam
 from explore.models.buffer import RowBuffer
+from explore.models.precision import computing_in
 from explore.seeding import generator
 
-_CHUNK_ROWS = 256  # keeps a frame's float32 activations in cache, and peak memory small
+_CPU_ROWS, _GPU_ROWS = 256, 4096  # keeps a frame's activations in a CPU's cache, and peak memory small
 
 
 class FittedBonus(Bonus, ABC):
@@ -27,6 +30,7 @@ class FittedBonus(Bonus, ABC):
     """
 
     tensors = True
+    dtype = torch.float32
     normalize_by_default = True
     stateful: ClassVar[tuple[str, ...]] = ("buffer", "random", "optimiser")
 
@@ -52,7 +56,11 @@ class FittedBonus(Bonus, ABC):
     def optimise(self, module: nn.Module, learning_rate: float) -> None:
         """Subclasses call this once, with what `update` is to train."""
         self.learning_rate = number("learning_rate", learning_rate, low=0)
-        self.optimiser = torch.optim.Adam(module.parameters(), lr=self.learning_rate, fused=True)
+        self.optimiser = Adam(module.parameters(), self.learning_rate)
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """Run networks inside this."""
+        return computing_in(self.dtype, self.device)
 
     def update(self) -> dict[str, float]:
         if not len(self.buffer):
@@ -69,11 +77,10 @@ class FittedBonus(Bonus, ABC):
     def fit(self) -> dict[str, float]:
         history = []
         for rows in self.minibatches():
-            losses = self.losses(rows)
+            with self.computing():
+                losses = self.losses(rows)
             terms = torch.stack(list(losses.values()))
-            self.optimiser.zero_grad()
-            terms.sum().backward()
-            self.optimiser.step()
+            self.optimiser.descend(terms.sum())
             history.append(terms.detach())
         return dict(zip(losses, torch.stack(history).mean(dim=0).tolist(), strict=True))
 
@@ -110,5 +117,7 @@ def in_chunks(
     function: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]], tensors: Sequence[torch.Tensor]
 ) -> list[torch.Tensor]:
     """`function(tensors)`, computed a few hundred rows at a time and without gradients."""
-    chunks = zip(*(tensor.split(_CHUNK_ROWS) for tensor in tensors), strict=True)
+    chunks = zip(
+        *(tensor.split(_CPU_ROWS if tensor.is_cpu else _GPU_ROWS) for tensor in tensors), strict=True
+    )
     return [torch.cat(parts) for parts in zip(*map(function, chunks), strict=True)]

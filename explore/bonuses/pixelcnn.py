@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import Space
 
 from explore.bonuses.pseudo_count import DensityBonus
-from explore.errors import integer, number
+from explore.errors import flag, integer, number
 from explore.models.pixelcnn import PixelCNNModel
 from explore.seeding import generator
 
@@ -19,6 +19,7 @@ class PixelCNN(DensityBonus):
         gain_decay: c.
         side: frames are area-resized to at most this many pixels each way, then cut to 8 grey levels.
         learning_rate: RMSProp's.
+        approximate: take the gain to first order, which saves the second forward pass. Learning is the same.
     """
 
     default_beta = 1.0
@@ -33,13 +34,19 @@ class PixelCNN(DensityBonus):
         gain_decay: float | None = 0.1,
         side: int = 42,
         learning_rate: float = 1e-3,
+        approximate: bool = False,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, gain_decay=gain_decay, **common)
         self.observations.require_one_image("pixelcnn")
         self.side, self.learning_rate = integer("side", side), number("learning_rate", learning_rate, low=0)
+        self.approximate = flag("approximate", approximate)
         random = generator(self.seed, "pixelcnn")
-        self.use(PixelCNNModel(self.observations, self.side, self.learning_rate, random, self.device))
+        self.use(
+            PixelCNNModel(
+                self.observations, self.side, self.learning_rate, self.approximate, random, self.device
+            )
+        )
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "side": self.side}

@@ -12,6 +12,7 @@ from explore.bonuses.fitted import FittedBonus, in_chunks
 from explore.errors import integer
 from explore.models.moments import Standardiser
 from explore.models.networks import NATURE_CONVS, Stem, is_frame, mlp
+from explore.models.precision import resolve_precision
 from explore.seeding import seeded_weights
 from explore.spaces.features import fixed_features
 from explore.transitions import Batch
@@ -26,6 +27,7 @@ class RND(FittedBonus):
     Args:
         width: of the hidden layers and the output. By default 512 with frames, otherwise 128.
         learning_rate: Adam's. By default 1e-4 with frames, otherwise 1e-3.
+        precision: "bf16" runs hidden layers in bfloat16, as a faster approximation.
         encoder: a module whose output is used as x. A frozen copy is kept.
     """
 
@@ -39,10 +41,12 @@ class RND(FittedBonus):
         *,
         width: int | None = None,
         learning_rate: float | None = None,
+        precision: str = "fp32",
         encoder: nn.Module | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        self.dtype = resolve_precision(precision, self.device)
         self.features = fixed_features(self.observations, self.device, encoder, side=84, newest=True)
         self.standardise = Standardiser(self.features.shapes, self.device)
         has_frames = any(map(is_frame, self.features.shapes))
@@ -73,7 +77,8 @@ class RND(FittedBonus):
         # The first rows were scored before there were statistics, so their targets are redone.
         self._update_moments()
         for *packed, target in self.buffer.chunks(self.batch_size):
-            target.copy_(self.target(self._inputs(packed)))
+            with self.computing():
+                target.copy_(self.target(self._inputs(packed)))
         return super().fit()
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -82,8 +87,9 @@ class RND(FittedBonus):
 
     def _error_and_target(self, packed: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = self._inputs(packed)
-        target = self.target(inputs)
-        return (self.predictor(inputs) - target).square().mean(dim=1), target
+        with self.computing():
+            target, predicted = self.target(inputs), self.predictor(inputs)
+        return (predicted - target).square().mean(dim=1), target
 
     def _inputs(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return self.standardise(self.features.unpack(packed))

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space
 from torch import nn
 
@@ -50,15 +51,11 @@ class SimHash(KeyCountBonus):
             length = (
                 (256 if is_frame or width > 512 else 32) if bits is None else integer("bits", bits, 1, 4096)
             )
-            self.planes.append(Hyperplanes(width, length, random, self.device, whole_inputs=is_frame))
+            self.planes.append(Hyperplanes(width, length, random, self.device, byte_inputs=is_frame))
 
     def state_keys(self, obs: Tree) -> NumpyArray:
-        codes = []
-        for planes, inputs in zip(self.planes, self.features(obs), strict=True):
-            if inputs.ndim > 2:
-                inputs = inputs.flatten(1).mul_(510).sub_(255).round_()  # [−1, 1] in whole 255ths
-            codes.append(planes(inputs))
-        return np.concatenate(codes, axis=1)
+        pairs = zip(self.planes, self.features.unpack(self.features.pack(obs), torch.uint8), strict=True)
+        return np.concatenate([planes(inputs.flatten(1)) for planes, inputs in pairs], axis=1)
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "planes": [list(planes.normals.shape) for planes in self.planes]}

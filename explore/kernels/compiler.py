@@ -5,15 +5,26 @@ env workers. Kernels here release the GIL instead, and share one Python thread p
 """
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import torch
 
+from explore.arrays import NumpyArray
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+}
 
 # Below about this many array elements, waking a thread costs more than it saves.
 _ELEMENTS_PER_THREAD = 20_000
@@ -24,8 +35,19 @@ def kernel(function: Function) -> Function:
 
     The cache does not notice edits to helpers in other files: a kernel's helpers stay in its file.
     """
-    options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def bare_kernel(function: Function) -> Function:
+    """A `kernel` that cannot allocate, and so counts no references: in a short inner call, that is most of the work."""
+    return cast(Function, numba.njit(**_OPTIONS, _nrt=False)(function))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NumpyArray:
+    """An array that starts on a cache line, so that no vector straddles two and threads' rows share none."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def run_in_threads(function: Callable[..., None], *arguments: Any, parts: int, elements: int) -> None:

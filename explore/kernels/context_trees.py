@@ -11,25 +11,27 @@ A tree's input is a 15-bit *code*: four context symbols, the root's choice highe
 
 Trees are grouped in tiles of 128, which threads share out. A tree's code seldom changes from one
 frame to the next, so a tile keeps each tree's current root-to-leaf path in flat arrays. Only trees
-whose code changed touch their nodes; the arithmetic then runs over the whole tile in SIMD.
+whose code changed touch their nodes; the arithmetic then runs over the whole tile in SIMD. The paths
+outlast a call, and are written back to the nodes only before something else reads those.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.kernels.compiler import kernel, run_in_threads
-from explore.state import Stateful
+from explore.arrays import Array, NumpyArray
+from explore.kernels.compiler import aligned_zeros, bare_kernel, run_in_threads
+from explore.state import State, Stateful
 
 SYMBOLS = 8
 DEPTH = 4
 TILE = 128
-_NO_CODE = 0xFFFF
+_NO_CODE = -1
 
 
-class _Nodes(NamedTuple):
+class Nodes(NamedTuple):
     """Node pools, [tile, node, ...]. Node 0 of each pool stays empty and stands for every unvisited one."""
 
     inner_counts: NumpyArray
@@ -42,7 +44,7 @@ class _Nodes(NamedTuple):
 class ContextTrees(Stateful):
     """`trees` trees that each see one symbol per frame. Nodes are allocated as they are visited."""
 
-    stateful = (*_Nodes._fields, "frames")
+    stateful = (*Nodes._fields, "frames")
 
     def __init__(self, trees: int) -> None:
         tiles, capacity = math.ceil(trees / TILE), 8 * TILE
@@ -52,17 +54,19 @@ class ContextTrees(Stateful):
         self.leaf_counts = np.zeros((tiles, capacity, SYMBOLS), np.uint32)
         self.used = np.tile([1 + TILE, 1], (tiles, 1))  # inner nodes 1 to TILE are the roots
         self.frames = 0
+        self._paths = _no_paths(tiles)
 
-    def learn(self, codes: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
-        """Train on uint16 codes [B, trees] in order. Returns each frame's log ρ before and after."""
+    def learn(self, codes: Array) -> tuple[NumpyArray, NumpyArray]:
+        """Train on int16 codes [B, trees] in order. Returns each frame's log ρ before and after."""
         return self._run(codes, learn=True)
 
-    def query(self, codes: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+    def query(self, codes: Array) -> tuple[NumpyArray, NumpyArray]:
         """What `learn` would return for each frame alone."""
         return self._run(codes, learn=False)
 
     def probabilities(self, codes: NumpyArray) -> NumpyArray:
         """Each tree's own P for codes [B, k] of the first k trees. For pictures: it is not fast."""
+        self._write_back()
         tile, root = np.divmod(np.arange(codes.shape[1]), TILE)
         node, symbol = np.broadcast_to(1 + root, codes.shape), (codes & 7)[..., None]
         probability, share = np.zeros(codes.shape), np.ones(codes.shape)
@@ -79,12 +83,26 @@ class ContextTrees(Stateful):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self._nodes())
 
-    def _run(self, codes: NumpyArray, learn: bool) -> tuple[NumpyArray, NumpyArray]:
-        tiles = len(self.used)
+    def state_dict(self) -> State:
+        self._write_back()
+        return super().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._paths = _no_paths(len(self.used))
+
+    def _write_back(self) -> None:
+        _store_all_paths(self._nodes(), self._paths, np.arange(TILE, dtype=np.uint32))
+
+    def _run(self, codes: Array, learn: bool) -> tuple[NumpyArray, NumpyArray]:
+        codes, tiles = np.ascontiguousarray(codes, np.int16), len(self.used)
+        if not learn:
+            self._write_back()
+        paths = self._paths if learn else _no_paths(tiles)
         log_probs = np.empty((2, tiles, len(codes)))
         done = np.zeros(tiles, np.int64)
         while True:
-            arguments = (self._nodes(), codes, self.frames, learn, done, log_probs)
+            arguments = (self._nodes(), paths, codes, self.frames, learn, done, log_probs)
             run_in_threads(_run_tiles, *arguments, parts=tiles, elements=codes.size)
             if done.min() == len(codes):
                 break
@@ -93,8 +111,8 @@ class ContextTrees(Stateful):
         before, after = log_probs.sum(axis=1)
         return before, after
 
-    def _nodes(self) -> _Nodes:
-        return _Nodes(self.inner_counts, self.children, self.weights, self.leaf_counts, self.used)
+    def _nodes(self) -> Nodes:
+        return Nodes(self.inner_counts, self.children, self.weights, self.leaf_counts, self.used)
 
     def _grow(self) -> None:
         inner, leaves = self.used.max(axis=0) + DEPTH * TILE
@@ -114,20 +132,36 @@ def _enlarged(pool: NumpyArray, fill: float) -> NumpyArray:
 
 
 class _Paths(NamedTuple):
-    """The current path of each tree in a tile, [depth, tree]."""
+    """The current path of each tree, with a row per tile; or one tile's row of that."""
 
     code: NumpyArray  # [tree]
-    node: NumpyArray
-    seen: NumpyArray  # the count of the code's symbol
-    total: NumpyArray
-    weight: NumpyArray
+    node: NumpyArray  # [depth, tree]
+    numbers: NumpyArray  # flat: the blocks below
+    changed: NumpyArray  # room for a list of trees
 
 
-@kernel
+# Blocks of `numbers`. Constant offsets into one array tell the compiler that they do not overlap.
+_SEEN, _TOTAL, _WEIGHT = (block * (DEPTH + 1) * TILE for block in range(3))  # [depth, tree] each
+_BEFORE, _AFTER, _END = (_WEIGHT + (DEPTH + block) * TILE for block in range(3))  # [tree] each
+
+
+def _no_paths(tiles: int) -> _Paths:
+    code = aligned_zeros((tiles, TILE), np.int16)
+    code[:] = _NO_CODE
+    node, changed = (aligned_zeros((tiles, *shape), np.uint32) for shape in ((DEPTH + 1, TILE), (TILE,)))
+    numbers = aligned_zeros((tiles, _END), np.float64)
+    numbers[:, _WEIGHT:_BEFORE] = (
+        0.5  # lanes past the last tree are computed too, and must stay ordinary numbers
+    )
+    return _Paths(code, node, numbers, changed)
+
+
+@bare_kernel
 def _run_tiles(
     worker: int,
     workers: int,
-    nodes: _Nodes,
+    nodes: Nodes,
+    all_paths: _Paths,
     codes: NumpyArray,
     frames_seen: int,
     learn: bool,
@@ -135,125 +169,134 @@ def _run_tiles(
     log_probs: NumpyArray,
 ) -> None:
     """Take each of this worker's tiles from frame `done[tile]` to the end, or until its pools are full."""
-    shape = (DEPTH + 1, TILE)
-    paths = _Paths(
-        np.empty(TILE, np.uint16),
-        np.empty(shape, np.uint32),
-        np.empty(shape),
-        np.empty(shape),
-        np.empty(shape),
-    )
-    changed, before, after = np.empty(TILE, np.uint32), np.empty(TILE), np.empty(TILE)
     room = nodes.weights.shape[1] - DEPTH * TILE, nodes.leaf_counts.shape[1] - DEPTH * TILE
     for tile in range(worker, len(done), workers):
         trees = min(TILE, codes.shape[1] - tile * TILE)
-        paths.code[:] = _NO_CODE
-        frame = done[tile]
+        paths, frame = _paths_of(all_paths, tile), done[tile]
         while frame < len(codes):
             if learn and (nodes.used[tile, 0] > room[0] or nodes.used[tile, 1] > room[1]):
                 break
             frame_codes = codes[frame, tile * TILE :]
-            changes = 0
-            for tree in range(trees):
-                changed[changes] = tree
-                changes += frame_codes[tree] != paths.code[tree]
-            if learn:
-                _store_paths(nodes, tile, paths, changed[:changes])
-            _load_paths(nodes, tile, paths, changed[:changes], frame_codes, learn)
-            switch_rate = 1.0 / (frames_seen + frame * learn + 2)
-            _predict(paths, trees, switch_rate, learn, before, after)
-            log_probs[0, tile, frame] = _log_product(before, trees)
-            log_probs[1, tile, frame] = _log_product(after, trees)
+            changes = _find_changes(frame_codes, paths.code, trees, paths.changed)
+            if changes:
+                if learn:
+                    _store_paths(nodes, tile, paths, paths.changed[:changes])
+                _load_paths(nodes, tile, paths, paths.changed[:changes], frame_codes, learn)
+            _predict(paths.numbers, 1.0 / (frames_seen + frame * learn + 2), learn)
+            log_probs[0, tile, frame] = _log_product(paths.numbers[_BEFORE : _BEFORE + trees])
+            log_probs[1, tile, frame] = _log_product(paths.numbers[_AFTER : _AFTER + trees])
             frame += 1
-        if learn:
-            _store_paths(nodes, tile, paths, np.arange(trees).astype(np.uint32))
         done[tile] = frame
 
 
-@kernel
+@bare_kernel
+def _predict(numbers: NumpyArray, switch_rate: float, learn: bool) -> None:
+    """Each tree's probability of its symbol before and after an update, from the leaf up."""
+    # The loop has no branch, or it would not compile to SIMD. Divisions bound it, so each node has one.
+    step = 1.0 if learn else 0.0
+    for tree in range(TILE):
+        at = DEPTH * TILE + tree
+        count, total = numbers[_SEEN + at] + 1 / SYMBOLS, numbers[_TOTAL + at] + 1.0
+        inverse = 1.0 / (total * (total + 1.0))
+        before, after = count * (total + 1.0) * inverse, (count + 1.0) * total * inverse
+        numbers[_SEEN + at] += step
+        numbers[_TOTAL + at] += step
+        for depth in range(DEPTH):
+            at = (DEPTH - 1 - depth) * TILE + tree
+            count, total, weight = (
+                numbers[_SEEN + at] + 1 / SYMBOLS,
+                numbers[_TOTAL + at] + 1.0,
+                numbers[_WEIGHT + at],
+            )
+            stay, split = weight * count, (1.0 - weight) * before * total  # both times the total
+            both, totals = stay + split, total * (total + 1.0)
+            shared = 1.0 / (both * totals)
+            new_weight = ((1.0 - switch_rate) * stay + switch_rate * split) * totals * shared
+            inverse = both * shared
+            before = both * (total + 1.0) * inverse
+            after = new_weight * (count + 1.0) * total * inverse + (1.0 - new_weight) * after
+            numbers[_WEIGHT + at] = new_weight if learn else weight
+            numbers[_SEEN + at] += step
+            numbers[_TOTAL + at] += step
+        numbers[_BEFORE + tree], numbers[_AFTER + tree] = before, after
+
+
+@bare_kernel
+def _log_product(probabilities: NumpyArray) -> float:
+    product = 1.0
+    for i in range(len(probabilities)):
+        product *= probabilities[i]
+    if product > 1e-280:
+        return math.log(product)
+    total = 0.0  # the product is near underflow, so pay for a logarithm each
+    for i in range(len(probabilities)):
+        total += math.log(probabilities[i])
+    return total
+
+
+@bare_kernel
+def _find_changes(new: NumpyArray, old: NumpyArray, trees: int, changed: NumpyArray) -> int:
+    """List the trees whose code differs, and return how many. Most tiles have none, which SIMD sees at once."""
+    differences, changes = np.int16(0), 0
+    for tree in range(trees):
+        differences = np.int16(differences | new[tree] ^ old[tree])
+    for tree in range(trees if differences else 0):
+        changed[changes] = tree
+        changes += new[tree] != old[tree]
+    return changes
+
+
+@bare_kernel
 def _load_paths(
-    nodes: _Nodes, tile: int, paths: _Paths, trees: NumpyArray, codes: NumpyArray, allocate: bool
+    nodes: Nodes, tile: int, paths: _Paths, trees: NumpyArray, codes: NumpyArray, allocate: bool
 ) -> None:
     for tree in trees:
         code = paths.code[tree] = codes[tree]
-        symbol = np.uint32(code & 7)
-        node = np.uint32(1 + tree)
+        symbol, node = np.uint32(code & 7), np.uint32(1 + tree)
         for depth in range(DEPTH):
-            total = 0
-            for other in range(SYMBOLS):
-                total += nodes.inner_counts[tile, node, other]
-            paths.node[depth, tree] = node
-            paths.seen[depth, tree] = nodes.inner_counts[tile, node, symbol]
-            paths.total[depth, tree] = total
-            paths.weight[depth, tree] = nodes.weights[tile, node]
+            _load_node(nodes.inner_counts, tile, node, symbol, paths, depth, tree)
+            paths.numbers[_WEIGHT + depth * TILE + tree] = nodes.weights[tile, node]
             branch = np.uint32((code >> 3 * (DEPTH - depth)) & 7)
             if allocate and nodes.children[tile, node, branch] == 0:
                 pool = int(depth == DEPTH - 1)
                 nodes.children[tile, node, branch] = nodes.used[tile, pool]
                 nodes.used[tile, pool] += 1
             node = nodes.children[tile, node, branch]
-        total = 0
-        for other in range(SYMBOLS):
-            total += nodes.leaf_counts[tile, node, other]
-        paths.node[DEPTH, tree] = node
-        paths.seen[DEPTH, tree] = nodes.leaf_counts[tile, node, symbol]
-        paths.total[DEPTH, tree] = total
+        _load_node(nodes.leaf_counts, tile, node, symbol, paths, DEPTH, tree)
 
 
-@kernel
-def _store_paths(nodes: _Nodes, tile: int, paths: _Paths, trees: NumpyArray) -> None:
+@bare_kernel
+def _load_node(
+    counts: NumpyArray, tile: int, node: np.uint32, symbol: np.uint32, paths: _Paths, depth: int, tree: int
+) -> None:
+    total = 0
+    for other in range(SYMBOLS):
+        total += counts[tile, node, other]
+    paths.node[depth, tree] = node
+    paths.numbers[_SEEN + depth * TILE + tree] = counts[tile, node, symbol]
+    paths.numbers[_TOTAL + depth * TILE + tree] = total
+
+
+@bare_kernel
+def _store_paths(nodes: Nodes, tile: int, paths: _Paths, trees: NumpyArray) -> None:
     for tree in trees:
         if paths.code[tree] != _NO_CODE:
             symbol = np.uint32(paths.code[tree] & 7)
             for depth in range(DEPTH):
-                nodes.inner_counts[tile, paths.node[depth, tree], symbol] = paths.seen[depth, tree]
-                nodes.weights[tile, paths.node[depth, tree]] = paths.weight[depth, tree]
-            nodes.leaf_counts[tile, paths.node[DEPTH, tree], symbol] = paths.seen[DEPTH, tree]
+                node, at = paths.node[depth, tree], depth * TILE + tree
+                nodes.inner_counts[tile, node, symbol] = paths.numbers[_SEEN + at]
+                nodes.weights[tile, node] = paths.numbers[_WEIGHT + at]
+            nodes.leaf_counts[tile, paths.node[DEPTH, tree], symbol] = paths.numbers[
+                _SEEN + DEPTH * TILE + tree
+            ]
 
 
-@kernel
-def _predict(
-    paths: _Paths, trees: int, switch_rate: float, learn: bool, before: NumpyArray, after: NumpyArray
-) -> None:
-    """Each tree's probability of its symbol before and after an update, from the leaves up."""
-    # Loops stay free of branches, or they would not compile to SIMD.
-    step = 1.0 if learn else 0.0
-    count, total = paths.seen[DEPTH], paths.total[DEPTH]
-    for tree in range(trees):
-        before[tree], after[tree] = _estimates(count[tree], total[tree])
-        count[tree] += step
-        total[tree] += step
-    for depth in range(DEPTH - 1, -1, -1):
-        count, total, weight = paths.seen[depth], paths.total[depth], paths.weight[depth]
-        for tree in range(trees):
-            estimate, estimate_after = _estimates(count[tree], total[tree])
-            old_weight = weight[tree]
-            stay, split = old_weight * estimate, (1.0 - old_weight) * before[tree]
-            new_weight = ((1.0 - switch_rate) * stay + switch_rate * split) / (stay + split)
-            before[tree] = stay + split
-            after[tree] = new_weight * estimate_after + (1.0 - new_weight) * after[tree]
-            weight[tree] = new_weight if learn else old_weight
-            count[tree] += step
-            total[tree] += step
+@bare_kernel
+def _store_all_paths(nodes: Nodes, paths: _Paths, trees: NumpyArray) -> None:
+    for tile in range(len(paths.code)):
+        _store_paths(nodes, tile, _paths_of(paths, tile), trees)
 
 
-@kernel
-def _estimates(count: float, total: float) -> tuple[float, float]:
-    """A node's own estimate before and after one more sighting, for the price of one division."""
-    shared = 1.0 / ((total + 1.0) * (total + 2.0))
-    return (count + 1 / SYMBOLS) * (total + 2.0) * shared, (count + 1.0 + 1 / SYMBOLS) * (
-        total + 1.0
-    ) * shared
-
-
-@kernel
-def _log_product(probabilities: NumpyArray, size: int) -> float:
-    product = 1.0
-    for i in range(size):
-        product *= probabilities[i]
-    if product > 1e-280:
-        return math.log(product)
-    total = 0.0  # the product is near underflow, so pay for a logarithm each
-    for i in range(size):
-        total += math.log(probabilities[i])
-    return total
+@bare_kernel
+def _paths_of(paths: _Paths, tile: int) -> _Paths:
+    return _Paths(paths.code[tile], paths.node[tile], paths.numbers[tile], paths.changed[tile])

@@ -1,6 +1,7 @@
 """Packing each symbol with its context, as the codes that `ContextTrees` reads."""
 
 import numpy as np
+import torch
 
 from explore.arrays import NumpyArray
 from explore.kernels.compiler import kernel, run_in_threads
@@ -13,8 +14,8 @@ def pixel_codes(frames: NumpyArray) -> NumpyArray:
     upper-right neighbour, each 0 off the image.
     """
     batch, height, width = frames.shape
-    codes = np.empty((batch, height * width), np.uint16)
-    masks = np.full((height, width), 0o77777, np.uint16)
+    codes = np.empty((batch, height * width), np.int16)
+    masks = np.full((height, width), 0o77777, np.int16)
     masks[:, 0] &= 0o07077
     masks[:, -1] &= 0o77707
     arguments = np.ascontiguousarray(frames), masks.ravel(), codes
@@ -22,11 +23,19 @@ def pixel_codes(frames: NumpyArray) -> NumpyArray:
     return codes
 
 
+def pixel_codes_on_device(frames: torch.Tensor) -> torch.Tensor:
+    """`pixel_codes`, for frames on a GPU."""
+    padded = torch.nn.functional.pad((frames >> 5).short(), (1, 1, 1, 0))
+    above, row = padded[:, :-1], padded[:, 1:]
+    context = row[..., :-2] << 12 | above[..., 1:-1] << 9 | above[..., :-2] << 6 | above[..., 2:] << 3
+    return (context | row[..., 1:-1]).flatten(1)
+
+
 def sequence_codes(symbols: NumpyArray) -> NumpyArray:
     """Symbols 0 to 7, [B, K], to codes [B, K]. The context is the four symbols before, nearest first."""
-    codes = symbols.astype(np.uint16, order="C")
+    codes = symbols.astype(np.int16, order="C")
     for distance in range(1, 5):
-        codes[:, distance:] |= symbols[:, :-distance].astype(np.uint16) << (15 - 3 * distance)
+        codes[:, distance:] |= symbols[:, :-distance].astype(np.int16) << (15 - 3 * distance)
     return codes
 
 
@@ -35,7 +44,7 @@ def _pixel_codes(worker: int, workers: int, frames: NumpyArray, masks: NumpyArra
     batch, height, width = frames.shape
     size = height * width
     # In a flat frame each neighbour is a fixed step back, and masks hide those that wrap round an edge.
-    padded = np.zeros(width + 1 + size, np.uint16)
+    padded = np.zeros(width + 1 + size, np.int16)
     up_left, up, up_right, left, here = padded, padded[1:], padded[2:], padded[width:], padded[width + 1 :]
     for b in range(batch * worker // workers, batch * (worker + 1) // workers):
         pixels, row = frames[b].reshape(-1), codes[b]

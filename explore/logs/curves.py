@@ -45,7 +45,8 @@ class Curves:
 
     def add(self, tag: str, values: NumpyArray | float) -> None:
         """Count `values` towards the tag's next point."""
-        self.add_ratio(tag, float(np.sum(values, dtype=float)), np.size(values))
+        array = np.asarray(values)
+        self.add_ratio(tag, float(np.add.reduce(array, None, float)), array.size)
 
     def add_ratio(self, tag: str, numerator: float = 0.0, denominator: float = 0.0) -> None:
         """The next point is the ratio of the two sums, and waits until the second is positive."""

@@ -1,6 +1,7 @@
 """Pictures of what a bonus found most novel."""
 
 import numpy as np
+import torch
 
 from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
 from explore.bonus import Bonus
@@ -17,7 +18,7 @@ class NovelFrames:
 
     def __init__(self, bonus: Bonus) -> None:
         self._bonus = bonus
-        self._best: list[tuple[float, list[NumpyArray]]] = []
+        self._best: list[tuple[float, list[torch.Tensor]]] = []
 
     def add(self, next_obs: Tree, raw: NumpyArray, valid: NumpyArray) -> None:
         paid = np.where(valid, raw, -np.inf)
@@ -26,7 +27,7 @@ class NovelFrames:
         for env, time in zip(envs, paid.argmax(axis=0)[envs], strict=True):
             if valid[time, env] and (len(self._best) < _SHOWN or paid[time, env] > self._best[-1][0]):
                 arrays = [
-                    to_numpy(array[time, env]).copy() for array in self._bonus.observations.split(next_obs)
+                    to_tensor(array[time, env]).clone() for array in self._bonus.observations.split(next_obs)
                 ]
                 self._best = sorted([*self._best, (paid[time, env], arrays)], key=lambda kept: -kept[0])[
                     :_SHOWN
@@ -36,7 +37,9 @@ class NovelFrames:
         if not self._best:
             return {}
         codec, image = self._bonus.observations, self._bonus.observations.images[0]
-        arrays = [np.stack(parts) for parts in zip(*(arrays for _, arrays in self._best), strict=True)]
+        arrays = [
+            to_numpy(torch.stack(parts)) for parts in zip(*(arrays for _, arrays in self._best), strict=True)
+        ]
         self._best = []
         frames = to_numpy(image.newest_in_colour(to_tensor(arrays[codec.leaves.index(image)])))
         planes = frames if frames.shape[1] == 3 else frames[:, :1].repeat(3, axis=1)

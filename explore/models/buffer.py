@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from explore.arrays import NumpyArray, to_tensor
 from explore.state import Stateful
+
+
+def split_evenly(rows: NumpyArray, most: int) -> list[NumpyArray]:
+    return np.array_split(rows, -(-len(rows) // most))
 
 
 class RowBuffer(Stateful):
@@ -42,11 +47,11 @@ class RowBuffer(Stateful):
 
     def shuffled(self, size: int, random: np.random.Generator) -> Iterator[list[torch.Tensor]]:
         """Every row once, in minibatches of nearly equal length, at most `size`."""
-        for rows in np.array_split(random.permutation(len(self)), -(-len(self) // size)):
-            yield self._take(rows)
+        for rows in split_evenly(random.permutation(len(self)), size):
+            yield self.take(rows)
 
     def sample(self, size: int, random: np.random.Generator) -> list[torch.Tensor]:
-        return self._take(random.integers(len(self), size=size))
+        return self.take(random.integers(len(self), size=size))
 
     def state_dict(self) -> dict[str, Any]:
         columns = [column[: len(self)].to("cpu", copy=True) for column in self._columns if len(self)]
@@ -58,8 +63,8 @@ class RowBuffer(Stateful):
             raise ValueError(f"it was saved with another buffer size than {self.capacity}")
         self._columns, self._added = columns, state["added"]
 
-    def _take(self, rows: Any) -> list[torch.Tensor]:
-        index = torch.as_tensor(rows, device=self._device)
+    def take(self, rows: Any) -> list[torch.Tensor]:
+        index = to_tensor(rows, self._device)
         return [column.index_select(0, index) for column in self._columns]
 
     def _reserve(self, rows: int, tensors: Sequence[torch.Tensor]) -> None:

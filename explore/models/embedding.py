@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,7 +14,7 @@ from explore.spaces import Categories, Codec, Features
 from explore.spaces.features import UserEncoder
 from explore.state import Stateful
 
-_CONVS = (Conv(32, 3, 2),) * 4
+_CONVS = (Conv(32, 3, 2, padding=1),) * 4
 
 
 class Embedding(Stateful):
@@ -32,6 +33,8 @@ class Embedding(Stateful):
         shapes = [] if self._features is None else self._features.shapes
         self.standardise = Standardiser(shapes, device)
         self.has_frames = any(is_frame(image.frame_shape(42, newest=False)) for image in codec.images)
+        # Finding equal states would make a GPU wait, and costs a small network more than it saves.
+        self.shares_successors = self.has_frames and device.type == "cpu"
         self.width = (288 if self.has_frames else 64) if width is None else integer("width", width, low=2)
         stem = Stem(shapes, _CONVS, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
         hidden = [] if self.has_frames or encoder is not None else [128]
@@ -51,6 +54,22 @@ class Embedding(Stateful):
         inputs = packed if self._features is None else self.standardise(self._features.unpack(packed))
         embedded: torch.Tensor = self.network(inputs)
         return embedded
+
+    def pairs(
+        self, obs: Sequence[torch.Tensor], next_obs: Sequence[torch.Tensor]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """φ(s) and φ(s′) of packed rows. Where a row starts in the state that the row above reached, that is reused."""
+        if not self.shares_successors:
+            return self(obs), self(next_obs)
+        rows = len(obs[0])
+        follows = np.arange(rows) > 0
+        for starts, ends in zip(obs, next_obs, strict=True):
+            follows[1:] &= (starts.numpy()[1:] == ends.numpy()[:-1]).all(axis=tuple(range(1, starts.ndim)))
+        embedded = self(
+            [torch.cat([ends, starts[~follows]]) for starts, ends in zip(obs, next_obs, strict=True)]
+        )
+        source = np.where(follows, np.arange(rows) - 1, rows + np.cumsum(~follows) - 1)
+        return embedded[source], embedded[:rows]
 
 
 class InverseModel(nn.Module):

@@ -3,10 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+
+from explore.models.linear import Linear, Output
+from explore.models.memory import keep_freed_memory
 
 Activation = Callable[[], nn.Module]
 
@@ -15,6 +18,7 @@ class Conv(NamedTuple):
     channels: int
     kernel: int
     stride: int
+    padding: int = 0
 
 
 NATURE_CONVS = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1))
@@ -43,10 +47,19 @@ def mlp(
     layers: list[nn.Module] = []
     for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths), start=2):
         if last_gain is not None and depth == len(widths):
-            layers.append(orthogonal(nn.Linear(inputs, outputs), last_gain))
+            layers.append(orthogonal(Output(inputs, outputs), last_gain))
         else:
-            layers += [orthogonal(nn.Linear(inputs, outputs)), activation()]
-    return nn.Sequential(*layers)
+            layers += [orthogonal(Linear(inputs, outputs)), activation()]
+    return Layers(*layers)
+
+
+class Layers(nn.Sequential):
+    """Calls its layers directly, without their hooks: for a few rows, `Module.__call__` costs as much as they do."""
+
+    def forward(self, input: Any) -> Any:
+        for layer in self._modules.values():
+            input = layer.forward(input)  # type: ignore[union-attr]
+        return input
 
 
 class Stem(nn.Module):
@@ -66,13 +79,18 @@ class Stem(nn.Module):
             for conv in convs if is_frame(shape) else ():
                 if min(shape[1:]) >= conv.kernel:
                     layers += [orthogonal(nn.Conv2d(shape[0], *conv)), activation()]
-                    shape = (conv.channels, *((side - conv.kernel) // conv.stride + 1 for side in shape[1:]))
-            self.branches.append(nn.Sequential(*layers))
+                    shape = (
+                        conv.channels,
+                        *((side + 2 * conv.padding - conv.kernel) // conv.stride + 1 for side in shape[1:]),
+                    )
+            self.branches.append(Layers(*layers))
             self.width += math.prod(shape)
+        if convs and any(map(is_frame, shapes)):
+            keep_freed_memory()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
-        outputs = [branch(part) for branch, part in zip(self.branches, inputs, strict=True)]
+        outputs = [branch.forward(part) for branch, part in zip(self.branches, inputs, strict=True)]
         # Flattening channels-last maps in their own order needs no copy.
         flat = [part.permute(0, 2, 3, 1).flatten(1) if part.ndim == 4 else part for part in outputs]
         return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)
@@ -90,9 +108,7 @@ class RandomReduction(nn.Module):
         self.width = 0
         for shape in shapes:
             stem, short = Stem([shape], convs), len(shape) == 1 and shape[0] <= 128
-            self.branches.append(
-                stem if short else nn.Sequential(stem, orthogonal(nn.Linear(stem.width, 64)))
-            )
+            self.branches.append(stem if short else nn.Sequential(stem, orthogonal(Linear(stem.width, 64))))
             self.width += stem.width if short else 64
         self.requires_grad_(False)
 

@@ -21,9 +21,16 @@ class PixelCNNModel(DensityModel):
     stateful = ("learned",)
 
     def __init__(
-        self, codec: Codec, side: int, learning_rate: float, random: np.random.Generator, device: torch.device
+        self,
+        codec: Codec,
+        side: int,
+        learning_rate: float,
+        approximate: bool,
+        random: np.random.Generator,
+        device: torch.device,
     ) -> None:
         self._codec, self._side, self._learning_rate = codec, side, learning_rate
+        self._approximate = approximate
         self.network = Network(*codec.images[0].frame_shape(side, newest=True)[1:], device)
         weights = self.network.initial_weights(random)
         self.learned = torch.stack([weights, torch.ones_like(weights), torch.zeros_like(weights)]).to(device)
@@ -53,7 +60,11 @@ class PixelCNNModel(DensityModel):
                 gradient, (mean_square + _EPSILON).sqrt_(), value=self._learning_rate
             )
             weights -= velocity
-            logs += [_log_prob(before, levels), _log_prob(network.forward(named, patches), levels)]
+            logs.append(_log_prob(before, levels))
+            if self._approximate:  # to first order, the gain is the gradient times the step
+                logs.append((logs[-1] + gradient @ velocity).clamp_(max=0))
+            else:
+                logs.append(_log_prob(network.forward(named, patches), levels))
         if keep:
             self.learned.copy_(trial)
         log_before, log_after = to_numpy(torch.stack(logs)).reshape(-1, 2).T

@@ -4,32 +4,43 @@ import numpy as np
 import torch
 
 from explore.arrays import NumpyArray
+from explore.models.precision import has_bf16
 from explore.state import Stateful
+
+_CHUNK_ROWS = 512  # fits a CPU's cache
 
 
 class Hyperplanes(Stateful):
     """Hashes a vector x to sign(A·x), with A a fixed standard normal matrix (Charikar 2002).
 
-    A sum that rounds differently in another batch size or on another device would flip a bit and
-    so miscount a state. With `whole_inputs` (integers up to 255 in size) A is rounded to sixteenths,
-    which makes every float32 sum exact. Other inputs are summed in float64, and get a constant
-    entry as well: without it all planes meet at the origin and see only the direction of x.
+    A sum that rounds differently in another batch size or on another device would flip a bit and so
+    miscount a state. With `byte_inputs`, a byte p stands for 2p − 255 and A is rounded to sixteenths. Both
+    are then exact even in bfloat16, as are their float32 sums. Other inputs are summed in float64, and get
+    a constant entry as well: without it all planes meet at the origin and see only the direction of x.
     """
 
     stateful = ("normals", "offsets")
 
     def __init__(
-        self, width: int, bits: int, random: np.random.Generator, device: torch.device, *, whole_inputs: bool
+        self, width: int, bits: int, random: np.random.Generator, device: torch.device, *, byte_inputs: bool
     ) -> None:
         normals, offsets = random.standard_normal((width, bits)), random.standard_normal(bits)
-        if whole_inputs:
+        if byte_inputs:
             normals, offsets = np.round(16 * normals).astype(np.float32), np.zeros(bits, np.float32)
         self.normals, self.offsets = (
             torch.tensor(normals, device=device),
             torch.tensor(offsets, device=device),
         )
+        # A GPU may round a bfloat16 product's partial sums.
+        self._byte_type = torch.bfloat16 if device.type == "cpu" and has_bf16(device) else torch.float32
 
     def __call__(self, vectors: torch.Tensor) -> NumpyArray:
         """[B, width] to packed bits, uint8 [B, ⌈bits/8⌉]."""
-        sides = torch.addmm(self.offsets, vectors.to(self.normals.dtype), self.normals) > 0
-        return np.packbits(sides.cpu().numpy(), axis=1)
+        if vectors.dtype == torch.uint8:
+            normals = self.normals.to(self._byte_type)
+            chunks = vectors.split(_CHUNK_ROWS if vectors.is_cpu else len(vectors))
+            # p − 127.5 is half of 2p − 255, and has the same eight significant bits.
+            sums = torch.cat([chunk.to(self._byte_type).sub_(127.5) @ normals for chunk in chunks])
+        else:
+            sums = torch.addmm(self.offsets, vectors.double(), self.normals)
+        return np.packbits((sums > 0).cpu().numpy(), axis=1)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.arrays import Tree, to_tensor
+from explore.arrays import Tree, moved, to_tensor
 from explore.errors import InputError
+from explore.kernels.interleave import channels_last
 from explore.spaces.codec import Codec
 from explore.spaces.images import Image
 from explore.state import Stateful
@@ -20,7 +21,7 @@ class Features(Stateful):
     """Turns a batch of observations into one tensor per image, then one vector for everything else.
 
     This takes two steps. `pack` gives small tensors that are cheap to keep, with frames resized
-    but still uint8. `unpack` turns a minibatch of those into float32.
+    but still uint8. `unpack` turns a minibatch of those into float32, or frames into another type.
 
     Args:
         side: frames are shrunk to at most this many pixels each way.
@@ -52,7 +53,7 @@ class Features(Stateful):
 
     def pack(self, obs: Tree) -> list[torch.Tensor]:
         """One tensor per leaf, on the device. They may share memory with `obs`."""
-        return [tensor.to(self.device) for tensor in self.shrink(obs)]
+        return [moved(tensor, self.device) for tensor in self.shrink(obs)]
 
     def shrink(self, obs: Tree) -> list[torch.Tensor]:
         """What `pack` gives, left where `obs` is."""
@@ -62,12 +63,16 @@ class Features(Stateful):
             for leaf, tensor in zip(self.codec.leaves, tensors, strict=True)
         ]
 
-    def unpack(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def unpack(
+        self, packed: Sequence[torch.Tensor], pixel_type: torch.dtype = torch.float32
+    ) -> list[torch.Tensor]:
         frames, vectors = [], []
         for leaf, tensor in zip(self.codec.leaves, packed, strict=True):
-            if isinstance(leaf, Image):
-                pixels = tensor.contiguous(memory_format=torch.channels_last).float()
-                frames.append(pixels.div_(127.5).sub_(1) if self._centred else pixels.div_(255))
+            if isinstance(leaf, Image) and pixel_type == torch.uint8:
+                frames.append(tensor)
+            elif isinstance(leaf, Image):
+                pixels = channels_last(tensor).to(pixel_type)
+                frames.append(pixels.div_(127.5).sub_(1) if self._centred else pixels.mul_(1 / 255))
             else:
                 vectors.append(leaf.features(tensor, self._centred))  # type: ignore[attr-defined]
         return frames + (vectors if len(vectors) < 2 else [torch.cat(vectors, dim=1)])
@@ -89,7 +94,9 @@ class EncodedFeatures(Features):
     def pack(self, obs: Tree) -> list[torch.Tensor]:
         return [self.encoder([to_tensor(array, self.device) for array in self.codec.split(obs)])]
 
-    def unpack(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def unpack(
+        self, packed: Sequence[torch.Tensor], pixel_type: torch.dtype = torch.float32
+    ) -> list[torch.Tensor]:
         return list(packed)
 
 

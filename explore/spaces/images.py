@@ -67,7 +67,9 @@ class Image(Leaf):
 
         With `newest` there is one plane: the newest frame of the stack, in grey.
         """
-        if not newest:
+        if self.axes == "SHW":  # Atari's, which is worth the short cut
+            planes = self._to_bytes(tensor[:, -1:] if newest else tensor)
+        elif not newest:
             planes = self._to_bytes(self._in_order(tensor).flatten(1, 2))
         else:
             planes = self.newest_in_colour(tensor)
@@ -104,8 +106,11 @@ def resize(frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
     source_height, source_width = frames.shape[2:]
     if (source_height, source_width) == (height, width):
         return frames
-    if (source_height, source_width) == (2 * height, 2 * width) and frames.is_cpu:
-        return torch.from_numpy(halve(frames.numpy()))
+    if (source_height, source_width) == (2 * height, 2 * width):
+        if frames.is_cpu:
+            return torch.from_numpy(halve(frames.numpy()))
+        blocks = frames.unflatten(3, (width, 2)).unflatten(2, (height, 2))
+        return ((blocks.sum(dim=(3, 5), dtype=torch.int16) + 2) >> 2).byte()
     rows = _overlaps(source_height, height, frames.device)
     columns = _overlaps(source_width, width, frames.device).T
     area = source_height * source_width

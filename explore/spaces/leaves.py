@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, NumpyArray, to_numpy
+from explore.arrays import Array, NumpyArray, moved, to_numpy
 from explore.errors import InputError
 
 Path: TypeAlias = tuple[str | int, ...]
@@ -54,10 +54,16 @@ class Leaf:
             return np.ones(array.shape, bool), f"{array.dtype} values, not numbers,"
         if self.dtype.kind == "f":
             finite = array.isfinite() if isinstance(array, torch.Tensor) else np.isfinite(array)
-            return ~finite, "NaN or infinity"
-        if isinstance(self.space, spaces.Box) and str(array.dtype).removeprefix("torch.") == self.dtype.name:
+            return None if finite.all() else ~finite, "NaN or infinity"
+        if array.dtype == self._trusted_types[isinstance(array, torch.Tensor)]:
             return None, ""
         values = to_numpy(array).reshape(*lead, self.size)
+        if (
+            values.dtype.kind != "f"
+            and values.size
+            and self._tightest[0] <= values.min() <= values.max() <= self._tightest[1]
+        ):
+            return None, ""
         allowed = (values >= self.low) & (values <= self.high)
         if values.dtype.kind == "f":
             if not np.isfinite(values).all():
@@ -66,6 +72,20 @@ class Leaf:
                 ), f"NaN, infinity or a value outside {self.space}"
             allowed &= values == np.floor(values)
         return ~allowed, f"a value outside {self.space}"
+
+    @cached_property
+    def _trusted_types(self) -> tuple[Any, ...]:
+        """A Box's whole numbers are taken as they come, if they come in its own type."""
+        return (
+            (self.dtype, getattr(torch, self.dtype.name))
+            if isinstance(self.space, spaces.Box)
+            else (object, object)
+        )
+
+    @cached_property
+    def _tightest(self) -> tuple[int, int]:
+        """A range that every entry allows."""
+        return int(self.low.max()), int(self.high.min())
 
     def key_bytes(self, array: Array, bins: int | None) -> NumpyArray:
         """[B, ...] to uint8 [B, n], equal for equal values. `bins` cuts each float's range into cells."""
@@ -126,7 +146,7 @@ class Numbers(FlatLeaf):
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         origin, scale = (self.centre, self.radius) if centred else (self._origin, self._scale)
         values = tensor.reshape(len(tensor), self.size).float()
-        return (values - origin.to(values.device)) / scale.to(values.device)
+        return (values - moved(origin, values.device)) / moved(scale, values.device)
 
 
 class Categories(FlatLeaf):
@@ -148,7 +168,7 @@ class Categories(FlatLeaf):
         self._first_column = torch.tensor(np.cumsum(self.choices) - self.choices - self.low)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        columns = tensor.reshape(len(tensor), self.size).long() + self._first_column.to(tensor.device)
+        columns = tensor.reshape(len(tensor), self.size).long() + moved(self._first_column, tensor.device)
         return torch.zeros(len(tensor), self.width, device=tensor.device).scatter_(1, columns, 1.0)
 
 
@@ -169,5 +189,5 @@ class Codes(FlatLeaf):
         self._table[self._CLASSES :, -1] = torch.arange(self._CLASSES, 256) / 255
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        rows = self._table.to(tensor.device).index_select(0, tensor.reshape(-1).long())
+        rows = moved(self._table, tensor.device).index_select(0, tensor.reshape(-1).long())
         return rows.reshape(len(tensor), self.width)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from explore.arrays import Array, NumpyArray, to_numpy, to_tensor
 from explore.spaces.codec import Codec
@@ -22,11 +23,11 @@ class Symbols:
         pixels = sum(math.prod(image.frame_shape(side, newest=True)) for image in codec.images)
         self.count = pixels + sum(leaf.digits(np.zeros((1, leaf.size))).shape[1] for leaf in codec.flats)
 
-    def frames(self, arrays: Sequence[Array]) -> list[NumpyArray]:
-        """For each image, grey levels from 0 to 255, [B, h, w]."""
+    def frames(self, arrays: Sequence[Array]) -> list[torch.Tensor]:
+        """For each image, grey levels from 0 to 255, [B, h, w], left where the image is."""
         pairs = zip(self._leaves, arrays, strict=True)
         images = [(leaf, to_tensor(array)) for leaf, array in pairs if isinstance(leaf, Image)]
-        return [to_numpy(leaf.frames(tensor, self._side, newest=True)[:, 0]) for leaf, tensor in images]
+        return [leaf.frames(tensor, self._side, newest=True)[:, 0] for leaf, tensor in images]
 
     def digits(self, arrays: Sequence[Array]) -> list[NumpyArray]:
         """The digits of all other leaves as one [B, K] array, or nothing if there are none."""
@@ -36,5 +37,5 @@ class Symbols:
 
     def __call__(self, arrays: Sequence[Array]) -> NumpyArray:
         """Every symbol, uint8 [B, count]."""
-        pixels = [frames.reshape(len(frames), -1) // GREY_PER_LEVEL for frames in self.frames(arrays)]
+        pixels = [to_numpy(frames.flatten(1)) // GREY_PER_LEVEL for frames in self.frames(arrays)]
         return np.concatenate(pixels + self.digits(arrays), axis=1).astype(np.uint8)

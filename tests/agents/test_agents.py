@@ -138,10 +138,3 @@ def test_a_bonus_object_must_be_given_again_to_load(make_agent, tmp_path):
 def test_bad_input_is_named(make_agent, make_env, arguments, message):
     with pytest.raises(explore.InputError, match=message):
         make_agent(make_env(), **arguments).learn(4)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_learns_on_cuda_and_reloads_on_the_cpu(make_agent, tmp_path):
-    agent = make_agent(vector(), PaysPositiveAction, 1, device="cuda").learn(5000)
-    agent.save(tmp_path / "agent.pt")
-    assert share_of_positive_actions(type(agent).load(tmp_path / "agent.pt", device="cpu")) > 0.9

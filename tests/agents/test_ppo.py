@@ -79,6 +79,15 @@ def test_trains_predicts_and_reloads_on_every_space(observations, actions, tmp_p
     np.testing.assert_array_equal(PPO.load(tmp_path / "agent.pt").predict(obs), agent.predict(obs))
 
 
+@pytest.mark.parametrize("space", ["vector", "dict", "stack"])
+def test_acting_gives_the_outputs_that_training_sees(space):
+    agent = PPO(Idle(OBSERVATION_SPACES[space]), rollout_steps=8).learn(16)
+    inputs = agent.features(agent.collector.obs)
+    np.testing.assert_allclose(
+        agent.model.acting()(inputs)[:, :2], agent.model(inputs)[0].detach(), atol=1e-6
+    )
+
+
 def test_the_nature_network_is_that_of_the_paper():
     agent = PPO(Idle(OBSERVATION_SPACES["stack"]), network="nature")
     shapes = [weight.shape for weight in agent.model.body.parameters() if weight.ndim > 1]

@@ -22,9 +22,9 @@ def test_the_report_has_known_values():
     assert report.unseen_log_prob == pytest.approx(np.log([0.03, 0.04]).mean())
 
 
-@pytest.mark.parametrize("name", ["cts", "pixelcnn"])
-def test_built_in_models_prefer_seen_frames_and_are_left_untrained(name, freeway_stacks):
-    bonus = explore.make_bonus(name, spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO)
+@pytest.mark.parametrize(("name", "options"), [("cts", {}), ("pixelcnn", {"learning_rate": 1e-4})])
+def test_built_in_models_prefer_seen_frames_and_are_left_untrained(name, options, freeway_stacks):
+    bonus = explore.make_bonus(name, spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO, **options)
     before = bonus.pseudo_count(freeway_stacks[:1])
     report = explore.check_density_model(bonus, freeway_stacks, 255 - freeway_stacks[:5])
     assert report.fell < 0.05

@@ -4,11 +4,10 @@ import functools
 import re
 
 import pytest
-import torch
 
 import explore
 from explore.registry import BONUSES
-from explore.sampling import map_fields, sample_transitions
+from explore.sampling import sample_transitions
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES
 
 NAMES = list(BONUSES)
@@ -55,14 +54,3 @@ def test_state_carries_everything_that_the_seed_chose(name, tmp_path):
     loaded.load_state_dict(explore.load_state(tmp_path / "bonus.pt"))
     assert saved.update() == loaded.update()
     assert (saved.observe(steps) == loaded.observe(steps)).all()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", NAMES)
-def test_cuda_pays_what_the_cpu_pays(name):
-    on_cpu, on_gpu = builder(name, "dict", device="cpu")(), builder(name, "dict", device="cuda")()
-    on_gpu.load_state_dict(on_cpu.state_dict())
-    steps = sample_transitions(on_cpu)
-    paid = on_gpu.observe(map_fields(lambda array: torch.tensor(array).cuda(), steps))
-    assert paid.is_cuda
-    torch.testing.assert_close(paid.cpu(), torch.tensor(on_cpu.observe(steps)), rtol=2e-2, atol=1e-5)

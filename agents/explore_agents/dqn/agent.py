@@ -53,9 +53,7 @@ class DQN(Agent):
         with seeded_weights(self.seed, "dqn"):
             self.model = QNetwork(self.features.shapes, int(space.n), settings).to(self.device)
         self.target = copy.deepcopy(self.model).requires_grad_(False)
-        self.optimiser = torch.optim.Adam(
-            self.model.parameters(), settings.learning_rate, eps=1e-5, fused=True
-        )
+        self.optimise(self.model)
         self.epsilon = LinearSchedule(settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps)
         whole = self.collector.decoder.observations
         self.format = (
@@ -85,9 +83,12 @@ class DQN(Agent):
                 self.act()
             if self.steps >= settings.learning_starts and len(self.replay):
                 for _ in range(self.steps // settings.train_every - before // settings.train_every):
-                    losses.append(
-                        self.update(self.replay.sample(settings.batch_size, settings.n_steps, self.random))
-                    )
+                    with self.learning():
+                        losses.append(
+                            self.update(
+                                self.replay.sample(settings.batch_size, settings.n_steps, self.random)
+                            )
+                        )
             if self.steps // settings.target_every > before // settings.target_every:
                 self.target.load_state_dict(self.model.state_dict())
         self.curves.set("policy/epsilon", self.epsilon(self.steps))
@@ -144,17 +145,21 @@ class DQN(Agent):
         )
         rewards, discounts, returns = to_tensor(np.array([*parts, sample.returns], np.float32), self.device)
         inputs = self._inputs(records["next_obs"][-1])
-        target_values = self.target(inputs)
-        value = maths.bootstrap_value(target_values, self.model(inputs) if settings.double else target_values)
+        with self.computing():
+            target_values = self.target(inputs)
+            value = maths.bootstrap_value(
+                target_values, self.model(inputs) if settings.double else target_values
+            )
         return maths.mixed_target(rewards + discounts * value, returns, settings.monte_carlo_weight)
 
     @torch.enable_grad()
     def update(self, sample: Sample) -> torch.Tensor:
         targets, first = self.targets(sample), sample.records[0]
         action = to_tensor(first["action"].copy(), self.device)
-        values = self.model(self._inputs(first["obs"])).gather(1, action[:, None])[:, 0]
+        with self.computing():
+            values = self.model(self._inputs(first["obs"])).gather(1, action[:, None])[:, 0]
         loss = torch.nn.functional.huber_loss(values, targets)
-        self.descend(loss)
+        self.optimiser.descend(loss)
         return torch.stack([loss.detach(), values.detach().mean()])
 
     def _rescored(self, sample: Sample) -> NumpyArray:
@@ -184,8 +189,9 @@ class DQN(Agent):
             )
 
     def _inputs(self, numbers: NumpyArray) -> list[torch.Tensor]:
-        return self.format.inputs(self.replay.frames.take(numbers))
+        return self.features.unpack(self.format.packed(self.replay.frames.take(numbers)), self.dtype)
 
     @torch.no_grad()
     def _values(self, inputs: list[torch.Tensor]) -> NumpyArray:
-        return to_numpy(self.model(inputs))
+        with self.computing():
+            return to_numpy(self.model(inputs))

@@ -27,12 +27,10 @@ class PackedFormat:
             for leaf, tensor in pairs
         ]
 
-    def inputs(self, stacks: Stacks) -> list[torch.Tensor]:
-        """The network's inputs."""
+    def packed(self, stacks: Stacks) -> list[torch.Tensor]:
+        """What `Features.pack` gives."""
         pairs = zip(self.codec.leaves, stacks, strict=True)
-        return self.features.unpack(
-            [stack.flatten(1, 2) if isinstance(leaf, Image) else stack[:, 0] for leaf, stack in pairs]
-        )
+        return [stack.flatten(1, 2) if isinstance(leaf, Image) else stack[:, 0] for leaf, stack in pairs]
 
 
 class WholeFormat:
@@ -53,8 +51,8 @@ class WholeFormat:
             [stack[:, 0] if axis is None else stack.movedim(1, axis) for stack, axis in pairs]
         )
 
-    def inputs(self, stacks: Stacks) -> list[torch.Tensor]:
-        return self.features(self.observations(stacks))
+    def packed(self, stacks: Stacks) -> list[torch.Tensor]:
+        return self.features.pack(self.observations(stacks))
 
 
 class FrameStore:

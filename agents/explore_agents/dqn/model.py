@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from explore.models.linear import Output
 from explore.models.networks import orthogonal
 from explore_agents.dqn.maths import duel
 from explore_agents.dqn.settings import DQNSettings
@@ -17,7 +18,7 @@ class QNetwork(nn.Module):
         self.duelling = settings.duelling
         self.body = Body(shapes, settings, relu)
         # Small initial values, so that a bonus of 0.01 is not lost among them.
-        self.head = orthogonal(nn.Linear(self.body.width, actions + self.duelling), gain=0.01)
+        self.head = orthogonal(Output(self.body.width, actions + self.duelling), gain=0.01)
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         """The value of each action, [B, K]."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from explore.arrays import NumpyArray, Tree, map_tree, to_numpy, to_tensor
 from explore.seeding import seeded_weights
@@ -16,6 +17,7 @@ from explore_agents.ppo.model import BONUS, TASK, ActorCritic
 from explore_agents.ppo.policies import policy_for
 from explore_agents.ppo.rollout import Rollout
 from explore_agents.ppo.settings import PPOSettings
+from explore_agents.ppo.uploads import Uploads
 
 
 class PPO(Agent):
@@ -37,41 +39,46 @@ class PPO(Agent):
         self.policy = policy_for(self.env.single_action_space)
         with seeded_weights(self.seed, "ppo"):
             self.model = ActorCritic(self.features.shapes, self.policy, self.settings).to(self.device)
-        self.optimiser = torch.optim.Adam(
-            self.model.parameters(), self.settings.learning_rate, eps=1e-5, fused=True
-        )
+        self.optimise(self.model)
         self.rollout = Rollout(self.settings.rollout_steps)
+        on_gpu = self.device.type == "cuda"
+        self._uploads = Uploads(
+            self.device if on_gpu and self.bonus is not None and self.bonus.tensors else None
+        )
+        self._loss = self.loss
+        if self.settings.compile:
+            self._loss = torch.compile(self.loss, mode="reduce-overhead" if on_gpu else None, dynamic=False)
 
     def advance(self, until: int) -> None:
-        with self.acting():
+        with self.acting(), self.computing(), torch.no_grad():
             self.collect(until)
         if self.rollout["valid"].any():
-            self.update(self.advantages(self.bonus_rewards()))
+            bonus_rewards = self.bonus_rewards()
+            with self.learning():
+                self.update(self.advantages(bonus_rewards))
 
+    @torch.no_grad()
     def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
-        outputs, _ = self._evaluate(self.features.pack(obs))
+        outputs = to_numpy(self.model(self.features(obs))[0])
         return self.policy.to_env(self.policy.sample(outputs, random))
 
     def collect(self, until: int) -> None:
         self.rollout.clear()
+        act = self.model.acting()
         while self.rollout.steps < self.settings.rollout_steps and self.steps < until:
-            packed = tuple(self.features.pack(self.collector.obs))
-            outputs, values = self._evaluate(packed)
-            draws = self.policy.sample(outputs, self.random)
+            packed = tuple(self.features.pack(self._uploads.obs(self.collector.obs)))
+            outputs = act(self.features.unpack(packed, self.dtype))
+            draws = self.policy.sample(outputs[:, : self.policy.width], self.random)
             step = self.step_envs(self.policy.to_env(draws))
             self.rollout.add(
                 packed=packed,
                 outputs=outputs,
-                values=values,
                 draws=draws,
                 task_reward=step.task_reward,
-                wrapped_bonus=np.zeros(len(draws)) if step.wrapped_bonus is None else step.wrapped_bonus,
                 ended=step.ended,
                 end_values=self._end_values(step),
                 valid=step.transitions.valid[0],
-                transitions={}
-                if self.payer is None
-                else map_tree(lambda rows: rows[0], vars(step.transitions)),
+                **self._for_the_bonus(step),
             )
 
     def bonus_rewards(self) -> NumpyArray:
@@ -83,8 +90,12 @@ class PPO(Agent):
     def advantages(self, bonus_rewards: NumpyArray) -> NumpyArray:
         """The raw advantages of the task and of the bonus, [T, N, 2]."""
         rollout, settings = self.rollout, self.settings
-        _, last_values = self._evaluate(self.features.pack(self.collector.obs))
-        values = np.concatenate([rollout["values"], last_values[None]])
+        last_values = self._values(self.features.pack(self._uploads.obs(self.collector.obs)))
+        self._rollout_values = rollout["outputs"][..., self.policy.width :]
+        if self.model.critic_body is not None:  # it was left out while acting, since one batch costs far less
+            flat = self._values([column.flatten(0, 1) for column in rollout["packed"]])
+            self._rollout_values = flat.reshape(-1, *last_values.shape)
+        values = np.concatenate([self._rollout_values, last_values[None]])
         streams = {
             TASK: (rollout["task_reward"], settings.gamma, rollout["ended"]),
             BONUS: (bonus_rewards, settings.bonus_gamma, rollout["ended"] & settings.episodic_bonus),
@@ -110,10 +121,10 @@ class PPO(Agent):
         if settings.normalize_advantage and len(paid) > 1:
             total = (total - paid.mean()) / (paid.std() + 1e-8)
         columns = (
-            rollout["outputs"],
+            rollout["outputs"][..., : self.policy.width],
             rollout["draws"],
             total,
-            advantages + rollout["values"],
+            advantages + self._rollout_values,
             *rollout["packed"],
         )
         outputs, draws, *others = (to_tensor(column, self.device).flatten(0, 1) for column in columns)
@@ -124,35 +135,56 @@ class PPO(Agent):
         for _ in range(settings.epochs):
             order = to_tensor(self.random.permutation(rows), self.device)
             for minibatch in order.tensor_split(-(-len(rows) // settings.batch_size)):
-                history.append(self._descend(*(column.index_select(0, minibatch) for column in data)))
+                log_prob, draws, advantage, returns, *packed = (
+                    column.index_select(0, minibatch) for column in data
+                )
+                with torch.enable_grad():
+                    loss, report = self._loss(
+                        self.features.unpack(packed, self.dtype), log_prob, draws, advantage, returns
+                    )
+                    self.optimiser.descend(loss)
+                history.append(
+                    report.clone() if settings.compile else report
+                )  # a CUDA graph reuses its outputs
         self.log_losses(("policy", "value", "bonus_value", "entropy", "kl"), history)
 
-    @torch.enable_grad()
-    def _descend(
+    def loss(
         self,
+        inputs: list[torch.Tensor],
         old_log_prob: torch.Tensor,
         draws: torch.Tensor,
         advantage: torch.Tensor,
         returns: torch.Tensor,
-        *packed: torch.Tensor,
-    ) -> torch.Tensor:
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """A minibatch's loss, and its terms for the curves."""
         settings = self.settings
-        outputs, values = self.model(self.features.unpack(packed))
+        with self.computing():
+            outputs, values = self.model(inputs)
         log_prob, entropy = self.policy(outputs, draws)
         log_ratio = log_prob - old_log_prob
         ratio = log_ratio.exp()
         policy_loss = maths.clipped_policy_loss(ratio, advantage, settings.clip)
-        value_losses = (values - returns).square().mean(dim=0)
-        self.descend(
-            policy_loss + settings.value_weight * value_losses.sum() - settings.entropy_weight * entropy
+        value_losses = nn.functional.mse_loss(values, returns, reduction="none").mean(dim=0)
+        loss = policy_loss.add(value_losses.sum(), alpha=settings.value_weight).sub(
+            entropy, alpha=settings.entropy_weight
         )
         with torch.no_grad():
-            return torch.stack([policy_loss, *value_losses, entropy, (ratio - 1 - log_ratio).mean()])
+            return loss, torch.stack([policy_loss, *value_losses, entropy, (ratio - log_ratio).mean() - 1])
+
+    def _for_the_bonus(self, step: Step) -> dict[str, Tree]:
+        if self.payer is None:
+            return {
+                "wrapped_bonus": np.zeros(len(step.ended))
+                if step.wrapped_bonus is None
+                else step.wrapped_bonus
+            }
+        transitions = self._uploads.transitions(step.transitions, step.ended, self.collector.obs)
+        return {"transitions": map_tree(lambda rows: rows[0], vars(transitions))}
 
     @torch.no_grad()
-    def _evaluate(self, packed: Sequence[torch.Tensor]) -> tuple[NumpyArray, NumpyArray]:
-        both = to_numpy(torch.cat(self.model(self.features.unpack(packed)), dim=1))  # one transfer from a GPU
-        return both[:, :-2], both[:, -2:]
+    def _values(self, packed: Sequence[torch.Tensor]) -> NumpyArray:
+        with self.computing():
+            return to_numpy(self.model.values(self.features.unpack(packed, self.dtype)))
 
     def _end_values(self, step: Step) -> NumpyArray:
         """What each episode that ended was still worth: nothing, unless a time limit cut it short."""
@@ -160,5 +192,5 @@ class PPO(Agent):
         cut_short = step.ended & ~step.terminated
         if cut_short.any():
             last_obs = map_tree(lambda rows: rows[0, cut_short], step.transitions.next_obs)
-            values[cut_short] = self._evaluate(self.features.pack(last_obs))[1]
+            values[cut_short] = self._values(self.features.pack(last_obs))
         return values

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from explore.arrays import NumpyArray
+from explore.kernels.compiler import kernel
 
 
 def advantages(
@@ -25,14 +26,32 @@ def advantages(
         end_values: [T, N], V′ where it stops: 0 at a true end, the last state's value at a time limit.
         valid: [T, N]. Other steps are passed over as if they took no time, and get 0.
     """
+    numbers = (np.ascontiguousarray(array, float) for array in (rewards, values, end_values))
+    flags = (np.ascontiguousarray(array, bool) for array in (ended, valid))
+    return _advantages(*numbers, *flags, float(gamma), float(gae_lambda))
+
+
+@kernel
+def _advantages(
+    rewards: NumpyArray,
+    values: NumpyArray,
+    end_values: NumpyArray,
+    ended: NumpyArray,
+    valid: NumpyArray,
+    gamma: float,
+    gae_lambda: float,
+) -> NumpyArray:
     result = np.zeros(rewards.shape, np.float32)
-    next_value, next_advantage = values[-1], np.zeros(rewards.shape[1])
-    for t in reversed(range(len(rewards))):
-        delta = rewards[t] + gamma * np.where(ended[t], end_values[t], next_value) - values[t]
-        advantage = delta + gamma * gae_lambda * np.where(ended[t], 0, next_advantage)
-        result[t] = np.where(valid[t], advantage, 0)
-        next_value = np.where(valid[t], values[t], next_value)
-        next_advantage = np.where(valid[t], advantage, next_advantage)
+    for env in range(rewards.shape[1]):
+        next_value, advantage = values[-1, env], 0.0
+        for t in range(len(rewards) - 1, -1, -1):
+            if valid[t, env]:
+                if ended[t, env]:
+                    next_value, advantage = end_values[t, env], 0.0
+                advantage = (
+                    rewards[t, env] + gamma * next_value - values[t, env] + gamma * gae_lambda * advantage
+                )
+                result[t, env], next_value = advantage, values[t, env]
     return result
 
 

@@ -20,7 +20,11 @@ class Rollout:
         """Copy in one step: for each column an array [N, ...], or a dict or tuple of them."""
         if not self._columns:
             self._columns = map_tree(self._allocate, rows)
-        map_tree(self._write, self._columns, rows)
+        for name, row in rows.items():
+            if isinstance(row, np.ndarray):
+                self._columns[name][self.steps] = row
+            else:
+                map_tree(self._write, self._columns[name], row)
         self.steps += 1
 
     def clear(self) -> None:

@@ -17,3 +17,4 @@ class PPOSettings(NetworkSettings):
     value_weight: Weight = 0.5
     max_grad_norm: Positive | None = 0.5
     normalize_advantage: bool = True
+    compile: bool = False

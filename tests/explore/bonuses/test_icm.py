@@ -27,6 +27,21 @@ def test_it_pays_the_mean_squared_error_of_the_predicted_embedding():
     )
 
 
+def test_sharing_embeddings_between_steps_changes_no_bonus_and_no_loss(freeway_stacks):
+    obs, next_obs = (
+        freeway_stacks[first : first + 40].reshape(2, 20, 4, 84, 84).swapaxes(0, 1).copy() for first in (0, 1)
+    )
+    obs[7, 1] = freeway_stacks[55]  # a new episode
+    steps = explore.Transitions(obs, np.arange(40).reshape(20, 2) % 2, next_obs)
+    shared, plain = (explore.ICM(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO) for _ in range(2))
+    plain.embedding.shares_successors = False
+    embedded = []
+    shared.embedding.network.register_forward_hook(lambda _, __, output: embedded.append(len(output)))
+    np.testing.assert_allclose(shared.observe(steps), plain.observe(steps), rtol=1e-5)
+    assert embedded == [40 + 2]  # the successors, the first state and the new episode's
+    assert shared.update() == pytest.approx(plain.update(), rel=1e-5)
+
+
 def test_only_the_inverse_loss_reaches_the_encoder():
     bonus = explore.ICM(LINE, TWO)
     losses = kept_losses(bonus, walk([0, 1, 2], [1, 1, 0], [1, 2, 1]))

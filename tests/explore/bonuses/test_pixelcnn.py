@@ -48,3 +48,11 @@ def test_a_familiar_frame_has_the_larger_pseudo_count():
     bonus.observe(visits(dark.repeat(300, axis=0)))
     familiar, novel = bonus.pseudo_count(np.concatenate([dark, 255 - dark]))
     assert familiar > 20 * novel
+
+
+def test_the_approximation_learns_the_same_weights_and_nearly_the_same_gains():
+    exact, approximate = (
+        explore.PixelCNN(FRAME, TWO, learning_rate=1e-4, approximate=flag) for flag in (False, True)
+    )
+    np.testing.assert_allclose(approximate.observe(visits(FRAMES)), exact.observe(visits(FRAMES)), rtol=0.05)
+    assert torch.equal(approximate.models[0].learned, exact.models[0].learned)

@@ -10,6 +10,7 @@ from torch.nn.functional import softplus
 import explore
 from explore.models.bayesian import BayesianNetwork
 from explore.seeding import seeded_weights
+from tests.twins import gain_by_autograd, natural_steps
 
 PLANE, PUSH = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
 
@@ -24,22 +25,9 @@ def problem():
     return network, inputs, targets, noise
 
 
-def natural_steps(network, inputs, targets, noise):
-    """For one row: each parameter, its gradient by autograd, and the KL's curvature there."""
-    loss = network.expected_nll(inputs[None], targets[None], noise).sum()
-    for layer in (network.first, network.second):
-        by_mu, by_rho = torch.autograd.grad(loss, [layer.mu, layer.rho], retain_graph=True)
-        sigma = softplus(layer.rho.detach())
-        yield layer.mu, by_mu, 1 / sigma**2
-        yield layer.rho, by_rho, 2 * layer.rho.detach().sigmoid() ** 2 / sigma**2
-
-
 def test_the_batched_gain_matches_autograd_row_by_row(problem):
     network, inputs, targets, noise = problem
-    expected = [
-        0.01**2 / 2 * sum((g**2 / h).sum() for _, g, h in natural_steps(network, *row, noise))
-        for row in zip(inputs, targets, strict=True)
-    ]
+    expected = [gain_by_autograd(network, *row, noise, 0.01) for row in zip(inputs, targets, strict=True)]
     torch.testing.assert_close(
         network.information_gain(inputs, targets, noise, 0.01), torch.stack(expected), rtol=1e-9, atol=0
     )

@@ -1,0 +1,1 @@
+"""The work that scripts/benchmark.py times."""

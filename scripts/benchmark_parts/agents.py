@@ -1,0 +1,96 @@
+"""Our agents and Stable-Baselines3's, with the same networks and settings. Each function is one side of a row."""
+
+from collections.abc import Iterator
+
+import gymnasium
+import numpy as np
+import stable_baselines3 as sb3
+from gymnasium.vector import AutoresetMode
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv
+
+import explore_envs
+from explore_agents import DQN, PPO
+
+ENVS, ROLLOUT = 8, 128
+PPO_SETTINGS = {"rollout_steps": ROLLOUT, "epochs": 4, "batch_size": 256, "learning_rate": 2.5e-4}
+# One-step targets with no double Q or Monte Carlo part, since SB3 has only those.
+DQN_SETTINGS = {
+    "replay_size": 20_000,
+    "learning_starts": 256,
+    "train_every": 8,
+    "batch_size": 32,
+    "target_every": 8000,
+}
+PLAIN_TARGETS = {"n_steps": 1, "double": False, "monte_carlo_weight": 0, "learning_rate": 1e-4}
+
+
+def _repeats(agent, steps: int) -> Iterator[int]:
+    while True:
+        agent.learn(steps, reset_num_timesteps=False) if hasattr(agent, "policy_class") else agent.learn(
+            steps
+        )
+        yield steps
+
+
+def ppo_on_atari(game="Freeway", envs=ENVS, device="cpu", **options) -> Iterator[int]:
+    env = explore_envs.make_atari(f"ALE/{game}-v5", envs)
+    return _repeats(PPO(env, device=device, **PPO_SETTINGS | {"network": "nature"} | options), envs * ROLLOUT)
+
+
+def ppo_on_cartpole(mode: str | None, **options) -> Iterator[int]:
+    same_step = {"vector_kwargs": {"autoreset_mode": AutoresetMode.SAME_STEP}} if mode else {}
+    env = gymnasium.make_vec("CartPole-v1", ENVS, mode, **same_step)
+    return _repeats(PPO(env, device="cpu", **PPO_SETTINGS | options), 8 * ENVS * ROLLOUT)
+
+
+def dqn_on_freeway(device="cpu", **options) -> Iterator[int]:
+    env = explore_envs.make_atari("ALE/Freeway-v5", ENVS)
+    return _repeats(DQN(env, device=device, network="nature", **DQN_SETTINGS | PLAIN_TARGETS | options), 512)
+
+
+def sb3_ppo(game: str) -> Iterator[int]:
+    policy, env, rollouts = (
+        ("CnnPolicy", _NativeAtari(), 1) if game == "Freeway" else ("MlpPolicy", make_vec_env(game, ENVS), 8)
+    )
+    model = sb3.PPO(policy, env, 2.5e-4, ROLLOUT, batch_size=256, n_epochs=4, ent_coef=0.01, device="cpu")
+    return _repeats(model, rollouts * ENVS * ROLLOUT)
+
+
+def sb3_dqn() -> Iterator[int]:
+    settings = {
+        "buffer_size": 20_000,
+        "learning_starts": 256,
+        "batch_size": 32,
+        "target_update_interval": 8000,
+    }
+    # train_freq counts steps of all 8 envs. Acting is greedy, as ours runs its network on every step.
+    greedy = {"exploration_initial_eps": 0.01, "exploration_final_eps": 0.01}
+    return _repeats(
+        sb3.DQN("CnnPolicy", _NativeAtari(), 1e-4, train_freq=1, device="cpu", **settings, **greedy), 512
+    )
+
+
+class _NativeAtari(VecEnv):
+    """The emulator that our side uses, which is faster than SB3's own wrappers, so that only learners differ."""
+
+    def __init__(self) -> None:
+        self.env = explore_envs.make_atari("ALE/Freeway-v5", ENVS)
+        super().__init__(ENVS, self.env.single_observation_space, self.env.single_action_space)
+
+    def reset(self):
+        return self.env.reset(seed=0)[0]
+
+    def step_async(self, actions) -> None:
+        self.actions = actions
+
+    def step_wait(self):
+        obs, reward, terminated, truncated, info = self.env.step(self.actions)
+        ended = terminated | truncated
+        infos = [{"terminal_observation": info["final_obs"][i]} if ended[i] else {} for i in range(ENVS)]
+        return obs, reward.astype(np.float32), ended, infos
+
+    def get_attr(self, attr_name, indices=None):
+        return [None] * ENVS
+
+    close = set_attr = env_method = env_is_wrapped = None

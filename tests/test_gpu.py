@@ -1,0 +1,164 @@
+"""The CUDA path: on a real GPU where there is one, and otherwise on the stand-in and Triton's interpreter."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from explore.kernels.context_trees import ContextTrees
+from explore.kernels.contexts import pixel_codes
+from explore.registry import BONUSES
+from explore.sampling import map_fields, sample_transitions
+from explore_agents import DQN, PPO
+from tests.agents.test_agents import AGENTS, share_of_positive_actions, vector
+from tests.explore.test_laws import builder
+from tests.helpers import OBSERVATION_SPACES, Idle, PaysPositiveAction
+from tests.pretend_gpu import pretend_gpu
+
+REAL = torch.cuda.is_available()
+needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux only")
+FRAMES = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+
+
+@pytest.fixture
+def gpu():
+    if REAL:
+        yield
+    else:
+        with pretend_gpu():
+            yield
+
+
+@pytest.fixture
+def counted():
+    if REAL:
+        pytest.skip("only the stand-in counts waits and uploads")
+    with pretend_gpu() as stand_in:
+        yield stand_in
+
+
+def triton_trees(trees):
+    from explore.kernels.context_trees_gpu import GPUContextTrees
+
+    return GPUContextTrees(trees, torch.device("cuda" if REAL else "cpu"))
+
+
+@needs_triton
+def test_tritons_trees_match_the_cpus_and_trade_state_with_them(freeway_stacks):
+    codes = pixel_codes(freeway_stacks[:24, -1, 40:44, 1:36]).astype(np.int16)  # 140 trees, in two tiles
+    reference, cpu, triton = ContextTrees(140), ContextTrees(140), triton_trees(140)
+    np.testing.assert_allclose(triton.learn(codes[:8]), reference.learn(codes[:8]), rtol=1e-12)
+    np.testing.assert_allclose(triton.query(codes[-3:]), reference.query(codes[-3:]), rtol=1e-12)
+    cpu.load_state_dict(triton.state_dict())
+    np.testing.assert_allclose(cpu.learn(codes[8:16]), reference.learn(codes[8:16]), rtol=1e-12)
+    triton.load_state_dict(cpu.state_dict())
+    np.testing.assert_allclose(triton.learn(codes[16:]), reference.learn(codes[16:]), rtol=1e-12)
+
+
+@needs_triton
+def test_tritons_trees_grow_their_pools_on_noise():
+    codes = np.random.default_rng(0).integers(2**15, size=(8, 100), dtype=np.int16)
+    triton = triton_trees(100)
+    size = triton.nbytes
+    np.testing.assert_allclose(triton.learn(codes), ContextTrees(100).learn(codes), rtol=1e-12)
+    assert triton.nbytes > size
+
+
+@needs_triton
+def test_the_triton_kernel_compiles_for_an_h100(tmp_path):
+    script = "from tests.test_gpu import compile_for_an_h100; compile_for_an_h100()"
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    assert len(list(tmp_path.rglob("_run_lanes.cubin"))) == 2
+
+
+def compile_for_an_h100():
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from explore.kernels.context_trees_gpu import _run_lanes
+
+    types = [
+        "*i32",
+        "*i32",
+        "*fp64",
+        "*i32",
+        "*i64",
+        "*i16",
+        "*i32",
+        "*fp64",
+        *["i32"] * 5,
+        *["constexpr"] * 4,
+    ]
+    for learn in (True, False):
+        constants = {"LEARN": learn, "LANES": 32, "TILE": 128, "RESERVE": 512}
+        source = triton.compiler.ASTSource(
+            _run_lanes, dict(zip(_run_lanes.arg_names, types, strict=True)), constants
+        )
+        triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 1})
+
+
+@pytest.mark.parametrize("name", BONUSES)
+def test_the_gpu_pays_what_the_cpu_pays(name, gpu):
+    on_cpu, on_gpu = builder(name, "dict", device="cpu")(), builder(name, "dict", device="cuda")()
+    steps = sample_transitions(on_cpu, steps=3, envs=2)
+    on_cpu.observe(steps), on_cpu.update()
+    on_gpu.load_state_dict(on_cpu.state_dict())
+    for _ in range(2):
+        paid = on_gpu.observe(map_fields(lambda array: torch.tensor(array).cuda(), steps))
+        assert paid.is_cuda
+        torch.testing.assert_close(paid.cpu(), torch.tensor(on_cpu.observe(steps)), rtol=2e-2, atol=1e-4)
+        on_cpu.update(), on_gpu.update()
+    on_cpu.load_state_dict(on_gpu.state_dict())
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agent_learns_on_the_gpu_and_opens_on_a_cpu(name, gpu, tmp_path):
+    agent = AGENTS[name](vector(), PaysPositiveAction, 1, device="cuda", learning_rate=1e-2).learn(1024)
+    assert next(agent.model.parameters()).is_cuda
+    agent.save(tmp_path / "agent.pt")
+    loaded = type(agent).load(tmp_path / "agent.pt", device="cpu")
+    assert not next(loaded.model.parameters()).is_cuda
+    assert share_of_positive_actions(loaded) > 0.9
+
+
+@pytest.mark.parametrize("space", ["dict", "colour last", "codes"])
+@pytest.mark.parametrize("bonus", ["count", "icm"])
+def test_agents_take_any_space_on_the_gpu_and_draw_their_pictures(space, bonus, gpu, tmp_path):
+    common = {"bonus": bonus, "device": "cuda", "log_dir": tmp_path}
+    ppo = PPO(Idle(OBSERVATION_SPACES[space], spaces.Box(-1, 1, (2,)), length=3), **common).learn(8)
+    small = {"learning_starts": 4, "train_every": 4, "batch_size": 4, "replay_size": 9, "rescore_bonus": True}
+    dqn = DQN(Idle(OBSERVATION_SPACES[space], length=3), **common, **small).learn(8)
+    assert ppo.curves.latest["loss/bonus_value"] > 0
+    assert dqn.curves.latest["loss/q"] > 0
+
+
+def frame_envs():
+    return SyncVectorEnv([lambda: Idle(FRAMES, length=99)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+@pytest.mark.parametrize("bonus", ["rnd", "icm", "simhash"])
+def test_ppo_waits_once_a_step_and_uploads_each_observation_once(bonus, counted):
+    agent = PPO(frame_envs(), bonus, device="cuda", rollout_steps=16, batch_size=8, epochs=2).learn(32)
+    counted.waits = counted.uploaded_bytes = 0
+    agent.learn(32)
+    # Beside the steps: the last values, the bonus, its losses and the agent's.
+    assert counted.waits <= 16 + 4
+    assert counted.uploaded_bytes < 1.01 * 32 * 4 * 84 * 84
+
+
+def test_dqn_waits_once_a_step_and_uploads_each_frame_once(counted):
+    agent = DQN(
+        frame_envs(), device="cuda", learning_starts=0, train_every=4, batch_size=4, replay_size=99
+    ).learn(4)
+    counted.waits = counted.uploaded_bytes = 0
+    agent.learn(16)
+    assert counted.waits <= 8 + 1
+    assert (
+        counted.uploaded_bytes < 1.01 * 16 * 4 * 84 * 84
+    )  # these stacks are noise, so all four frames are new
