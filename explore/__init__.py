@@ -8,6 +8,7 @@ from explore.bonuses.bass import BASS
 from explore.bonuses.composite import Clipped, Product, Sum
 from explore.bonuses.count import Count
 from explore.bonuses.cts import CTS
+from explore.bonuses.empowerment import Empowerment
 from explore.bonuses.icm import ICM
 from explore.bonuses.normalized import Normalized
 from explore.bonuses.pixelcnn import PixelCNN
@@ -15,6 +16,7 @@ from explore.bonuses.pseudo_count import PseudoCount
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
 from explore.bonuses.vime import VIME
+from explore.capacity import channel_capacity, exact_empowerment
 from explore.check import BonusCheckError, check_bonus
 from explore.check_density import check_density_model
 from explore.errors import InputError
@@ -38,6 +40,7 @@ __all__ = [
     "Clipped",
     "Count",
     "DensityModel",
+    "Empowerment",
     "InputError",
     "LinearSchedule",
     "Normalized",
@@ -47,8 +50,10 @@ __all__ = [
     "SimHash",
     "Sum",
     "Transitions",
+    "channel_capacity",
     "check_bonus",
     "check_density_model",
+    "exact_empowerment",
     "load_state",
     "make_bonus",
     "register_bonus",

@@ -57,6 +57,11 @@ class StepDecoder:
         """The observations that the next actions are chosen in."""
         return self.observations.join(self._obs)
 
+    @property
+    def resetting(self) -> NumpyArray:
+        """Which envs will spend the next step on a reset, and ignore their action."""
+        return self._finished
+
     def reset(self, obs: Tree, mask: NumpyArray | None = None) -> NumpyArray:
         """Note a reset of the envs in `mask` (by default, all). Returns which were reset."""
         arrays = self._copy(obs)

@@ -27,6 +27,13 @@ def number(name: str, value: object, low: float = -math.inf, high: float = math.
     raise InputError(f"{name} must be a finite number{_span(low, high)}, not {value!r}.")
 
 
+def positive(name: str, value: object, high: float = math.inf) -> float:
+    """`value`, if it is a finite number above 0 and at most `high`."""
+    if (result := number(name, value, 0, high)) == 0:
+        raise InputError(f"{name} must be above 0.")
+    return result
+
+
 def integer(name: str, value: object, low: float = 1, high: float = math.inf) -> int:
     """`value`, if it is a whole number from `low` to `high`. `1e6` counts as whole."""
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())

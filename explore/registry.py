@@ -10,6 +10,7 @@ from explore.bonuses.ae_hash import AEHash
 from explore.bonuses.bass import BASS
 from explore.bonuses.count import Count
 from explore.bonuses.cts import CTS
+from explore.bonuses.empowerment import Empowerment
 from explore.bonuses.icm import ICM
 from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.rnd import RND
@@ -28,6 +29,7 @@ BONUSES: dict[str, type[Bonus]] = {
     "vime": VIME,
     "bass": BASS,
     "ae-hash": AEHash,
+    "empowerment": Empowerment,
 }
 
 
@@ -70,13 +72,16 @@ def bonus_class(name: str | type[Bonus]) -> type[Bonus]:
     return found
 
 
-def option_defaults(cls: type[Bonus]) -> dict[str, Any]:
-    """The keywords that `cls` takes, following `**common` up through its base classes."""
+def option_defaults(cls: type, after: int = 2) -> dict[str, Any]:
+    """The keywords that `cls` takes, following `**common` up through its base classes.
+
+    The first `after` arguments, such as a bonus's two spaces, are no options.
+    """
     options: dict[str, Any] = {}
     for base in cls.__mro__:
         if "__init__" in vars(base):
             parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())
-            after_spaces = [p for p in parameters[3:] if p.kind is p.POSITIONAL_OR_KEYWORD]
+            after_spaces = [p for p in parameters[1 + after :] if p.kind is p.POSITIONAL_OR_KEYWORD]
             named = after_spaces + [p for p in parameters if p.kind is p.KEYWORD_ONLY]
             options = {p.name: p.default for p in named} | options
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):

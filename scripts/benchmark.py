@@ -85,8 +85,8 @@ CPU = [
     ]),
     cost_of_cts("nature", 0.95),
     cost_of_cts("small", None, envs=16, epochs=2),
-    Group("not compiled", side(agents.ppo_on_cartpole, None), [
-        Row("PPO on CartPole with `compile`", side(agents.ppo_on_cartpole, None, compile=True), None),
+    Group("not compiled", side(agents.ppo_on_cartpole, "sync"), [
+        Row("Compiled PPO on CartPole", side(agents.ppo_on_cartpole, "sync", compile=True), None),
     ]),
 ]  # fmt: skip
 

@@ -1,16 +1,15 @@
-"""What every deep agent shares: its env, its bonus, its curves, and saving."""
+"""What every agent shares: its env, its bonus, its curves, and saving."""
 
-import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import gymnasium
 import psutil
 import torch
+from ale_py.env import AtariEnv
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import VectorEnv
 
@@ -19,22 +18,22 @@ from explore.bonus import Bonus
 from explore.errors import InputError, integer
 from explore.logs.bonus_log import log_scaled, log_task_reward
 from explore.logs.curves import Curves
-from explore.models.adam import Adam
-from explore.models.networks import is_frame
-from explore.models.precision import computing_in, resolve_precision
 from explore.payer import BonusChoice, Payer, resolve_bonus
 from explore.schedule import Coefficient, plain_coefficient
 from explore.seeding import generator
-from explore.spaces import Codec, Features
+from explore.spaces import Codec
 from explore.state import Stateful, load_state, restore, save_state, snapshot
 from explore.transitions import Transitions
 from explore.wrappers import find_wrapper
 from explore_agents.collector import Collector, Step, Timers
 from explore_agents.environments import AnyVectorEnv, vectorise
-from explore_agents.networks import NETWORKS, NetworkSettings
 from explore_agents.ring import Ring
+from explore_agents.settings import AgentSettings
 from explore_agents.space_records import SpacesOnly, rebuild_space, record_space
+from explore_envs import AtariGame
 
+ROUND = 1000
+"""Steps between points on the curves, for agents that have no rollouts."""
 _PAID_TWICE = "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
 
 
@@ -52,9 +51,12 @@ class Agent(Stateful, ABC):
     """
 
     stateful: ClassVar[tuple[str, ...]] = ("collector", "payer", "random", "timers")
-    settings_class: ClassVar[type[NetworkSettings]]
-    settings: NetworkSettings
-    optimiser: Adam
+    settings_class: ClassVar[type[AgentSettings]]
+    settings: AgentSettings
+    default_envs = 16
+    """How many envs a run gives it."""
+    action_repeat = 1
+    """The steps that each of its actions is held for."""
     bonus_update_every: int
     """Transitions between updates of the bonus."""
 
@@ -80,27 +82,22 @@ class Agent(Stateful, ABC):
         self.collector = Collector(self.env, self.seed, self.curves, self.timers)
         # Predictions have their own stream, so that evaluating never changes how training goes on.
         self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
-        observations = Codec(
+        self.observations = Codec(
             self.env.single_observation_space, keys=options.get("keys"), layout=options.get("layout")
         )
-        pixels = any(is_frame(image.frame_shape(84, newest=True)) for image in observations.images)
-        defaults = self._common_defaults(pixels)
-        network = str(options.get("network", defaults["network"])).strip().lower()
-        defaults |= self.defaults(pixels, network)
+        defaults = self._common_defaults() | self.defaults(options)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
-        self.features = Features(observations, self.device, side=NETWORKS[self.settings.network].side)
-        self.dtype = resolve_precision(self.settings.precision, self.device)
         self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
         self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}), probes)
         self.build()
 
-    @abstractmethod
-    def defaults(self, pixels: bool, network: str) -> dict[str, Any]:
-        """The settings that depend on the env."""
+    def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that depend on the env, or on the `options` given."""
+        return {}
 
     @abstractmethod
     def build(self) -> None:
-        """Make the networks and buffers."""
+        """Make what the agent learns in."""
 
     @abstractmethod
     def advance(self, until: int) -> None:
@@ -110,6 +107,10 @@ class Agent(Stateful, ABC):
     def choose(self, obs: Tree, random: Any | None) -> NumpyArray:
         """Actions for a batch: the best with no generator, otherwise sampled."""
 
+    def choose_in(self, env: AnyVectorEnv, obs: Tree, random: Any | None) -> NumpyArray:
+        """As `choose`, where the envs themselves are at hand."""
+        return self.choose(obs, random)
+
     @property
     def logs(self) -> dict[str, Ring]:
         """State that is only ever appended to, such as replay, which a run saves a piece at a time."""
@@ -118,10 +119,10 @@ class Agent(Stateful, ABC):
     @property
     def can_learn(self) -> bool:
         """False for an agent that was loaded without an env."""
-        return not isinstance(self._base_env, SpacesOnly)
+        return not isinstance(self.base_env, SpacesOnly)
 
     @property
-    def _base_env(self) -> object:
+    def base_env(self) -> object:
         return getattr(self.env.unwrapped, "envs", [self.env])[0].unwrapped
 
     @property
@@ -160,7 +161,7 @@ class Agent(Stateful, ABC):
 
     def predict(self, obs: Tree, deterministic: bool = True) -> Any:
         """The action for one observation, or the actions for a batch of them."""
-        batch, single = self.features.codec.as_batch(obs, "obs")
+        batch, single = self.observations.as_batch(obs, "obs")
         actions = self.choose(batch, None if deterministic else self._prediction_random)
         return actions[0] if single else actions
 
@@ -170,7 +171,8 @@ class Agent(Stateful, ABC):
 
     def checkpoint(self, *, logs: bool = True) -> dict[str, Any]:
         """The whole state. Without `logs`, their rows are left for the caller to fill in."""
-        recipe: dict[str, Any] = {"seed": self.seed, **self.settings.model_dump()}
+        settings = self.settings.model_dump()
+        recipe = {"seed": self.seed} | {name: value for name, value in settings.items() if _is_plain(value)}
         if self.payer is not None:
             recipe |= {"beta": plain_coefficient(self.payer.beta), "normalize": self.payer.normalize}
             recipe |= self._bonus_recipe if _is_plain(self._bonus_recipe) else {}
@@ -179,6 +181,7 @@ class Agent(Stateful, ABC):
         return {
             "agent": type(self).__name__,
             "recipe": recipe,
+            "unsaved": [name for name in settings if name not in recipe],
             "spaces": snapshot(spaces),
             "state": self.state_dict(),
             "logs": {
@@ -212,6 +215,8 @@ class Agent(Stateful, ABC):
         if saved.get("agent") != cls.__name__:
             raise InputError(f"That file holds {saved.get('agent', 'no agent')}, not {cls.__name__}.")
         arguments = saved["recipe"] | changes
+        for name in set(saved["unsaved"]) - set(changes):
+            raise InputError(f"The saved {name} held a function or a module. Pass it again as {name}=.")
         if env is None:
             env = SpacesOnly(*map(rebuild_space, restore(None, saved["spaces"])))
             if "bonus" not in arguments or arguments.get("beta") is None:
@@ -244,14 +249,6 @@ class Agent(Stateful, ABC):
         if wrapper is not None and saved["wrapper"] is not None:
             wrapper.load_state_dict(saved["wrapper"])
 
-    def acting(self) -> AbstractContextManager[None]:
-        """Act inside this. torch's idle threads spin for a while, which slows the emulator's by a third."""
-        return torch_threads(1) if isinstance(self.env.unwrapped, AtariVectorEnv) else nullcontext()
-
-    def learning(self) -> AbstractContextManager[None]:
-        """Update inside this. A small network loses more to a second thread than it gains."""
-        return torch_threads(1) if self._small else nullcontext()
-
     def step_envs(self, action: NumpyArray) -> Step:
         """Step the envs, with the task's reward clipped if the settings ask for that."""
         step = self.collector.step(action)
@@ -269,33 +266,18 @@ class Agent(Stateful, ABC):
         with self.timers.phase("bonus"):
             return self.payer.pay(transitions)
 
-    def optimise(self, model: torch.nn.Module) -> None:
-        """Subclasses call this once, with what they train."""
-        self.optimiser = Adam(
-            model.parameters(), self.settings.learning_rate, 1e-5, self.settings.max_grad_norm
-        )
-        self._small = sum(parameter.numel() for parameter in model.parameters()) < 30_000
-
-    def computing(self) -> AbstractContextManager[Any]:
-        """Run networks inside this."""
-        return computing_in(self.dtype, self.device)
-
-    def log_losses(self, names: Sequence[str], history: list[torch.Tensor]) -> None:
-        """Add the means of `history`, one [len(names)] tensor per minibatch, to the curves."""
-        if not history:
-            return
-        means = torch.stack(history).mean(dim=0).tolist()
-        if not all(map(math.isfinite, means)):
+    def discrete_actions(self) -> tuple[int, int]:
+        """The number of actions and the first, for an agent that takes only a Discrete space."""
+        space = self.env.single_action_space
+        if not isinstance(space, gymnasium.spaces.Discrete):
             raise InputError(
-                f"The loss is not finite after {self.steps:,} steps. Lower learning_rate or beta."
+                f"{type(self).__name__} needs a Discrete action space, not {space}. PPO takes the others."
             )
-        self.curves.add_losses(dict(zip(names, means, strict=True)))
+        return int(space.n), int(space.start)
 
-    def _common_defaults(self, pixels: bool) -> dict[str, Any]:
-        network = "mlp" if not pixels else "nature" if self.device.type == "cuda" else "small"
+    def _common_defaults(self) -> dict[str, Any]:
         return {
-            "network": network,
-            "clip_reward": type(self._base_env).__module__.startswith("ale_py"),
+            "clip_reward": isinstance(self.base_env, AtariVectorEnv | AtariEnv | AtariGame),
             "task_weight": getattr(find_wrapper(self.env), "task_weight", 1.0),
         }
 
@@ -330,16 +312,6 @@ class Agent(Stateful, ABC):
             update_every=self.bonus_update_every,
             probes=probes,
         )
-
-
-@contextmanager
-def torch_threads(threads: int) -> Iterator[None]:
-    usual = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(usual)
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,8 +1,10 @@
 """Choosing actions from their values, [B, K] to [B]. Bandits, tabular learners and DQN share these."""
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from explore.arrays import NumpyArray
+from explore.errors import InputError
 from explore.kernels.compiler import kernel
 
 
@@ -12,13 +14,46 @@ def greedy(values: NumpyArray, random: np.random.Generator) -> NumpyArray:
 
 
 def epsilon_greedy(
-    values: NumpyArray, epsilon: float | NumpyArray, random: np.random.Generator
+    values: NumpyArray,
+    epsilon: float | NumpyArray,
+    random: np.random.Generator,
+    temperature: float | None = None,
 ) -> NumpyArray:
-    """Every action has chance ε/K, and the best share the rest."""
+    """With chance ε an exploring move: uniform, or a Boltzmann draw if there is a `temperature`. Otherwise the best."""
     rows, actions = values.shape
-    return np.where(
-        random.random(rows) < epsilon, random.integers(actions, size=rows), greedy(values, random)
+    explores = random.random(rows) < epsilon
+    others = (
+        random.integers(actions, size=rows) if temperature is None else boltzmann(values, temperature, random)
     )
+    return np.where(explores, others, greedy(values, random))
+
+
+def boltzmann(values: NumpyArray, temperature: float, random: np.random.Generator) -> NumpyArray:
+    """Each action with chance ∝ exp(Q/τ)."""
+    return draw(np.exp((values - values.max(axis=1, keepdims=True)) / temperature), random)
+
+
+def draw(weights: NumpyArray, random: np.random.Generator) -> NumpyArray:
+    """Each action with chance ∝ its weight."""
+    cumulative = weights.cumsum(axis=1)
+    return np.asarray(
+        (cumulative[:, :-1] <= random.random((len(weights), 1)) * cumulative[:, -1:]).sum(axis=1)
+    )
+
+
+def vdbe(epsilon: float | NumpyArray, change: float | NumpyArray, sigma: float, actions: int) -> NumpyArray:
+    """ε ← δ·tanh(|change|/2σ) + (1 − δ)·ε, with δ = 1/K (Tokic 2010)."""
+    return np.asarray(epsilon + (np.tanh(np.abs(change) / (2 * sigma)) - epsilon) / actions)
+
+
+def gaussian_noise(
+    actions: NumpyArray, sigma: float | NumpyArray, random: np.random.Generator, space: Box | None = None
+) -> NumpyArray:
+    """Continuous actions plus σ·N(0, I), then clipped to `space` if there is one."""
+    if not (np.isfinite(sigma) & np.greater_equal(sigma, 0)).all():
+        raise InputError(f"sigma must be finite and at least 0, not {sigma!r}.")
+    noisy = np.asarray(actions + sigma * random.standard_normal(np.shape(actions), np.float32))
+    return noisy if space is None else np.asarray(noisy.astype(space.dtype).clip(space.low, space.high))
 
 
 @kernel

@@ -31,6 +31,7 @@ class Step(NamedTuple):
     terminated: NumpyArray
     ended: NumpyArray
     """Terminated or truncated."""
+    info: Mapping[str, Any]
 
 
 class Timers(Stateful):
@@ -115,7 +116,7 @@ class Collector(Stateful):
         self.coverage.add(transitions.next_obs, transitions.valid[0], info)
         if self.decoder.mode is AutoresetMode.DISABLED and ended.any():
             self.decoder.reset(self.env.reset(options={"reset_mask": ended.copy()})[0], ended)
-        return Step(transitions, task_reward, wrapped_bonus, terminated, ended)
+        return Step(transitions, task_reward, wrapped_bonus, terminated, ended, info)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from torch import nn
 
 from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Layers, Stem, mlp
-from explore_agents.settings import Count, Lowercase, Positive, Settings, Weight
+from explore_agents.settings import AgentSettings, Count, Lowercase, Positive, Weight
 
 
 class Network(NamedTuple):
@@ -23,16 +23,12 @@ NETWORKS = {
 }
 
 
-class NetworkSettings(Settings):
+class NetworkSettings(AgentSettings):
     """The settings that every deep agent has. docs/agents.md describes them."""
 
     network: Annotated[Literal["mlp", "small", "nature"], Lowercase]
     hidden: list[Count] | None = None
-    keys: list[str] | str | None = None
-    layout: dict[str, str] | str | None = None
     precision: Annotated[Literal["fp32", "bf16"], Lowercase] = "fp32"
-    clip_reward: bool
-    task_weight: Weight
     learning_rate: Weight
     max_grad_norm: Positive | None
 

@@ -21,6 +21,7 @@ Weight = Annotated[Real, Field(ge=0)]
 Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 Lowercase = BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)
+Options = Annotated[dict[str, Any], BeforeValidator(lambda options: {} if options is None else options)]
 
 
 class Settings(BaseModel):
@@ -44,3 +45,12 @@ class Settings(BaseModel):
             raise InputError(
                 f"The {kind} {fault['loc'][0]!r} {cause}, not {fault['input']!r}.{hint}"
             ) from None
+
+
+class AgentSettings(Settings):
+    """The settings that every agent has. docs/agents.md describes them."""
+
+    keys: list[str] | str | None = None
+    layout: dict[str, str] | str | None = None
+    clip_reward: bool
+    task_weight: Weight

@@ -22,3 +22,7 @@ gymnasium.register(
 gymnasium.register(
     "explore/SparseCartPoleSwingup-v0", "explore_envs.swingup:SparseCartPoleSwingup", max_episode_steps=500
 )
+gymnasium.register("explore/RiverSwim-v0", "explore_envs.finite:RiverSwim", max_episode_steps=5000)
+gymnasium.register("explore/SixArms-v0", "explore_envs.finite:SixArms", max_episode_steps=5000)
+gymnasium.register("explore/Chain-v0", "explore_envs.finite:Chain", max_episode_steps=1000)
+gymnasium.register("explore/Rooms-v0", "explore_envs.rooms:Rooms", max_episode_steps=200)

@@ -79,7 +79,7 @@ class AtariGame(gymnasium.Env[Bytes, Any]):
 
     def _observation(self) -> Bytes:
         self._stack[:-1] = self._stack[1:]
-        _shrink(np.maximum(*self._screens, out=self._screens[0]), self._stack[-1])
+        _shrink(np.maximum(self._screens[0], self._screens[1], out=self._screens[0]), self._stack[-1])
         return self._stack.copy()
 
     def _info(self) -> dict[str, Any]:

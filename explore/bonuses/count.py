@@ -11,6 +11,7 @@ from gymnasium import Space
 from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.bonuses.counting import KeyCountBonus
 from explore.errors import InputError, flag, integer
+from explore.imports import import_object
 
 
 class Count(KeyCountBonus):
@@ -18,7 +19,7 @@ class Count(KeyCountBonus):
 
     Args:
         key: maps one observation to what is counted: a number, string, array, or tuple of these.
-            By default the whole observation is counted.
+            It may be named as "module:function". By default the whole observation is counted.
         batched: `key` takes a batch [B, ...] and returns numbers [B] or [B, k], which is far faster.
         bins: cut each float entry's range into this many cells, since exact floats seldom repeat.
     """
@@ -30,17 +31,21 @@ class Count(KeyCountBonus):
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        key: Callable[[Any], Any] | None = None,
+        key: Callable[[Any], Any] | str | None = None,
         batched: bool = False,
         bins: int | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        if isinstance(key, str) and ":" in key:
+            key = import_object(key)
         if key is not None and not callable(key):
-            raise InputError(f"key must be a function, not {key!r}. To choose entries of a Dict, use keys=.")
+            raise InputError(
+                f"key must be a function or module:function, not {key!r}. To choose entries of a Dict, use keys=."
+            )
         if key is not None and bins is not None:
             raise InputError("Give key or bins, not both: a key function does its own rounding.")
-        self.key = key
+        self.key: Callable[[Any], Any] | None = key
         self.batched = flag("batched", batched)
         self.bins = None if bins is None else integer("bins", bins, 2, 2**30)
 

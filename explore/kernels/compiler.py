@@ -40,7 +40,8 @@ def kernel(function: Function) -> Function:
 
 def bare_kernel(function: Function) -> Function:
     """A `kernel` that cannot allocate, and so counts no references: in a short inner call, that is most of the work."""
-    return cast(Function, numba.njit(**_OPTIONS, _nrt=False)(function))
+    options: dict[str, Any] = {**_OPTIONS, "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NumpyArray:

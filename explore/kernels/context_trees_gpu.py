@@ -79,10 +79,12 @@ class GPUContextTrees(ContextTrees):
 
 @triton.jit(do_not_specialize=["frames", "trees", "frames_seen", "inner_capacity", "leaf_capacity"])
 def _run_lanes(
-    counts, children, weights, leaf_counts, used, codes, done, log_probs,
-    frames, trees, frames_seen, inner_capacity, leaf_capacity,
-    LEARN: tl.constexpr, LANES: tl.constexpr, TILE: tl.constexpr, RESERVE: tl.constexpr,
-):  # fmt: skip
+    counts: tl.tensor, children: tl.tensor, weights: tl.tensor, leaf_counts: tl.tensor, used: tl.tensor,
+    codes: tl.tensor, done: tl.tensor, log_probs: tl.tensor, frames: tl.tensor, trees: tl.tensor,
+    frames_seen: tl.tensor, inner_capacity: tl.tensor, leaf_capacity: tl.tensor,
+    LEARN: tl.constexpr, LANES: tl.constexpr,
+    TILE: tl.constexpr, RESERVE: tl.constexpr,
+) -> None:  # fmt: skip
     """Take LANES trees from frame `done[program]` to the end, or until their tile's pools are nearly full."""
     program = tl.program_id(0)
     tree = program * LANES + tl.arange(0, LANES)
@@ -114,26 +116,9 @@ def _run_lanes(
             if LEARN:
                 leaving = changed & (code >= 0)
                 _store_path(
-                    counts,
-                    weights,
-                    leaf_counts,
-                    code & 7,
-                    leaving,
-                    n0,
-                    n1,
-                    n2,
-                    n3,
-                    n4,
-                    c0,
-                    c1,
-                    c2,
-                    c3,
-                    c4,
-                    w0,
-                    w1,
-                    w2,
-                    w3,
-                )
+                    counts, weights, leaf_counts, code & 7, leaving,
+                    n0, n1, n2, n3, n4, c0, c1, c2, c3, c4, w0, w1, w2, w3,
+                )  # fmt: skip
             code = new
             n1 = _child(children, used, n0, code >> 12 & 7, n1, changed, LEARN)
             n2 = _child(children, used, n1, code >> 9 & 7, n2, changed, LEARN)
@@ -173,38 +158,31 @@ def _run_lanes(
 
     if LEARN:
         _store_path(
-            counts,
-            weights,
-            leaf_counts,
-            code & 7,
-            code >= 0,
-            n0,
-            n1,
-            n2,
-            n3,
-            n4,
-            c0,
-            c1,
-            c2,
-            c3,
-            c4,
-            w0,
-            w1,
-            w2,
-            w3,
-        )
+            counts, weights, leaf_counts, code & 7, code >= 0,
+            n0, n1, n2, n3, n4, c0, c1, c2, c3, c4, w0, w1, w2, w3,
+        )  # fmt: skip
     tl.store(done + program, frame)
 
 
 @triton.jit
-def _nearly_full(used, inner_capacity, leaf_capacity, RESERVE: tl.constexpr):
+def _nearly_full(
+    used: tl.tensor, inner_capacity: tl.tensor, leaf_capacity: tl.tensor, RESERVE: tl.constexpr
+) -> Any:
     """The reserve is enough for one more frame of every program that shares the tile."""
     inner, leaves = tl.atomic_add(used, 0), tl.atomic_add(used + 1, 0)
     return (inner > inner_capacity - RESERVE) | (leaves > leaf_capacity - RESERVE)
 
 
 @triton.jit
-def _child(children, used, parent, branch, current, changed, ALLOCATE: tl.constexpr):
+def _child(
+    children: tl.tensor,
+    used: tl.tensor,
+    parent: tl.tensor,
+    branch: tl.tensor,
+    current: tl.tensor,
+    changed: tl.tensor,
+    ALLOCATE: tl.constexpr,
+) -> Any:
     link = children + parent * 8 + branch
     child = tl.load(link, mask=changed, other=0)
     if ALLOCATE:
@@ -216,7 +194,14 @@ def _child(children, used, parent, branch, current, changed, ALLOCATE: tl.conste
 
 
 @triton.jit
-def _load_counts(counts, node, symbol, changed, seen, total):
+def _load_counts(
+    counts: tl.tensor,
+    node: tl.tensor,
+    symbol: tl.tensor,
+    changed: tl.tensor,
+    seen: tl.tensor,
+    total: tl.tensor,
+) -> Any:
     seen, total = tl.where(changed, 0.0, seen), tl.where(changed, 0.0, total)
     for other in tl.static_range(8):
         count = (
@@ -231,8 +216,11 @@ def _load_counts(counts, node, symbol, changed, seen, total):
 
 @triton.jit
 def _store_path(
-    counts, weights, leaf_counts, symbol, mask, n0, n1, n2, n3, n4, c0, c1, c2, c3, c4, w0, w1, w2, w3
-):
+    counts: tl.tensor, weights: tl.tensor, leaf_counts: tl.tensor, symbol: tl.tensor, mask: tl.tensor,
+    n0: tl.tensor, n1: tl.tensor, n2: tl.tensor, n3: tl.tensor, n4: tl.tensor,
+    c0: tl.tensor, c1: tl.tensor, c2: tl.tensor, c3: tl.tensor, c4: tl.tensor,
+    w0: tl.tensor, w1: tl.tensor, w2: tl.tensor, w3: tl.tensor,
+) -> None:  # fmt: skip
     _store_count(counts + n0 * 8 + symbol, c0, mask)
     _store_count(counts + n1 * 8 + symbol, c1, mask)
     _store_count(counts + n2 * 8 + symbol, c2, mask)
@@ -246,12 +234,19 @@ def _store_path(
 
 
 @triton.jit
-def _store_count(place, count, mask):
+def _store_count(place: tl.tensor, count: tl.tensor, mask: tl.tensor) -> None:
     tl.store(place, count.to(tl.int64).to(tl.int32), mask=mask)
 
 
 @triton.jit
-def _mix(count, total, weight, rate, child_before, child_after):
+def _mix(
+    count: tl.tensor,
+    total: tl.tensor,
+    weight: tl.tensor,
+    rate: tl.tensor,
+    child_before: tl.tensor,
+    child_after: tl.tensor,
+) -> Any:
     """A node's probability before and after an update, and its new weight."""
     stay, split = weight * (count + 0.125) / (total + 1.0), (1.0 - weight) * child_before
     new_weight = ((1.0 - rate) * stay + rate * split) / (stay + split)

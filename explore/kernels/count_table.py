@@ -24,7 +24,7 @@ class CountTable(Stateful):
 
     def add(self, keys: NumpyArray) -> NumpyArray:
         """Count uint8 keys [B, n] in order. Returns each one's count, that visit included."""
-        words = _words(keys)
+        words = digests(keys)
         counts = np.empty(len(words), np.int64)
         done = 0
         while True:
@@ -35,7 +35,7 @@ class CountTable(Stateful):
 
     def get(self, keys: NumpyArray) -> NumpyArray:
         """The counts of uint8 keys [B, n]."""
-        return _get(self.slots, _words(keys))
+        return _get(self.slots, digests(keys))
 
     @property
     def nbytes(self) -> int:
@@ -57,19 +57,19 @@ class CountSketch(Stateful):
         """The keys that were new when they came."""
 
     def add(self, keys: NumpyArray) -> NumpyArray:
-        counts = _sketch(self.counters, _words(keys), True)
+        counts = _sketch(self.counters, digests(keys), True)
         self.size += int((counts == 1).sum())
         return counts
 
     def get(self, keys: NumpyArray) -> NumpyArray:
-        return _sketch(self.counters, _words(keys), False)
+        return _sketch(self.counters, digests(keys), False)
 
     @property
     def nbytes(self) -> int:
         return self.counters.nbytes
 
 
-def _words(keys: NumpyArray) -> NumpyArray:
+def digests(keys: NumpyArray) -> NumpyArray:
     """Keys as one or two 64-bit words each."""
     rows, length = keys.shape
     if length % 8:
@@ -88,13 +88,13 @@ def _mix(word: np.uint64) -> np.uint64:
 
 @kernel
 def _digest(words: NumpyArray) -> NumpyArray:
-    digests = np.empty((len(words), 2), np.uint64)
+    result = np.empty((len(words), 2), np.uint64)
     for row in range(len(words)):
         first, second = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
         for word in words[row]:
             first, second = _mix(first ^ word), _mix(second + word) ^ first
-        digests[row, 0], digests[row, 1] = first, second
-    return digests
+        result[row, 0], result[row, 1] = first, second
+    return result
 
 
 @kernel

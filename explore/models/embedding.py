@@ -66,7 +66,10 @@ class Embedding(Stateful):
         for starts, ends in zip(obs, next_obs, strict=True):
             follows[1:] &= (starts.numpy()[1:] == ends.numpy()[:-1]).all(axis=tuple(range(1, starts.ndim)))
         embedded = self(
-            [torch.cat([ends, starts[~follows]]) for starts, ends in zip(obs, next_obs, strict=True)]
+            [
+                torch.cat([ends, starts[torch.from_numpy(~follows)]])
+                for starts, ends in zip(obs, next_obs, strict=True)
+            ]
         )
         source = np.where(follows, np.arange(rows) - 1, rows + np.cumsum(~follows) - 1)
         return embedded[source], embedded[:rows]

@@ -23,7 +23,7 @@ class Linear(nn.Linear):
             and torch.backends.mkldnn.is_available()
             and not torch.is_autocast_enabled("cpu")
         ):
-            output: torch.Tensor = _OneDNNLinear.apply(input, self.weight, self.bias)
+            output: torch.Tensor = _OneDNNLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return output
         return nn.functional.linear(input, self.weight, self.bias)
 
@@ -49,7 +49,7 @@ class _OneDNNLinear(torch.autograd.Function):
         return _linear(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, slope: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, slope: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inputs, weight = context.saved_tensors
         by_inputs = _linear(slope, weight.T) if context.needs_input_grad[0] else None
         return by_inputs, _linear(slope.T, inputs.contiguous().T), slope.sum(dim=0)

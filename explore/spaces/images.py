@@ -109,7 +109,7 @@ def resize(frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
     if (source_height, source_width) == (2 * height, 2 * width):
         if frames.is_cpu:
             return torch.from_numpy(halve(frames.numpy()))
-        blocks = frames.unflatten(3, (width, 2)).unflatten(2, (height, 2))
+        blocks: torch.Tensor = frames.unflatten(3, (width, 2)).unflatten(2, (height, 2))
         return ((blocks.sum(dim=(3, 5), dtype=torch.int16) + 2) >> 2).byte()
     rows = _overlaps(source_height, height, frames.device)
     columns = _overlaps(source_width, width, frames.device).T

@@ -1,10 +1,8 @@
 """rllte-core's bonuses, with networks of the same sizes as ours."""
 
-import subprocess
 import sys
 import types
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,23 +10,18 @@ from gymnasium import spaces
 from torch import nn
 
 from benchmark_parts.frames import ACTIONS, ENVS, rollouts
-
-_FOLDER = Path(__file__).parents[2] / ".benchmark"
+from benchmark_parts.peers import FOLDER, install_peer
 
 
 def install() -> None:
-    """Without its dependencies, whose pins are old."""
-    if not (_FOLDER / "rllte").exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(_FOLDER)]
-        subprocess.run([*pip, "rllte-core==1.0.1"], check=True)
+    install_peer("rllte", "rllte-core==1.0.1")
 
 
 def _rewards() -> types.ModuleType:
-    sys.path.append(str(_FOLDER))
     # The __init__ of these packages import every agent and its dependencies, which bonuses do not need.
     for name in ("rllte.common", "rllte.common.prototype"):
         sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [str(_FOLDER.joinpath(*name.split(".")))]
+        sys.modules[name].__path__ = [str(FOLDER.joinpath(*name.split(".")))]
     from rllte.common.prototype.base_reward import BaseReward
 
     sys.modules["rllte.common.prototype"].BaseReward = BaseReward

@@ -37,7 +37,11 @@ def test_observation_spaces(name, observations):
 @pytest.mark.parametrize("name", NAMES)
 def test_action_spaces(name, actions):
     options = {"state_action": True} if name in ("count", "simhash") else {}
-    explore.check_bonus(builder(name, "dict", actions, **options), new_process=False)
+    if name == "empowerment" and actions != "discrete":
+        with pytest.raises(explore.InputError, match=re.escape(f"not {ACTION_SPACES[actions]}")):
+            builder(name, "dict", actions)()
+    else:
+        explore.check_bonus(builder(name, "dict", actions, **options), new_process=False)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -12,13 +12,14 @@ _COMMON = ("seed", "device", "keys", "layout")
 
 
 def command(
-    name: Annotated[str | None, Argument(help="A bonus or agent to describe in full.")] = None,
+    name: Annotated[str | None, Argument(help="A bonus, agent or policy to describe in full.")] = None,
 ) -> None:
-    """Show the bonuses, agents and tasks, and their options."""
+    """Show the bonuses, agents, bandit policies and tasks, and their options."""
     import gymnasium
 
     from explore.errors import unknown
     from explore.registry import BONUSES, option_defaults
+    from explore_agents.runs.bandit_comparison import POLICIES, policy_options
     from explore_agents.runs.building import AGENTS
 
     bonuses = {key: (cls, option_defaults(cls)) for key, cls in BONUSES.items()}
@@ -26,22 +27,28 @@ def command(
         key: (cls, {option: field.default for option, field in cls.settings_class.model_fields.items()})
         for key, cls in AGENTS.items()
     }
+    policies = {key: (cls, policy_options(cls)) for key, cls in POLICIES.items()}
     if name is not None:
-        known = {**bonuses, **agents}
+        known = {**bonuses, **agents, **policies}
         if name.lower() not in known:
-            raise unknown("bonus or agent", name, known)
+            raise unknown("name", name, known)
         cls, defaults = known[name.lower()]
         typer.echo(f"{inspect.getdoc(cls)}\n\nOptions:\n{_option_lines(defaults)}")
         return
-    for title, entries in (("Bonuses (bonus_options)", bonuses), ("Agents (agent_options)", agents)):
+    for title, entries in (
+        ("Bonuses (bonus_options)", bonuses),
+        ("Agents (agent_options)", agents),
+        ("Bandit policies (explore bandit --policy NAME:OPTION=VALUE)", policies),
+    ):
         typer.secho(title, bold=True)
         for key, (cls, defaults) in entries.items():
-            typer.echo(f"  {key:<12}{(inspect.getdoc(cls) or '').partition(chr(10))[0]}")
-            typer.echo(
-                _option_lines({option: value for option, value in defaults.items() if option not in _COMMON})
-            )
+            typer.echo(f"  {key + ' ':<12}{(inspect.getdoc(cls) or '').partition(chr(10))[0]}")
+            if own := {option: value for option, value in defaults.items() if option not in _COMMON}:
+                typer.echo(_option_lines(own))
         typer.echo()
-    typer.echo(f"Every bonus also takes {', '.join(_COMMON)}. 'auto' is unset, or chosen from the spaces.\n")
+    typer.echo(
+        f"Bonuses and agents also take {', '.join(_COMMON)}. 'auto' is unset, or chosen from the spaces.\n"
+    )
     typer.secho("Tasks (beside any Gymnasium id)", bold=True)
     typer.echo("\n".join(f"  {env}" for env in gymnasium.registry if env.startswith("explore/")))
 

@@ -5,34 +5,32 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 
 from explore.arrays import NumpyArray, Tree, map_tree, to_numpy, to_tensor
 from explore.errors import InputError
-from explore.schedule import LinearSchedule
 from explore.seeding import seeded_weights
 from explore.transitions import Transitions
-from explore_agents.agent import Agent
+from explore_agents.agent import ROUND
 from explore_agents.choice import epsilon_greedy
+from explore_agents.deep import DeepAgent
 from explore_agents.dqn import maths
 from explore_agents.dqn.frames import PackedFormat, Stacks, WholeFormat
 from explore_agents.dqn.model import QNetwork
 from explore_agents.dqn.replay import Replay, Sample
 from explore_agents.dqn.settings import DQNSettings
+from explore_agents.exploration import Exploration
 from explore_agents.ring import Ring
 
-_ROUND = 1000  # steps between points on the curves
 
-
-class DQN(Agent):
+class DQN(DeepAgent):
     """DQN for Discrete actions. A step's bonus is paid at once, and stored beside the task's reward."""
 
-    stateful = ("model", "target", "optimiser")
+    stateful = ("model", "target", "adaptive_epsilon")
     settings_class = DQNSettings
     settings: DQNSettings
     bonus_update_every = 512
 
-    def defaults(self, pixels: bool, network: str) -> dict[str, Any]:
+    def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
         return {
             "replay_size": 500_000 if pixels else 100_000,
             "learning_starts": 5000 if pixels else 500,
@@ -44,17 +42,16 @@ class DQN(Agent):
         }
 
     def build(self) -> None:
-        space, settings = self.env.single_action_space, self.settings
-        if not isinstance(space, Discrete):
-            raise InputError(f"DQN needs a Discrete action space, not {space}. PPO takes the others.")
-        self._first_action = int(space.start)
+        super().build()
+        (actions, self._first_action), settings = self.discrete_actions(), self.settings
         if settings.rescore_bonus and self.can_learn:
             self._check_rescoring()
         with seeded_weights(self.seed, "dqn"):
-            self.model = QNetwork(self.features.shapes, int(space.n), settings).to(self.device)
+            self.model = QNetwork(self.features.shapes, actions, settings).to(self.device)
         self.target = copy.deepcopy(self.model).requires_grad_(False)
         self.optimise(self.model)
-        self.epsilon = LinearSchedule(settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps)
+        self.exploration = Exploration(settings, actions)
+        self.adaptive_epsilon = 1.0
         whole = self.collector.decoder.observations
         self.format = (
             WholeFormat(self.features, whole) if settings.rescore_bonus else PackedFormat(self.features)
@@ -76,7 +73,7 @@ class DQN(Agent):
 
     def advance(self, until: int) -> None:
         settings, losses = self.settings, []
-        until = min(until, (self.steps // _ROUND + 1) * _ROUND)
+        until = min(until, (self.steps // ROUND + 1) * ROUND)
         while self.steps < until:
             before = self.steps
             with self.acting():
@@ -91,8 +88,10 @@ class DQN(Agent):
                         )
             if self.steps // settings.target_every > before // settings.target_every:
                 self.target.load_state_dict(self.model.state_dict())
-        self.curves.set("policy/epsilon", self.epsilon(self.steps))
-        self.log_losses(("q", "policy/value"), losses)
+        self.curves.set("policy/epsilon", self.exploration.epsilon(self.steps, self.adaptive_epsilon))
+        if means := self.log_losses(("q", "td_error", "policy/value"), losses):
+            # VDBE: a network has no table of states, so one ε follows each round's mean error.
+            self.adaptive_epsilon = self.exploration.adapted(self.adaptive_epsilon, means["td_error"])
 
     def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
         values = self._values(self.features(obs))
@@ -110,7 +109,9 @@ class DQN(Agent):
             stacks = self.format.to_stacks(self.collector.obs)
             self._open = stacks, frames.add(stacks)
         stacks, numbers = self._open
-        action = epsilon_greedy(self._values(self._inputs(numbers)), self.epsilon(self.steps), self.random)
+        action = self.exploration.choose(
+            self._values(self._inputs(numbers)), self.steps, self.adaptive_epsilon, self.random
+        )
         step = self.step_envs(action + self._first_action)
         paid = step.wrapped_bonus if self.payer is None else self.pay(step.transitions)[0]
 
@@ -160,7 +161,7 @@ class DQN(Agent):
             values = self.model(self._inputs(first["obs"])).gather(1, action[:, None])[:, 0]
         loss = torch.nn.functional.huber_loss(values, targets)
         self.optimiser.descend(loss)
-        return torch.stack([loss.detach(), values.detach().mean()])
+        return torch.stack([loss.detach(), (values.detach() - targets).abs().mean(), values.detach().mean()])
 
     def _rescored(self, sample: Sample) -> NumpyArray:
         assert self.payer is not None

@@ -1,10 +1,11 @@
 """DQN's settings. docs/agents.md describes them."""
 
+from explore_agents.exploration import ExplorationSettings
 from explore_agents.networks import NetworkSettings
 from explore_agents.settings import Count, Positive, Share, Whole
 
 
-class DQNSettings(NetworkSettings):
+class DQNSettings(NetworkSettings, ExplorationSettings):
     replay_size: Count
     learning_starts: Whole
     train_every: Count
@@ -16,7 +17,4 @@ class DQNSettings(NetworkSettings):
     double: bool = True
     duelling: bool = False
     rescore_bonus: bool = False
-    epsilon_start: Share = 1.0
-    epsilon_end: Share = 0.01
-    epsilon_steps: Count
     max_grad_norm: Positive | None = 10.0

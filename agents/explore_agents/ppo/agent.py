@@ -10,8 +10,8 @@ from torch import nn
 from explore.arrays import NumpyArray, Tree, map_tree, to_numpy, to_tensor
 from explore.seeding import seeded_weights
 from explore.transitions import Transitions
-from explore_agents.agent import Agent
 from explore_agents.collector import Step
+from explore_agents.deep import DeepAgent
 from explore_agents.ppo import maths
 from explore_agents.ppo.model import BONUS, TASK, ActorCritic
 from explore_agents.ppo.policies import policy_for
@@ -20,15 +20,15 @@ from explore_agents.ppo.settings import PPOSettings
 from explore_agents.ppo.uploads import Uploads
 
 
-class PPO(Agent):
+class PPO(DeepAgent):
     """PPO for discrete and continuous actions. A bonus given as `bonus=` is called once per rollout."""
 
-    stateful = ("model", "optimiser")
+    stateful = ("model",)
     settings_class = PPOSettings
     settings: PPOSettings
     bonus_update_every = 1  # it is paid once per rollout, so this is after every rollout
 
-    def defaults(self, pixels: bool, network: str) -> dict[str, Any]:
+    def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
         return {
             "rollout_steps": max(32, (2048 if pixels else 1024) // self.env.num_envs),
             "epochs": 2 if network == "small" else 4,
@@ -36,6 +36,7 @@ class PPO(Agent):
         }
 
     def build(self) -> None:
+        super().build()
         self.policy = policy_for(self.env.single_action_space)
         with seeded_weights(self.seed, "ppo"):
             self.model = ActorCritic(self.features.shapes, self.policy, self.settings).to(self.device)
@@ -47,7 +48,7 @@ class PPO(Agent):
         )
         self._loss = self.loss
         if self.settings.compile:
-            self._loss = torch.compile(self.loss, mode="reduce-overhead" if on_gpu else None, dynamic=False)
+            self._loss = torch.compile(self.loss, mode="reduce-overhead" if on_gpu else None)
 
     def advance(self, until: int) -> None:
         with self.acting(), self.computing(), torch.no_grad():

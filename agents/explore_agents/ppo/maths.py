@@ -26,9 +26,11 @@ def advantages(
         end_values: [T, N], V′ where it stops: 0 at a true end, the last state's value at a time limit.
         valid: [T, N]. Other steps are passed over as if they took no time, and get 0.
     """
-    numbers = (np.ascontiguousarray(array, float) for array in (rewards, values, end_values))
-    flags = (np.ascontiguousarray(array, bool) for array in (ended, valid))
-    return _advantages(*numbers, *flags, float(gamma), float(gae_lambda))
+    rewards, values, end_values = (
+        np.ascontiguousarray(array, float) for array in (rewards, values, end_values)
+    )
+    ended, valid = (np.ascontiguousarray(array, bool) for array in (ended, valid))
+    return _advantages(rewards, values, end_values, ended, valid, float(gamma), float(gae_lambda))
 
 
 @kernel

@@ -12,6 +12,7 @@ from torch import nn
 from explore.arrays import NumpyArray, to_numpy
 from explore.errors import InputError
 from explore.spaces import Categories, Codec, Numbers
+from explore_agents.choice import gaussian_noise
 
 
 class Policy(nn.Module, ABC):
@@ -76,9 +77,7 @@ class Gaussian(Policy):
     def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
         if random is None:
             return outputs
-        return np.asarray(
-            outputs + np.exp(to_numpy(self.log_std)) * random.standard_normal(outputs.shape, np.float32)
-        )
+        return gaussian_noise(outputs, np.exp(to_numpy(self.log_std)), random)
 
     def to_env(self, draws: NumpyArray) -> NumpyArray:
         leaf = self._leaf

@@ -9,7 +9,9 @@ from typing import Any
 from explore.errors import unknown
 from explore.registry import option_defaults
 from explore.schedule import plain_coefficient
-from explore_agents.agent import Agent, torch_threads
+from explore_agents import tabular
+from explore_agents.agent import Agent
+from explore_agents.deep import torch_threads
 from explore_agents.dqn import DQN
 from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
 from explore_agents.ppo import PPO
@@ -17,7 +19,19 @@ from explore_agents.runs.config import RunConfig
 from explore_agents.runs.probe_sources import own_probes, ready_probes
 from explore_envs import is_atari
 
-AGENTS: dict[str, type[Agent]] = {"ppo": PPO, "dqn": DQN}
+AGENTS: dict[str, type[Agent]] = {
+    "ppo": PPO,
+    "dqn": DQN,
+    "q-learning": tabular.QLearning,
+    "mbie": tabular.MBIE,
+    "mbie-eb": tabular.MBIEEB,
+    "r-max": tabular.RMax,
+    "e3": tabular.E3,
+    "beb": tabular.BEB,
+    "recency": tabular.Recency,
+    "frequency": tabular.Frequency,
+    "uct": tabular.UCT,
+}
 
 
 def agent_class(name: str) -> type[Agent]:
@@ -39,7 +53,9 @@ def built_agent(config: RunConfig, log_dir: Path | None) -> Iterator[Agent]:
             stack.enter_context(torch_threads(config.threads))
             if is_atari(resolve_env_name(config.env)):
                 env_options = {"threads": config.threads, **env_options}
-        env = stack.enter_context(closing(make_vector_env(config.env, config.num_envs, env_options)))
+        env = stack.enter_context(
+            closing(make_vector_env(config.env, config.num_envs or cls.default_envs, env_options))
+        )
         agent = cls(
             env,
             config.bonus,
@@ -65,6 +81,7 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
     """`config` with every default written out, so that it still gives this run if defaults change."""
     filled: dict[str, Any] = {
         "env_options": complete_env_options(config.env, config.env_options),
+        "num_envs": agent.env.num_envs,
         "agent_options": agent.settings.model_dump(),
     }
     if agent.payer is not None:

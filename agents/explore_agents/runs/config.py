@@ -10,11 +10,9 @@ from pydantic import BeforeValidator, Field
 
 from explore.errors import InputError
 from explore_agents.runs.yaml_files import read_yaml
-from explore_agents.settings import Count, Lowercase, Real, Settings, Weight, Whole
+from explore_agents.settings import Count, Lowercase, Options, Real, Settings, Weight, Whole
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
-
-Options = Annotated[dict[str, Any], BeforeValidator(lambda options: {} if options is None else options)]
 
 
 def _bonus_name(name: Any) -> Any:
@@ -29,7 +27,7 @@ class RunConfig(Settings):
     version: Literal[1] = 1
     env: str
     env_options: Options = Field(default_factory=dict)
-    num_envs: Count = 16
+    num_envs: Count | None = None
     bonus: Annotated[str, BeforeValidator(_bonus_name)] = "none"
     bonus_options: Options = Field(default_factory=dict)
     beta: Real | dict[str, Any] | None = None

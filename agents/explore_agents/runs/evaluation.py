@@ -97,7 +97,9 @@ class _Player:
         collector = Collector(env, derive_seed(self._seed, f"evaluation {purpose}"), Curves(), Timers())
         random = None if self._deterministic else generator(self._seed, f"evaluation actions {purpose}")
         while True:
-            yield collector.step(self._agent.choose(collector.obs, random))
+            action = self._agent.choose_in(env, collector.obs, random)
+            for _ in range(self._agent.action_repeat):
+                yield collector.step(action)
 
     def _bonus(self, step: Step) -> float | None:
         bonus = self._agent.bonus

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -37,11 +38,18 @@ def plot(paths: Sequence[Path], tags: Sequence[str], out: Path) -> None:
     if not tags:
         raise InputError("These runs have no points on any curve yet.")
     with matplotlib.rc_context({"text.parse_math": False}):  # folder names are text, dollars and all
-        figure = _figure(runs, tags)
-        if out.suffix[1:].lower() not in (formats := figure.canvas.get_supported_filetypes()):
-            raise unknown("picture format", out.suffix[1:], formats)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(out, dpi=110)
+        save_figure(_figure(runs, tags), out)
+
+
+def check_picture_path(out: Path) -> None:
+    if out.suffix[1:].lower() not in (formats := FigureCanvasBase.get_supported_filetypes()):
+        raise unknown("picture format", out.suffix[1:], formats)
+
+
+def save_figure(figure: Figure, out: Path) -> None:
+    check_picture_path(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(out, dpi=110)
 
 
 def _figure(runs: dict[str, dict[str, NumpyArray]], tags: Sequence[str]) -> Figure:

@@ -1,0 +1,79 @@
+"""What the agents with networks share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ClassVar
+
+import torch
+from ale_py.vector_env import AtariVectorEnv
+
+from explore.errors import InputError
+from explore.models.adam import Adam
+from explore.models.networks import is_frame
+from explore.models.precision import computing_in, resolve_precision
+from explore.spaces import Features
+from explore_agents.agent import Agent
+from explore_agents.networks import NETWORKS, NetworkSettings
+
+_SMALL = 30_000  # weights
+
+
+class DeepAgent(Agent):
+    stateful: ClassVar[tuple[str, ...]] = ("optimiser",)
+    settings: NetworkSettings
+
+    def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        pixels = any(is_frame(image.frame_shape(84, newest=True)) for image in self.observations.images)
+        usual = "mlp" if not pixels else "nature" if self.device.type == "cuda" else "small"
+        return {"network": usual} | self.defaults_for(
+            pixels, str(options.get("network", usual)).strip().lower()
+        )
+
+    @abstractmethod
+    def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
+        """The settings that depend on whether the agent sees frames, and through which network."""
+
+    def build(self) -> None:
+        """Subclasses go on to make their networks, and call `optimise`."""
+        self.features = Features(self.observations, self.device, side=NETWORKS[self.settings.network].side)
+        self.dtype = resolve_precision(self.settings.precision, self.device)
+
+    def optimise(self, model: torch.nn.Module) -> None:
+        self.optimiser = Adam(
+            model.parameters(), self.settings.learning_rate, 1e-5, self.settings.max_grad_norm
+        )
+        self._small = sum(parameter.numel() for parameter in model.parameters()) < _SMALL
+
+    def acting(self) -> AbstractContextManager[None]:
+        """Act inside this. torch's idle threads spin for a while, which slows the emulator's by a third."""
+        return torch_threads(1) if isinstance(self.env.unwrapped, AtariVectorEnv) else nullcontext()
+
+    def learning(self) -> AbstractContextManager[None]:
+        """Update inside this. A small network loses more to a second thread than it gains."""
+        return torch_threads(1) if self._small else nullcontext()
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """Run networks inside this."""
+        return computing_in(self.dtype, self.device)
+
+    def log_losses(self, names: Sequence[str], history: list[torch.Tensor]) -> dict[str, float]:
+        """Add the means of `history`, one [len(names)] tensor per minibatch, to the curves."""
+        means = dict(zip(names, torch.stack(history).mean(dim=0).tolist(), strict=True)) if history else {}
+        if not all(map(math.isfinite, means.values())):
+            raise InputError(
+                f"The loss is not finite after {self.steps:,} steps. Lower learning_rate or beta."
+            )
+        self.curves.add_losses(means)
+        return means
+
+
+@contextmanager
+def torch_threads(threads: int) -> Iterator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)

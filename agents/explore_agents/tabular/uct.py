@@ -1,0 +1,184 @@
+"""Monte Carlo tree search with UCB1 at each node (Kocsis and Szepesvári 2006)."""
+
+import copy
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+from gymnasium.utils import EzPickle
+from numpy.typing import ArrayLike
+
+from explore.arrays import NumpyArray, Tree
+from explore.capacity import checked_transitions
+from explore.errors import InputError, integer
+from explore.seeding import generator
+from explore.spaces import Codec
+from explore_agents.agent import Agent
+from explore_agents.choice import greedy
+from explore_agents.environments import AnyVectorEnv
+from explore_agents.settings import AgentSettings, Count, Settings, Share, Weight
+
+Play = Callable[[int], tuple[Hashable, float, bool]]
+"""Takes an action in one simulation, and returns the state reached, the reward and whether it has ended."""
+
+
+class Search(Settings):
+    simulations: Count = 200
+    depth: Count = 30
+    gamma: Share = 0.99
+    c: Weight = math.sqrt(2)
+
+    def best_action(self, start: Callable[[], Play], actions: int, random: np.random.Generator) -> int:
+        """The root's action with the best mean return. `start` opens a simulation at the root."""
+        root = self.grow_tree(start, actions, random)
+        return int(greedy(np.where(root.visits > 0, root.values, -np.inf)[None], random)[0])
+
+    def grow_tree(self, start: Callable[[], Play], actions: int, random: np.random.Generator) -> "Node":
+        root = Node(actions)
+        for _ in range(self.simulations):
+            self._simulate(root, start(), random)
+        return root
+
+    def _simulate(self, root: "Node", play: Play, random: np.random.Generator) -> None:
+        """Descend by UCB1, add one node, and go on at random."""
+        path: list[tuple[Node | None, int, float]] = []
+        node: Node | None = root
+        for blind in random.integers(len(root.visits), size=self.depth).tolist():
+            action = blind if node is None else node.choose(self.c, random)
+            state, reward, ended = play(action)
+            path.append((node, action, reward))
+            if node is not None:
+                parent, node = node, node.children.get((action, state))
+                if node is None:
+                    parent.children[action, state] = Node(len(root.visits))
+            if ended:
+                break
+        total = 0.0
+        for node, action, reward in reversed(path):
+            total = reward + self.gamma * total
+            if node is not None:
+                node.visits[action] += 1
+                node.values[action] += (total - node.values[action]) / node.visits[action]
+
+
+class Node:
+    def __init__(self, actions: int) -> None:
+        self.visits, self.values = np.zeros(actions), np.zeros(actions)
+        self.children: dict[tuple[int, Hashable], Node] = {}
+
+    def choose(self, c: float, random: np.random.Generator) -> int:
+        if not self.visits.all():
+            return int(greedy(-self.visits[None], random)[0])
+        return int(
+            greedy((self.values + c * np.sqrt(math.log(self.visits.sum()) / self.visits))[None], random)[0]
+        )
+
+
+def uct_in_model(
+    transitions: ArrayLike, rewards: ArrayLike, state: int, *, seed: int = 0, **search: Any
+) -> int:
+    """UCT's action in `state` of a known model.
+
+    Args:
+        transitions: [S, A, S].
+        rewards: [S, A] or [S, A, S].
+        search: `simulations`, `depth`, `gamma`, and `c`, which suits returns from 0 to 1 unless scaled.
+    """
+    model, paid = checked_transitions(transitions), np.asarray(rewards, float)
+    if paid.shape not in (model.shape, model.shape[:2]) or not np.isfinite(paid).all():
+        raise InputError(
+            f"rewards must be finite, and shaped {model.shape[:2]} or {model.shape}, not {paid.shape}."
+        )
+    paid, cumulative = np.broadcast_to(np.atleast_3d(paid), model.shape), model.cumsum(axis=2)
+    root, random = integer("state", state, 0, len(model) - 1), generator(integer("seed", seed, low=0), "uct")
+
+    def start() -> Play:
+        here = root
+
+        def play(action: int) -> tuple[Hashable, float, bool]:
+            nonlocal here
+            before, here = here, int(cumulative[here, action, :-1].searchsorted(random.random(), "right"))
+            return here, paid[before, action, here], False
+
+        return play
+
+    return Search.parse(search, "UCT option").best_action(start, model.shape[1], random)
+
+
+def uct_in_env(env: gymnasium.Env[Any, Any], *, seed: int = 0, **search: Any) -> int:
+    """UCT's action in the env's present state, found in deep copies of it. The env itself is not stepped."""
+    return _search_env(
+        env, Search.parse(search, "UCT option"), generator(integer("seed", seed, low=0), "uct")
+    )
+
+
+def _search_env(env: gymnasium.Env[Any, Any], search: Search, random: np.random.Generator) -> int:
+    space, codec = env.action_space, Codec(env.observation_space, layout="vector", warn=False)
+    if not isinstance(space, Discrete):
+        raise InputError(f"UCT needs a Discrete action space, not {space}.")
+    _require_copyable(env)
+
+    def start() -> Play:
+        twin = copy.deepcopy(env)
+        twin.unwrapped.np_random = random  # its own generator would show every simulation the true future
+
+        def play(action: int) -> tuple[Hashable, float, bool]:
+            obs, reward, terminated, truncated, _ = twin.step(action + int(space.start))
+            state = b"".join(np.asarray(array).tobytes() for array in codec.split(obs))
+            return state, float(reward), terminated or truncated
+
+        return play
+
+    return search.best_action(start, int(space.n), random) + int(space.start)
+
+
+def _require_copyable(env: gymnasium.Env[Any, Any]) -> None:
+    name = type(env.unwrapped).__name__
+    if isinstance(env.unwrapped, EzPickle):
+        raise InputError(f"UCT needs an env that can be copied, and a copy of {name} starts over.")
+    try:
+        copy.deepcopy(env)
+    except TypeError as error:
+        raise InputError(f"UCT needs an env that can be copied, and {name} cannot: {error}.") from None
+
+
+class UCTSettings(AgentSettings, Search):
+    """docs/tabular.md describes them."""
+
+
+class UCT(Agent):
+    """Searches copies of the env before every step, and learns nothing (Kocsis and Szepesvári 2006)."""
+
+    settings_class = UCTSettings
+    settings: UCTSettings
+    default_envs = bonus_update_every = 1
+
+    def build(self) -> None:
+        self.discrete_actions()
+        if self.payer is not None or self.settings.task_weight != 1:
+            raise InputError("UCT searches on the env's own reward, so it takes no bonus and no task_weight.")
+        if self.can_learn:
+            _require_copyable(_single_envs(self.env)[0])
+
+    def advance(self, until: int) -> None:
+        until = min(until, self.steps + 10)
+        while self.steps < until:
+            self.step_envs(self.choose_in(self.env, self.collector.obs, self.random))
+
+    def choose_in(self, env: AnyVectorEnv, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
+        random = random or generator(self.seed, "uct")
+        return np.array([_search_env(each, self.settings, random) for each in _single_envs(env)])
+
+    def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
+        raise InputError("UCT needs the env itself, and not an observation. Use uct_in_env(env).")
+
+
+def _single_envs(env: AnyVectorEnv) -> list[gymnasium.Env[Any, Any]]:
+    if not hasattr(env.unwrapped, "envs"):
+        raise InputError(
+            f"UCT needs envs that can be copied one by one, and a {type(env.unwrapped).__name__} has none."
+        )
+    return list(env.unwrapped.envs)

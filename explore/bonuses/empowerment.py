@@ -1,0 +1,135 @@
+"""Variational empowerment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+from torch import nn
+
+from explore.arrays import Array, Tree
+from explore.bonuses.fitted import ReplayedBonus, in_chunks
+from explore.errors import InputError, integer
+from explore.models.networks import SMALL_CONVS, RandomReduction, mlp
+from explore.models.one_step import OneStepModel, gumbel_choice
+from explore.seeding import seeded_weights
+from explore.spaces import Categories, Features
+from explore.transitions import Batch
+
+
+class Empowerment(ReplayedBonus):
+    """b = ψ(s′), a bound in nats on how much K actions can tell of where they end (Mohamed and Rezende 2015).
+
+    A source h draws the K actions, and a learned model rolls them out. A decoder q learns to read them
+    from the end state, while h and ψ descend (log q − log h − ψ)². Default beta: 0.01.
+
+    Args:
+        horizon: K.
+        hidden: the width of the networks.
+        learning_rate: Adam's.
+    """
+
+    default_beta = 0.01
+    normalize_by_default = False
+    stateful = ("reduce", "networks")
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        horizon: int = 3,
+        hidden: int = 128,
+        learning_rate: float = 2e-3,
+        batch_size: int = 128,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, batch_size=batch_size, **common)
+        if not isinstance(action_space, Discrete):
+            raise InputError(f"empowerment takes a Discrete action space, not {action_space}.")
+        self.horizon, self.hidden, self._choices = (
+            integer("horizon", horizon),
+            integer("hidden", hidden),
+            int(action_space.n),
+        )
+        self.features, self.action_features = (
+            Features(self.observations, self.device, side=42),
+            Features(self.actions, self.device),
+        )
+        # Categories are modelled as they are, and all else as numbers, through a fixed encoder if it is large.
+        flats = self.observations.flats
+        blocks = [int(n) for leaf in flats if isinstance(leaf, Categories) for n in leaf.choices]
+        one_hot = np.repeat(
+            [isinstance(leaf, Categories) for leaf in flats], [leaf.width for leaf in flats]
+        ).astype(bool)
+        self._columns = [
+            torch.tensor(np.flatnonzero(part), device=self.device) for part in (one_hot, ~one_hot)
+        ]
+        shapes = [*self.features.shapes[: len(self.observations.images)], (int((~one_hot).sum()),)]
+        with seeded_weights(self.seed, "empowerment"):
+            self.reduce = RandomReduction(shapes, SMALL_CONVS).to(self.device)
+            width, sequence = sum(blocks) + self.reduce.width, self.horizon * self._choices
+            self.model = OneStepModel(blocks, self.reduce.width, self._choices, self.hidden)
+            self.source = mlp([width + sequence, self.hidden, self.hidden, self._choices], last_gain=0.01)
+            self.decoder = mlp(
+                [2 * width + sequence, self.hidden, self.hidden, self._choices], last_gain=0.01
+            )
+            self.psi = mlp([width, self.hidden, 1], last_gain=0.01)
+        self.networks = nn.ModuleList([self.model, self.source, self.decoder, self.psi]).to(self.device)
+        self.optimise(self.networks, learning_rate)
+
+    def reward(self, batch: Batch) -> Array:
+        return self._estimate(self._state(batch.next_obs))
+
+    def visit(self, batch: Batch) -> Array:
+        successor = self._state(batch.next_obs)
+        self.buffer.add([self._state(batch.obs), *self.action_features(batch.action), successor])
+        return self._estimate(successor)
+
+    def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        start = rows[2]
+        prefixes, actions, end = self._imagine(start)
+        log_h = self._log_prob(self.source, start, prefixes, actions)
+        log_q = self._log_prob(self.decoder, torch.cat([start, end], dim=1), prefixes, actions)
+        return {
+            "empowerment_model": self.model.loss(*rows),
+            "empowerment_decoder": -log_q.mean(),
+            "empowerment_source": (log_q.detach() - log_h - self.psi(start)[:, 0]).square().mean(),
+        }
+
+    @torch.no_grad()
+    def _imagine(self, start: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The actions before each step, [K, B, K·A]; the actions, [K, B, A]; and where the model ends up."""
+        state, so_far, prefixes, actions = (
+            start,
+            start.new_zeros((len(start), self.horizon, self._choices)),
+            [],
+            [],
+        )
+        for step in range(self.horizon):
+            prefixes.append(so_far.flatten(1).clone())
+            actions.append(gumbel_choice(self.source(torch.cat([start, prefixes[-1]], dim=1)), self.random))
+            so_far[:, step] = actions[-1]
+            state = self.model.sample(state, actions[-1], self.random)
+        return torch.stack(prefixes), torch.stack(actions), state
+
+    def _log_prob(
+        self, network: nn.Module, given: torch.Tensor, prefixes: torch.Tensor, actions: torch.Tensor
+    ) -> torch.Tensor:
+        logits: torch.Tensor = network(torch.cat([given.expand(self.horizon, -1, -1), prefixes], dim=2))
+        return (logits.log_softmax(dim=2) * actions).sum(dim=(0, 2))
+
+    def _estimate(self, state: torch.Tensor) -> torch.Tensor:
+        """The bound can dip below 0, and empowerment cannot."""
+        return in_chunks(lambda rows: [self.psi(rows[0])[:, 0].clamp(min=0)], [state])[0]
+
+    def _state(self, obs: Tree) -> torch.Tensor:
+        def encode(packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            inputs = self.features.unpack(packed)
+            vector = inputs.pop() if self.observations.flats else inputs[0].new_zeros((len(inputs[0]), 0))
+            blocks, numbers = (vector.index_select(1, columns) for columns in self._columns)
+            return [torch.cat([blocks, self.reduce([*inputs, numbers])], dim=1)]
+
+        return in_chunks(encode, self.features.pack(obs))[0]
