@@ -17,6 +17,8 @@ Tree: TypeAlias = Any
 
 def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` to each array of `tree`, with the matching arrays of `others`."""
+    if isinstance(tree, np.ndarray | torch.Tensor):  # first, since asking an abstract class is slow
+        return function(tree, *others)
     if isinstance(tree, Mapping):
         return {key: map_tree(function, tree[key], *(other[key] for other in others)) for key in tree}
     if isinstance(tree, tuple):

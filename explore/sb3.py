@@ -21,7 +21,7 @@ from explore.autoreset import StepDecoder
 from explore.errors import InputError
 from explore.logs.coverage import batched_info
 from explore.payer import BonusChoice
-from explore.wrappers import EXTRINSIC, INTRINSIC, Paying, refuse_second_bonus
+from explore.wrappers import EXTRINSIC, INTRINSIC, Paying, find_wrapper, refuse_second_bonus
 
 __all__ = ["attach"]
 
@@ -39,6 +39,8 @@ def attach(model: BaseAlgorithm, bonus: BonusChoice, **settings: Any) -> "BonusV
     """
     if not isinstance(model, BaseAlgorithm) or model.env is None:
         raise InputError("attach takes an SB3 model that has an env. Give one to load(), or call set_env().")
+    if isinstance(other := find_wrapper(model.env), BonusVecEnv) and other.model not in (None, model):
+        raise InputError("This env still pays another model's bonus. Give this model an env of its own.")
     refuse_second_bonus(model.env)
     defaults = {"seed": model.seed or 0, "device": model.device}
     layers = _layers(model.env)
@@ -109,12 +111,18 @@ class BonusVecEnv(Paying, VecEnv):
             raise AttributeError(name)
         return getattr(self.venv, name)
 
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        """There is always a monitor beneath. Told so, `evaluate_policy` reads true scores from it."""
+        return [
+            found or wrapper_class is Monitor for found in self.venv.env_is_wrapped(wrapper_class, indices)
+        ]
+
     def getattr_recursive(self, name: str) -> Any:
         """How the layers above find attributes such as `bonus`."""
         return getattr(self, name)
 
     unwrapped = property(lambda self: self.venv.unwrapped)
-    env_is_wrapped, env_method = VecEnvWrapper.env_is_wrapped, VecEnvWrapper.env_method
+    env_method = VecEnvWrapper.env_method
     get_attr, has_attr, set_attr = VecEnvWrapper.get_attr, VecEnvWrapper.has_attr, VecEnvWrapper.set_attr
     get_images, render = VecEnvWrapper.get_images, VecEnvWrapper.render
     seed, set_options = VecEnvWrapper.seed, VecEnvWrapper.set_options

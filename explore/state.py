@@ -146,7 +146,11 @@ def load_state(path: str | os.PathLike[str]) -> State:
     """Read what `save_state` wrote, onto the CPU and without running code from the file."""
     with Path(path).open("rb") as file:
         try:
-            if zipfile.ZipFile(file).testzip() is not None:  # torch writes checksums, but never reads them
+            # torch writes checksums but never reads them, and skips an entry that is marked as a folder.
+            archive = zipfile.ZipFile(file)
+            if archive.testzip() is not None or any(
+                entry.external_attr & 0x10 for entry in archive.infolist()
+            ):
                 raise zipfile.BadZipFile
             file.seek(0)
             content = torch.load(file, map_location="cpu", weights_only=True)

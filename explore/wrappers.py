@@ -77,6 +77,7 @@ class Paying:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.payer.load_state_dict(state)
+        self.payer.curves.go_on_from(self.payer.steps)
 
     def _pay(
         self, action: Tree, obs: Tree, reward: NumpyArray, ended: NumpyArray, info: Mapping[str, Any]
@@ -223,12 +224,17 @@ def refuse_second_bonus(env: Any) -> None:
         )
 
 
+def find_wrappers(env: Any) -> list[Paying]:
+    """The bonus wrappers in or under `env`, looking into sub-envs that live in this process."""
+    if isinstance(env, Paying):
+        return [env]
+    attributes = getattr(env, "__dict__", {})
+    inner = [attributes[name] for name in ("env", "venv") if name in attributes] or attributes.get("envs", ())
+    return [wrapper for each in inner for wrapper in find_wrappers(each)]
+
+
 def find_wrapper(env: Any) -> Paying | None:
-    """The bonus wrapper in or under `env`, looking into sub-envs that live in this process."""
-    while env is not None and not isinstance(env, Paying):
-        attributes = getattr(env, "__dict__", {})
-        env = attributes.get("env") or attributes.get("venv") or next(iter(attributes.get("envs", ())), None)
-    return env
+    return next(iter(find_wrappers(env)), None)
 
 
 def _rebuild(env: gymnasium.Env[Any, Any], **recipe: Any) -> BonusWrapper:

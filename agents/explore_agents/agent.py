@@ -1,7 +1,9 @@
 """What every agent shares: its env, its bonus, its curves, and saving."""
 
+import itertools
 import os
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
@@ -24,7 +26,7 @@ from explore.seeding import generator
 from explore.spaces import Codec
 from explore.state import Stateful, load_state, restore, save_state, snapshot
 from explore.transitions import Transitions
-from explore.wrappers import find_wrapper
+from explore.wrappers import find_wrapper, find_wrappers
 from explore_agents.collector import Collector, Step, Timers
 from explore_agents.environments import AnyVectorEnv, vectorise
 from explore_agents.ring import Ring
@@ -34,6 +36,7 @@ from explore_envs import AtariGame
 
 ROUND = 1000
 """Steps between points on the curves, for agents that have no rollouts."""
+_MAY_NAME_CODE = ("bonus", "bonus_options", "key", "cells", "cell_options")
 _PAID_TWICE = "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
 
 
@@ -177,7 +180,6 @@ class Agent(Stateful, ABC):
             recipe |= {"beta": plain_coefficient(self.payer.beta), "normalize": self.payer.normalize}
             recipe |= self._bonus_recipe if _is_plain(self._bonus_recipe) else {}
         spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
-        wrapper = find_wrapper(self.env)
         return {
             "agent": type(self).__name__,
             "recipe": recipe,
@@ -188,7 +190,7 @@ class Agent(Stateful, ABC):
                 name: {"start": ring.start, "end": ring.end, "pieces": list(ring.pieces()) if logs else []}
                 for name, ring in self.logs.items()
             },
-            "wrapper": None if wrapper is None else wrapper.state_dict(),
+            "wrappers": [wrapper.state_dict() for wrapper in find_wrappers(self.env)],
         }
 
     @classmethod
@@ -201,7 +203,7 @@ class Agent(Stateful, ABC):
         """The agent saved at `path`. Without an `env` it can only predict.
 
         `changes` are constructor arguments, such as `device` or `log_dir`. A bonus that was given
-        as an object, or with a function or module among its options, must be given again.
+        as an object or as "module:Class", or with code among its options, must be given again.
         """
         return cls.from_checkpoint(load_state(path), env, **changes)
 
@@ -215,8 +217,12 @@ class Agent(Stateful, ABC):
         if saved.get("agent") != cls.__name__:
             raise InputError(f"That file holds {saved.get('agent', 'no agent')}, not {cls.__name__}.")
         arguments = saved["recipe"] | changes
-        for name in set(saved["unsaved"]) - set(changes):
-            raise InputError(f"The saved {name} held a function or a module. Pass it again as {name}=.")
+        # A file never chooses which code is imported.
+        code = {name for name in _MAY_NAME_CODE if _names_code(saved["recipe"].get(name))} - set(changes)
+        if env is None and code & {"bonus", "bonus_options"}:
+            arguments["bonus"], code = None, code - {"bonus", "bonus_options"}
+        for name in code | set(saved["unsaved"]) - set(changes):
+            raise InputError(f"The saved {name} held or named code of yours. Pass it again as {name}=.")
         if env is None:
             env = SpacesOnly(*map(rebuild_space, restore(None, saved["spaces"])))
             if "bonus" not in arguments or arguments.get("beta") is None:
@@ -230,6 +236,13 @@ class Agent(Stateful, ABC):
         if arguments.get("bonus") is None:
             arguments |= {"beta": None, "normalize": None, "bonus_options": None}
         agent = cls(env, **arguments)
+        if agent.logs and any(
+            log["end"] > log["start"] and not log["pieces"] for log in saved["logs"].values()
+        ):
+            warnings.warn(
+                "A run's checkpoint has its replay beside it, so this starts with none. --resume keeps it.",
+                stacklevel=1,
+            )
         agent.restore(saved)
         return agent
 
@@ -244,10 +257,9 @@ class Agent(Stateful, ABC):
                 ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
-        wrapper = find_wrapper(self.env)
-        self.curves.first_step = self.steps + 1 if self.steps else 0
-        if wrapper is not None and saved["wrapper"] is not None:
-            wrapper.load_state_dict(saved["wrapper"])
+        self.curves.go_on_from(self.steps)
+        for wrapper, wrapper_state in zip(find_wrappers(self.env), itertools.cycle(saved["wrappers"])):
+            wrapper.load_state_dict(wrapper_state)
 
     def step_envs(self, action: NumpyArray) -> Step:
         """Step the envs, with the task's reward clipped if the settings ask for that."""
@@ -298,6 +310,8 @@ class Agent(Stateful, ABC):
                 raise InputError(
                     "There is no bonus= for beta, normalize, probes or bonus_options to apply to."
                 )
+            if beta is not None:
+                warnings.warn("beta does nothing without a bonus.", stacklevel=1)
             return None
         if find_wrapper(self.env) is not None:
             raise InputError(_PAID_TWICE)
@@ -318,3 +332,11 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, Mapping | list | tuple):
         return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
     return value is None or type(value) in (bool, int, float, str)
+
+
+def _names_code(value: Any) -> bool:
+    return (
+        any(map(_names_code, value.values()))
+        if isinstance(value, Mapping)
+        else isinstance(value, str) and ":" in value
+    )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from explore.arrays import NumpyArray, Tree, to_numpy
+from explore.arrays import NumpyArray, Tree, map_tree, to_numpy
 from explore.autoreset import StepDecoder
 from explore.errors import InputError
 from explore.logs.coverage import Coverage
@@ -100,12 +100,12 @@ class Collector(Stateful):
         return self.decoder.obs
 
     def step(self, action: Tree) -> Step:
-        checked = self.decoder.checked_action(action)
+        """`action` is not checked, since an agent's own are always in the space."""
         with self._timers.phase("env"):
             obs, reward, terminated, truncated, info = self.env.step(action)
         terminated = to_numpy(terminated).astype(bool)
         ended = terminated | to_numpy(truncated).astype(bool)
-        transitions = self.decoder.step(checked, obs, ended, info)
+        transitions = self.decoder.step(map_tree(lambda rows: rows[None], action), obs, ended, info)
         self.decoder.observations.checked(
             transitions.next_obs, transitions.valid.shape, "The env's observation"
         )

@@ -39,8 +39,12 @@ def make_vector_env(
         if render and _renders(name):
             options["render_mode"] = "rgb_array"
         envs = [make(**options) for _ in range(num_envs)]
-    except (TypeError, ValueError, gymnasium.error.Error) as error:
-        raise InputError(f"Cannot make {name}: {error}") from error
+    except (TypeError, ValueError, LookupError, gymnasium.error.Error) as error:
+        raise InputError(
+            f"Cannot make {name}: {error!r}"
+            if isinstance(error, LookupError)
+            else f"Cannot make {name}: {error}"
+        ) from error
     if not isinstance(envs[0], gymnasium.Env):
         raise InputError(f"{name} must return one gymnasium.Env, not {envs[0]!r}.")
     return vectorise(*map(explore_envs.show_grid_cell, envs))

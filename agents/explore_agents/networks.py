@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
+from pydantic import Field
 from torch import nn
 
 from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Layers, Stem, mlp
@@ -27,7 +28,7 @@ class NetworkSettings(AgentSettings):
     """The settings that every deep agent has. docs/agents.md describes them."""
 
     network: Annotated[Literal["mlp", "small", "nature"], Lowercase]
-    hidden: list[Count] | None = None
+    hidden: list[Annotated[Count, Field(le=65_536)]] | None = None
     precision: Annotated[Literal["fp32", "bf16"], Lowercase] = "fp32"
     learning_rate: Weight
     max_grad_norm: Positive | None

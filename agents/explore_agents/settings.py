@@ -38,6 +38,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            cause = "should be a smaller number" if fault["type"] == "int_parsing_size" else cause
             bounds = [fault.get("ctx", {}).get(side) for side in ("ge", "le")]
             hint = "".join(f" The nearest valid value is {bound:g}." for bound in bounds if bound is not None)
             if fault["type"] == "missing":

@@ -37,11 +37,14 @@ class Curves:
         self.latest: dict[str, float] = {}
         """The newest point of each curve."""
         self.painters: list[Painter] = []
-        self.first_step = 0
-        """A TensorBoard that is already running drops what it has read from this step on."""
+        self._first_step: int | None = None
         self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._painted_at: int | None = None
         self._writer: SummaryWriter | None = None
+
+    def go_on_from(self, step: int) -> None:
+        """Have TensorBoard drop what an earlier writer put after `step`."""
+        self._first_step = step + 1 if step else None
 
     def add(self, tag: str, values: NumpyArray | float) -> None:
         """Count `values` towards the tag's next point."""
@@ -81,9 +84,9 @@ class Curves:
             from torch.utils.tensorboard import SummaryWriter
 
             self._writer = SummaryWriter(
-                str(self.log_dir), purge_step=self.first_step, flush_secs=5, filename_suffix=FILE_SUFFIX
+                str(self.log_dir), purge_step=self._first_step, flush_secs=5, filename_suffix=FILE_SUFFIX
             )
-            if not self.first_step:
+            if self._first_step is None:
                 self._writer.add_custom_scalars(
                     {
                         section: {title: ["Multiline", tags] for title, tags in charts.items()}

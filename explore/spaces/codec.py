@@ -84,11 +84,16 @@ class Codec:
                     value = value[step]
             except LookupError:
                 raise InputError(f"{name}{leaf.label} is missing: the space is {self.space}.") from None
-            arrays.append(value if isinstance(value, np.ndarray | torch.Tensor) else np.asarray(value))
+            try:
+                arrays.append(value if isinstance(value, np.ndarray | torch.Tensor) else np.asarray(value))
+            except ValueError:
+                raise InputError(f"{name}{leaf.label} has rows of different lengths.") from None
         return arrays
 
     def join(self, arrays: Sequence[Any]) -> Tree:
         """The inverse of `split`, less anything left out."""
+        if self._template == 0:  # the whole space is one array
+            return arrays[0]
         return map_tree(arrays.__getitem__, self._template)
 
     def checked(

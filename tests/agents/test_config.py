@@ -24,6 +24,7 @@ def read(tmp_path, text, encoding="utf-8"):
         ("env:", "\ufeffenv:"),
         ("\n", "  # why\n"),
         ("rnd", "RND"),
+        (": rnd", ":\xa0rnd"),
         ("dqn", "Dqn"),
         (": rnd", ":\trnd"),
         ("  learning", "\tlearning"),

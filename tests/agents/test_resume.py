@@ -74,6 +74,32 @@ def test_a_damaged_newest_file_costs_one_checkpoint_and_no_curve_repeats(victim,
     assert newest(tmp_path)["state"]["payer"]["steps"] == 4000
 
 
+@pytest.mark.parametrize("log", ["steps", "frames0"])
+def test_damage_to_old_replay_costs_only_the_rows_up_to_it(log, tmp_path, capsys):
+    train(SEA_DQN, agent_options={"train_every": 200}, steps=4000, out=tmp_path)
+    flip_a_byte(min(tmp_path.glob(f"replay/{log}-*")))
+    train(resume=tmp_path, steps=5000)
+    assert "Resuming from step 4,000" in capsys.readouterr().err
+    assert 1000 <= newest(tmp_path)["logs"][log]["start"] < 1300
+    assert train(resume=tmp_path, steps=5100)["steps"] == 5100
+
+
+def test_a_total_below_the_runs_or_lost_checkpoints_change_nothing(tmp_path):
+    train(SEA, steps=100, out=tmp_path)
+    with pytest.raises(explore.InputError, match="steps is its total"):
+        train(resume=tmp_path, steps=50)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(explore.InputError, match="lost its checkpoints"):
+        train(resume=tmp_path)
+    assert (steps_of(tmp_path), RunFolder(tmp_path).read_config().steps) == ([100], 100)
+
+
+def test_every_wrapped_sub_env_keeps_its_bonus(tmp_path):
+    train(env="tests.agents.test_commands:wrapped_chain", num_envs=3, steps=30, out=tmp_path)
+    train(resume=tmp_path, steps=60)
+    assert [wrapper["steps"] for wrapper in newest(tmp_path)["wrappers"]] == [20] * 3
+
+
 def test_with_no_whole_checkpoint_nothing_is_touched(tmp_path):
     train(SEA_DQN, steps=1000, out=tmp_path)
     for path in tmp_path.glob("checkpoints/*"):
@@ -154,4 +180,17 @@ def test_run_folders_of_earlier_releases_open_whole(folder, tmp_path):
     assert evaluate(run, 2)["steps"] == before["steps"]
     assert train(resume=run)["episode_return"] == before["episode_return"]
     assert train(resume=run, steps=before["steps"] + 100)["episodes"] > before["episodes"]
-    assert newest(run)["state"]["payer"]["steps"] == before["steps"] + 100
+    state = newest(run)["state"]
+    assert (state["payer"] or state["model"])["steps"] == before[
+        "steps"
+    ] + 100  # the bonus or the model went on
+
+
+@pytest.mark.parametrize("released", sorted((Path(__file__).parents[1] / "data").glob("v*")), ids=lambda path: path.name)
+def test_a_released_run_still_plays_and_resumes(released, tmp_path):
+    run = shutil.copytree(released, tmp_path / "run")
+    before = json.loads((run / "summary.json").read_text())
+    assert evaluate(run, episodes=2)["steps"] == before["steps"]
+    unchanged = train(resume=run)
+    assert (unchanged["episodes"], unchanged["episode_return"]) == (before["episodes"], before["episode_return"])
+    assert train(resume=run, steps=120)["episodes"] == 2 * before["episodes"]

@@ -32,7 +32,9 @@ def test_a_schedule_moves_within_a_rollout_and_survives_saving(tmp_path):
 
     agent = PPO(envs(), "tests.helpers:Constant", explore.LinearSchedule(1, 0, 16), rollout_steps=2).learn(4)
     agent.save(tmp_path / "agent.pt")
-    loaded = PPO.load(tmp_path / "agent.pt", envs())
+    with pytest.raises(explore.InputError, match="named code of yours"):
+        PPO.load(tmp_path / "agent.pt", envs())
+    loaded = PPO.load(tmp_path / "agent.pt", envs(), bonus=Constant)
     loaded.collect(until=100)
     assert loaded.bonus_rewards().tolist() == [[0.75, 0.75], [0.625, 0.625]]
 

@@ -72,6 +72,14 @@ def test_the_ratio_of_bonus_to_task_reward(route, tmp_path):
     assert read_curves(tmp_path)["bonus/to_task_ratio"] == [(10, 0.25)]
 
 
+def test_a_wrapper_that_goes_on_keeps_its_earlier_curves(tmp_path):
+    first, second = (explore.wrap(Chain(), "count", log_dir=tmp_path) for _ in range(2))
+    play(first, 10)
+    second.load_state_dict(first.state_dict())
+    play(second, 10)
+    assert sorted(step for step, _ in read_curves(tmp_path)["bonus/raw"]) == [10, 20]
+
+
 def test_the_histogram_and_the_layout_are_written(tmp_path):
     play(explore.wrap(Idle(spaces.Discrete(1)), "count", log_dir=tmp_path), 101)
     events = read_events(tmp_path)

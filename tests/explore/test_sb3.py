@@ -5,6 +5,7 @@ import stable_baselines3 as sb3
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import explore
@@ -62,6 +63,7 @@ def test_the_bonus_sees_true_steps_and_sb3_logs_true_scores(stack, route):
     assert bonus.moves(1) == [(0, 1, True), (1, 2, False), (2, 3, False)] * 8
     assert {episode["r"] for episode in model.ep_info_buffer} == {3}
     assert set(model.replay_buffer.rewards[:24].ravel()) == {8}
+    assert evaluate_policy(model, model.get_env(), 2)[0] == 3
 
 
 @pytest.mark.parametrize("name", MODELS)

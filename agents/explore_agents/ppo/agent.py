@@ -128,21 +128,24 @@ class PPO(DeepAgent):
             advantages + self._rollout_values,
             *rollout["packed"],
         )
-        outputs, draws, *others = (to_tensor(column, self.device).flatten(0, 1) for column in columns)
+        outputs, draws, advantage, returns, *packed = (
+            to_tensor(column, self.device).flatten(0, 1) for column in columns
+        )
         with torch.no_grad():
-            data = (self.policy(outputs, draws)[0], draws, *others)
+            data = (self.policy(outputs, draws)[0], draws, advantage, returns)
 
         rows, history = np.flatnonzero(rollout["valid"]), []
         for _ in range(settings.epochs):
             order = to_tensor(self.random.permutation(rows), self.device)
-            for minibatch in order.tensor_split(-(-len(rows) // settings.batch_size)):
-                log_prob, draws, advantage, returns, *packed = (
-                    column.index_select(0, minibatch) for column in data
+            parts = -(-len(rows) // settings.batch_size)
+            shuffled = (column.index_select(0, order).tensor_split(parts) for column in data)
+            for minibatch, *targets in zip(order.tensor_split(parts), *shuffled, strict=True):
+                # Frames are gathered a minibatch at a time, which keeps them in cache.
+                inputs = self.features.unpack(
+                    [column.index_select(0, minibatch) for column in packed], self.dtype
                 )
                 with torch.enable_grad():
-                    loss, report = self._loss(
-                        self.features.unpack(packed, self.dtype), log_prob, draws, advantage, returns
-                    )
+                    loss, report = self._loss(inputs, *targets)
                     self.optimiser.descend(loss)
                 history.append(
                     report.clone() if settings.compile else report

@@ -34,19 +34,21 @@ AGENTS: dict[str, type[Agent]] = {
 }
 
 
-def agent_class(name: str) -> type[Agent]:
-    if name not in AGENTS:
-        raise unknown("agent", name, AGENTS)
-    return AGENTS[name]
+def agent_class(config: RunConfig) -> type[Agent]:
+    """The config's agent, if it has every option that the config names."""
+    if config.agent not in AGENTS:
+        raise unknown("agent", config.agent, AGENTS)
+    cls = AGENTS[config.agent]
+    for option in config.agent_options:
+        if option not in cls.settings_class.model_fields:
+            raise unknown(f"{cls.__name__} option", option, cls.settings_class.model_fields)
+    return cls
 
 
 @contextmanager
 def built_agent(config: RunConfig, log_dir: Path | None) -> Iterator[Agent]:
     """The config's agent on its envs, which are closed afterwards."""
-    cls = agent_class(config.agent)
-    for option in config.agent_options:
-        if option not in cls.settings_class.model_fields:
-            raise unknown(f"{cls.__name__} option", option, cls.settings_class.model_fields)
+    cls = agent_class(config)
     with ExitStack() as stack:
         env_options = config.env_options
         if config.threads is not None:

@@ -39,20 +39,29 @@ class Checkpoints:
         self._prune()
 
     def newest_whole(self, use: Callable[[State], Any], warn: Callable[[str], None]) -> tuple[Path, State]:
-        """The newest checkpoint that can be read and that `use` can read the replay of."""
-        faults = []
+        """The newest checkpoint that can be read, and that `use` can read the replay of.
+
+        Old replay is shared by all of them. If that is damaged, the newest is taken with what is left of it.
+        """
+        faults, readable = [], None
         for path in self.paths():
             try:
                 saved = load_state(path)
-                for name, log in saved["logs"].items():
-                    log["pieces"] = self._read_pieces(name, log["start"], log["end"])
-                use(saved)
+                readable = readable or (path, saved)
+                use(self._with_pieces(saved))
             except (DamagedFile, FileNotFoundError) as error:  # a live run may prune it meanwhile
                 faults.append(str(error))
                 warn(f"Passing over {path.name}: {error}")
             else:
                 return path, saved
-        raise InputError(f"{self._folder} has no whole checkpoint. {' '.join(dict.fromkeys(faults))}".strip())
+        if readable is None:
+            raise InputError(f"{self._folder} has no whole checkpoint. {' '.join(faults)}".strip())
+        path, saved = readable
+        for name, log in saved["logs"].items():
+            log["start"] = max(log["start"], self._whole_from(name, log["end"]))
+        warn(f"Taking {path.name} after all, with only the replay that is newer than the damage.")
+        use(self._with_pieces(saved))
+        return path, saved
 
     def go_back_to(self, path: Path, saved: State) -> None:
         """Set aside newer checkpoints, which are damaged, and delete rows written after this one."""
@@ -78,6 +87,22 @@ class Checkpoints:
     def _pieces_of(self, name: str) -> list[tuple[int, int, Path]]:
         paths = sorted(self._pieces.glob(f"{name}-*-*.pt"))
         return [(int(path.stem.split("-")[1]), int(path.stem.split("-")[2]), path) for path in paths]
+
+    def _with_pieces(self, saved: State) -> State:
+        for name, log in saved["logs"].items():
+            log["pieces"] = self._read_pieces(name, log["start"], log["end"])
+        return saved
+
+    def _whole_from(self, name: str, end: int) -> int:
+        """The first row from which all up to `end` can be read."""
+        for first, last, path in reversed(self._pieces_of(name)):
+            if last == end:
+                try:
+                    load_state(path)
+                except DamagedFile:
+                    break
+                end = first
+        return end
 
     def _read_pieces(self, name: str, start: int, end: int) -> Iterator[Piece]:
         for first, last, path in self._pieces_of(name):

@@ -38,7 +38,7 @@ class RunConfig(Settings):
     steps: Count = 500_000
     seed: Whole = 0
     device: Annotated[str, Lowercase] = "auto"
-    threads: Count | None = None
+    threads: Annotated[Count, Field(le=4096)] | None = None
     checkpoint_seconds: Weight = 60
     out: Annotated[str | None, BeforeValidator(lambda out: out if out is None else str(out))] = None
 

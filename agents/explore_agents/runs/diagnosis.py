@@ -16,6 +16,7 @@ from explore.registry import option_defaults
 from explore.seeding import derive_seed
 from explore_agents.collector import Collector, Timers
 from explore_agents.environments import make_vector_env, resolve_env_name
+from explore_agents.runs.building import agent_class
 from explore_agents.runs.config import RunConfig
 from explore_envs import is_atari
 
@@ -45,6 +46,7 @@ class Play:
 
 def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[Finding]]:
     """Play for `steps`, or about `seconds` if that is sooner. Returns the steps played and what they show."""
+    agent_class(config)
     if config.bonus == "none":
         raise InputError("There is nothing to check without a bonus. Give one with --bonus.")
     with closing(make_vector_env(config.env, _ENVS, config.env_options)) as env:

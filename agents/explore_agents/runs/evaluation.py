@@ -46,7 +46,9 @@ def evaluate(
     folder = RunFolder.existing(run)
     config = folder.read_config()
     path, saved = folder.checkpoints.newest_whole(lambda _: None, lambda text: print(text, file=sys.stderr))
-    agent = agent_class(config.agent).from_checkpoint(saved, device=device)
+    agent = agent_class(config).from_checkpoint(
+        saved, device=device, bonus=config.bonus, bonus_options=config.bonus_options, **config.agent_options
+    )
     player = _Player(agent, seed, deterministic)
     if gif is not None:
         with closing(make_vector_env(config.env, 1, config.env_options, render=True)) as env:

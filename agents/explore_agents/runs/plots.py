@@ -6,7 +6,6 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -15,7 +14,7 @@ from explore.arrays import NumpyArray
 from explore.errors import InputError, unknown
 
 _USUAL_TAGS = ("episode/return", "bonus/scaled", "pseudo_count/mean", "coverage/rooms", "coverage/keys")
-_MOST_POINTS = 300
+_FORMATS, _MOST_POINTS = ("png", "svg", "pdf", "jpg"), 300
 
 
 def read_curves(folder: Path) -> dict[str, NumpyArray]:
@@ -42,8 +41,8 @@ def plot(paths: Sequence[Path], tags: Sequence[str], out: Path) -> None:
 
 
 def check_picture_path(out: Path) -> None:
-    if out.suffix[1:].lower() not in (formats := FigureCanvasBase.get_supported_filetypes()):
-        raise unknown("picture format", out.suffix[1:], formats)
+    if out.suffix[1:].lower() not in _FORMATS:
+        raise unknown("picture format", out.suffix[1:], _FORMATS)
 
 
 def save_figure(figure: Figure, out: Path) -> None:

@@ -86,6 +86,11 @@ class _Training:
         folder, event_sizes = self.folder, {}
         if folder.checkpoints.paths():
             path, saved = folder.checkpoints.newest_whole(self.agent.restore, _say)
+            if self.config.steps + self.agent.env.num_envs <= self.agent.steps:
+                raise InputError(
+                    f"This run is at step {self.agent.steps:,} already, "
+                    f"and steps is its total, not {self.config.steps:,} more."
+                )
             folder.checkpoints.go_back_to(path, saved)
             self._saved_step, self._earlier_seconds, event_sizes = (
                 self.agent.steps,
@@ -93,6 +98,8 @@ class _Training:
                 saved["events"],
             )
             _say(f"Resuming from step {self.agent.steps:,} of {self.config.steps:,}: {path}")
+        elif (folder.path / "summary.json").exists():  # it is first written after the first checkpoint
+            raise InputError(f"{folder.path} has lost its checkpoints. Its config.yaml can start a new run.")
         else:
             _say(f"Resuming from step 0: {folder.path} has no checkpoint yet.")
         folder.go_back_to(event_sizes)
@@ -118,7 +125,8 @@ class _Training:
                 self._save()
             except BaseException as error:
                 with suppress(OSError):
-                    self.folder.write_summary(self._summary())
+                    if self._saved_step is not None:
+                        self.folder.write_summary(self._summary())
                 error.add_note(
                     f"The run is safe up to step {self._saved_step or 0:,}. Go on with --resume {self.folder.path}"
                 )

@@ -17,7 +17,7 @@ _EXPONENT = re.compile(r"^[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$")
 class _Loader(yaml.SafeLoader):
     def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
-        self.buffer = self.buffer.expandtabs(4)  # by now decoded; the scanner refuses every tab
+        self.buffer = self.buffer.replace("\xa0", " ").expandtabs(4)  # the scanner knows only the plain space
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -56,9 +56,10 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
+        hint = " Indent its lines alike, with spaces." if "<block" in str(error.problem) else ""
         line = "" if error.problem_mark is None else f", line {error.problem_mark.line + 1}"
-        raise InputError(f"{source}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{source}{line}: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
 
 

@@ -1,0 +1,33 @@
+version: 1
+env: explore/DeepSea-v0
+env_options:
+  size: 3
+num_envs: 2
+bonus: none
+bonus_options: {}
+beta: null
+normalize: null
+probes: {}
+agent: mbie-eb
+agent_options:
+  keys: null
+  layout: null
+  clip_reward: false
+  task_weight: 1.0
+  gamma: 0.99
+  cells: count
+  cell_options: {}
+  key: null
+  bins: null
+  action_repeat: 1
+  planning_ends: episode
+  untried_value: null
+  max_reward: 1.0
+  planning_work: 5000
+  tolerance: 0.0001
+  optimism: 0.02
+steps: 60
+seed: 0
+device: auto
+threads: 1
+checkpoint_seconds: 60
