@@ -5,14 +5,21 @@ import importlib
 from explore.bonus import Bonus
 from explore.bonuses.ae_hash import AEHash
 from explore.bonuses.bass import BASS
+from explore.bonuses.cfn import CFN
 from explore.bonuses.composite import Clipped, Product, Sum
 from explore.bonuses.count import Count
 from explore.bonuses.cts import CTS
+from explore.bonuses.disagreement import Disagreement
+from explore.bonuses.e3b import E3B
 from explore.bonuses.empowerment import Empowerment
 from explore.bonuses.icm import ICM
+from explore.bonuses.ngu import NGU
 from explore.bonuses.normalized import Normalized
+from explore.bonuses.noveld import NovelD
 from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.pseudo_count import PseudoCount
+from explore.bonuses.re3 import RE3
+from explore.bonuses.ride import RIDE
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
 from explore.bonuses.vime import VIME
@@ -29,8 +36,13 @@ from explore.wrappers import wrap
 
 __all__ = [
     "BASS",
+    "CFN",
     "CTS",
+    "E3B",
     "ICM",
+    "NGU",
+    "RE3",
+    "RIDE",
     "RND",
     "VIME",
     "AEHash",
@@ -40,10 +52,12 @@ __all__ = [
     "Clipped",
     "Count",
     "DensityModel",
+    "Disagreement",
     "Empowerment",
     "InputError",
     "LinearSchedule",
     "Normalized",
+    "NovelD",
     "PixelCNN",
     "Product",
     "PseudoCount",

@@ -10,9 +10,10 @@ from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.bonus import Bonus
 from explore.bonuses.normalized import ReturnScale
 from explore.errors import InputError, flag, integer, number, unknown
+from explore.formula import is_formula
 from explore.logs.bonus_log import BonusLog
 from explore.logs.curves import Curves
-from explore.registry import bonus_class, make_bonus, option_defaults
+from explore.registry import known_options, make_bonus
 from explore.schedule import Coefficient, checked_coefficient
 from explore.state import Stateful
 from explore.transitions import PaidOnHost, Transitions
@@ -103,8 +104,8 @@ def resolve_bonus(
     `caller_options` are the keywords that sat beside `options`, which a misspelt one may have meant.
     """
     if not isinstance(bonus, Bonus):
-        known = option_defaults(bonus_class(bonus))
-        for option in options.keys() - known:
+        known = known_options(bonus)
+        for option in () if is_formula(bonus) else options.keys() - known:
             raise unknown("option", option, [*known, *caller_options])
         defaults = {name: value for name, value in defaults.items() if name in known}
         return make_bonus(bonus, observation_space, action_space, **defaults | options)

@@ -1,6 +1,7 @@
 """Bonuses by name."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from gymnasium import Space
@@ -8,15 +9,24 @@ from gymnasium import Space
 from explore.bonus import Bonus
 from explore.bonuses.ae_hash import AEHash
 from explore.bonuses.bass import BASS
+from explore.bonuses.cfn import CFN
+from explore.bonuses.composite import leaves
 from explore.bonuses.count import Count
 from explore.bonuses.cts import CTS
+from explore.bonuses.disagreement import Disagreement
+from explore.bonuses.e3b import E3B
 from explore.bonuses.empowerment import Empowerment
 from explore.bonuses.icm import ICM
+from explore.bonuses.ngu import NGU
+from explore.bonuses.noveld import NovelD
 from explore.bonuses.pixelcnn import PixelCNN
+from explore.bonuses.re3 import RE3
+from explore.bonuses.ride import RIDE
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
 from explore.bonuses.vime import VIME
 from explore.errors import InputError, unknown
+from explore.formula import build_formula, is_formula, parse_formula
 from explore.imports import import_object
 
 BONUSES: dict[str, type[Bonus]] = {
@@ -30,6 +40,13 @@ BONUSES: dict[str, type[Bonus]] = {
     "bass": BASS,
     "ae-hash": AEHash,
     "empowerment": Empowerment,
+    "e3b": E3B,
+    "noveld": NovelD,
+    "ride": RIDE,
+    "ngu": NGU,
+    "re3": RE3,
+    "disagreement": Disagreement,
+    "cfn": CFN,
 }
 
 
@@ -37,6 +54,8 @@ def register_bonus(name: str, cls: type[Bonus]) -> None:
     """Make `cls` usable wherever a bonus is named."""
     if not (isinstance(cls, type) and issubclass(cls, Bonus)):
         raise InputError(f"Only a subclass of explore.Bonus can be registered, not {cls!r}.")
+    if is_formula(name):
+        raise InputError(f"A bonus's name cannot hold + or *, as {name!r} does.")
     if name.lower() == "none" or BONUSES.setdefault(name.lower(), cls) is not cls:
         raise InputError(f"The bonus name {name!r} is taken.")
 
@@ -47,9 +66,13 @@ def make_bonus(
     """Build a bonus for the spaces of one env.
 
     Args:
-        name: a registered name in any letter case, "module:Class", or a subclass of `Bonus`.
-        options: `seed`, `device`, `keys`, `layout` and the bonus's own.
+        name: a registered name in any letter case, "module:Class", a subclass of `Bonus`, or a formula
+            such as "count + 0.2 * rnd".
+        options: `seed`, `device`, `keys`, `layout` and the bonus's own. In a formula, a part's own go
+            in a dict under its name.
     """
+    if isinstance(name, str) and is_formula(name):
+        return _make_formula(name, observation_space, action_space, options)
     cls = bonus_class(name)
     known = option_defaults(cls)
     for option in options:
@@ -59,6 +82,51 @@ def make_bonus(
         if default is inspect.Parameter.empty and option not in options:
             raise InputError(f"{cls.__name__} needs the option {option!r}.")
     return cls(observation_space, action_space, **options)
+
+
+def known_options(name: str | type[Bonus]) -> dict[str, Any]:
+    """The keywords that `make_bonus` takes with this name, and their defaults."""
+    if not (isinstance(name, str) and is_formula(name)):
+        return option_defaults(bonus_class(name))
+    return option_defaults(Bonus) | {part: None for part in _part_names(name) if bonus_class(part)}
+
+
+def complete_options(name: str, bonus: Bonus, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with the plain defaults that `bonus` was built with written out."""
+    if is_formula(name):
+        parts = zip(_part_names(name), leaves(bonus), strict=True)
+        return {**given} | {part: complete_options(part, leaf, given.get(part) or {}) for part, leaf in parts}
+    defaults = {
+        option: getattr(bonus, option, default) if default is None else default
+        for option, default in option_defaults(type(bonus)).items()
+        if option not in ("seed", "device")
+    }
+    return {option: value for option, value in defaults.items() if isinstance(value, int | float | str)} | {
+        **given
+    }
+
+
+def _make_formula(
+    text: str, observation_space: Space[Any], action_space: Space[Any], options: dict[str, Any]
+) -> Bonus:
+    known, parts = known_options(text), _part_names(text)
+    for option, value in options.items():
+        if option not in known:
+            raise InputError(
+                f"{text!r} has no option {option!r}. A part's own options go under its name: {', '.join(parts)}."
+            )
+        if option in parts and not isinstance(value, Mapping | None):
+            raise InputError(f"The options of {option} must be a dict, not {value!r}.")
+
+    def make(part: str) -> Bonus:
+        common = {name: options[name] for name in options.keys() & known_options(part)}
+        return make_bonus(part, observation_space, action_space, **common | dict(options.get(part) or {}))
+
+    return build_formula(parse_formula(text), make)
+
+
+def _part_names(text: str) -> list[str]:
+    return [name for term in parse_formula(text) for name in term.names]
 
 
 def bonus_class(name: str | type[Bonus]) -> type[Bonus]:

@@ -11,8 +11,9 @@ from torch import nn
 
 from explore.arrays import Array, NumpyArray, Tree, to_tensor
 from explore.bonuses.counting import KeyCountBonus
-from explore.bonuses.fitted import ReplayedBonus, in_chunks
+from explore.bonuses.fitted import ReplayedBonus
 from explore.errors import integer, number
+from explore.models.chunks import in_chunks
 from explore.models.moments import Standardiser
 from explore.models.networks import SMALL_CONVS, Stem, mlp
 from explore.models.projection import Hyperplanes

@@ -22,7 +22,7 @@ class Composite(Bonus, ABC):
     def __init__(self, *parts: Bonus) -> None:
         if not parts or not all(isinstance(part, Bonus) for part in parts):
             raise InputError(f"{type(self).__name__} is made of one or more Bonus objects, not {parts!r}.")
-        if len({id(leaf) for part in parts for leaf in _leaves(part)}) < sum(len(_leaves(p)) for p in parts):
+        if len({id(leaf) for part in parts for leaf in leaves(part)}) < sum(len(leaves(p)) for p in parts):
             raise InputError("The same bonus object is used twice, so it would count every step twice.")
         first = parts[0]
         for part in parts:
@@ -58,7 +58,7 @@ class Composite(Bonus, ABC):
 
     def pseudo_count(self, obs: Tree, action: Tree = None) -> Array:
         """The pseudo-count by the first part that counts."""
-        for part in _leaves(self):
+        for part in leaves(self):
             if hasattr(part, "pseudo_count") and part.counts_states == (action is None):
                 counts: Array = part.pseudo_count(obs, action)
                 return counts
@@ -112,9 +112,9 @@ class Clipped(Composite):
         return np.asarray(rewards[0].clip(self.low, self.high))
 
 
-def _leaves(bonus: Bonus) -> list[Bonus]:
+def leaves(bonus: Bonus) -> list[Bonus]:
     return (
-        [leaf for part in bonus.parts for leaf in _leaves(part)] if isinstance(bonus, Composite) else [bonus]
+        [leaf for part in bonus.parts for leaf in leaves(part)] if isinstance(bonus, Composite) else [bonus]
     )
 
 

@@ -10,8 +10,9 @@ from gymnasium.spaces import Discrete
 from torch import nn
 
 from explore.arrays import Array, Tree
-from explore.bonuses.fitted import ReplayedBonus, in_chunks
+from explore.bonuses.fitted import ReplayedBonus
 from explore.errors import InputError, integer
+from explore.models.chunks import in_chunks
 from explore.models.networks import SMALL_CONVS, RandomReduction, mlp
 from explore.models.one_step import OneStepModel, gumbel_choice
 from explore.seeding import seeded_weights
@@ -91,8 +92,12 @@ class Empowerment(ReplayedBonus):
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         start = rows[2]
         prefixes, actions, end = self._imagine(start)
-        log_h = self._log_prob(self.source, start, prefixes, actions)
-        log_q = self._log_prob(self.decoder, torch.cat([start, end], dim=1), prefixes, actions)
+        prior = self._logits(self.source, start, prefixes)
+        # By Bayes' rule q is h times a likelihood. Learning only that, q does not lag behind as h moves.
+        posterior = prior.detach() + self._logits(self.decoder, torch.cat([start, end], dim=1), prefixes)
+        log_h, log_q = (
+            (logits.log_softmax(dim=2) * actions).sum(dim=(0, 2)) for logits in (prior, posterior)
+        )
         return {
             "empowerment_model": self.model.loss(*rows),
             "empowerment_decoder": -log_q.mean(),
@@ -115,11 +120,9 @@ class Empowerment(ReplayedBonus):
             state = self.model.sample(state, actions[-1], self.random)
         return torch.stack(prefixes), torch.stack(actions), state
 
-    def _log_prob(
-        self, network: nn.Module, given: torch.Tensor, prefixes: torch.Tensor, actions: torch.Tensor
-    ) -> torch.Tensor:
+    def _logits(self, network: nn.Module, given: torch.Tensor, prefixes: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = network(torch.cat([given.expand(self.horizon, -1, -1), prefixes], dim=2))
-        return (logits.log_softmax(dim=2) * actions).sum(dim=(0, 2))
+        return logits
 
     def _estimate(self, state: torch.Tensor) -> torch.Tensor:
         """The bound can dip below 0, and empowerment cannot."""

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -16,8 +16,6 @@ from explore.models.adam import Adam
 from explore.models.buffer import RowBuffer
 from explore.models.precision import computing_in
 from explore.seeding import generator
-
-_CPU_ROWS, _GPU_ROWS = 256, 4096  # keeps a frame's activations in a CPU's cache, and peak memory small
 
 
 class FittedBonus(Bonus, ABC):
@@ -110,14 +108,3 @@ class ReplayedBonus(FittedBonus):
             self.pool.add(rows)
         for _ in range(self.epochs * math.ceil(len(self.buffer) / self.batch_size)):
             yield self.pool.sample(self.batch_size, self.random)
-
-
-@torch.no_grad()
-def in_chunks(
-    function: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]], tensors: Sequence[torch.Tensor]
-) -> list[torch.Tensor]:
-    """`function(tensors)`, computed a few hundred rows at a time and without gradients."""
-    chunks = zip(
-        *(tensor.split(_CPU_ROWS if tensor.is_cpu else _GPU_ROWS) for tensor in tensors), strict=True
-    )
-    return [torch.cat(parts) for parts in zip(*map(function, chunks), strict=True)]

@@ -1,15 +1,16 @@
 """Random network distillation."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium import Space
 from torch import nn
 
 from explore.arrays import Array
-from explore.bonuses.fitted import FittedBonus, in_chunks
+from explore.bonuses.fitted import FittedBonus
 from explore.errors import integer
+from explore.models.chunks import in_chunks
 from explore.models.moments import Standardiser
 from explore.models.networks import NATURE_CONVS, Stem, is_frame, mlp
 from explore.models.precision import resolve_precision
@@ -32,7 +33,7 @@ class RND(FittedBonus):
     """
 
     default_beta = 1.0
-    stateful = ("features", "standardise", "target", "predictor")
+    stateful: ClassVar[tuple[str, ...]] = ("features", "standardise", "target", "predictor")
 
     def __init__(
         self,
@@ -60,12 +61,16 @@ class RND(FittedBonus):
         )
 
     def reward(self, batch: Batch) -> Array:
-        return in_chunks(self._error_and_target, self.features.pack(batch.next_obs))[0]
+        return self.errors(self.features.pack(batch.next_obs))
 
     def visit(self, batch: Batch) -> Array:
-        packed = self.features.pack(batch.next_obs)
+        return self.errors(self.features.pack(batch.next_obs), keep=True)
+
+    def errors(self, packed: Sequence[torch.Tensor], keep: bool = False) -> torch.Tensor:
+        """[B] mean squared errors. With `keep`, the next update fits on these rows."""
         error, target = in_chunks(self._error_and_target, packed)
-        self.buffer.add([*packed, target])
+        if keep:
+            self.buffer.add([*packed, target])
         return error
 
     def fit(self) -> dict[str, float]:

@@ -8,14 +8,15 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.arrays import Array, Tree, to_tensor
-from explore.bonuses.fitted import ReplayedBonus, in_chunks
+from explore.arrays import Array, to_tensor
+from explore.bonuses.fitted import ReplayedBonus
 from explore.errors import integer, number
 from explore.models.bayesian import BayesianNetwork
+from explore.models.chunks import in_chunks
+from explore.models.fixed_encoder import FixedEncoder
 from explore.models.moments import Moments
-from explore.models.networks import SMALL_CONVS, RandomReduction
 from explore.seeding import seeded_weights
-from explore.spaces.features import Features, fixed_features
+from explore.spaces.features import Features
 from explore.transitions import Batch
 
 _STEP, _LARGEST_GAIN, _MEDIANS_KEPT = 0.01, 1000.0, 10
@@ -38,7 +39,7 @@ class VIME(ReplayedBonus):
     default_beta = 0.0003
     normalize_by_default = False
     normalized = True
-    stateful = ("features", "reduce", "moments", "network", "noise", "medians")
+    stateful = ("encode", "moments", "network", "noise", "medians")
 
     def __init__(
         self,
@@ -55,15 +56,14 @@ class VIME(ReplayedBonus):
     ) -> None:
         super().__init__(observation_space, action_space, batch_size=batch_size, **common)
         self.hidden, self.samples = integer("hidden", hidden), integer("samples", samples)
-        self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=False)
         self.action_features = Features(self.actions, self.device, centred=True)
         with seeded_weights(self.seed, "vime"):
-            self.reduce = RandomReduction(self.features.shapes, SMALL_CONVS).to(self.device)
-            inputs = self.reduce.width + self.action_features.shapes[0][0]
+            self.encode = FixedEncoder(self.observations, self.device, encoder)
+            inputs = self.encode.width + self.action_features.shapes[0][0]
             spread = number("likelihood_std", likelihood_std, low=1e-6)
-            self.network = BayesianNetwork(inputs, self.hidden, self.reduce.width, spread).to(self.device)
+            self.network = BayesianNetwork(inputs, self.hidden, self.encode.width, spread).to(self.device)
         self.optimise(self.network, learning_rate)
-        self.moments = Moments((self.reduce.width,), self.device)
+        self.moments = Moments((self.encode.width,), self.device)
         # All rows between two updates are scored with the same draws, so none depends on its batch.
         self.noise = self._draw_noise()
         self.medians: list[float] = []
@@ -108,13 +108,9 @@ class VIME(ReplayedBonus):
         )
 
     def _rows(self, batch: Batch) -> list[torch.Tensor]:
-        return [self._state(batch.obs), *self.action_features(batch.action), self._state(batch.next_obs)]
-
-    def _state(self, obs: Tree) -> torch.Tensor:
-        return in_chunks(lambda packed: [self.reduce(self.features.unpack(packed))], self.features.pack(obs))[
-            0
-        ]
+        state, successor = self.encode.both(batch)
+        return [state, *self.action_features(batch.action), successor]
 
     def _draw_noise(self, *rows: int) -> list[torch.Tensor]:
-        shapes = [(*rows, self.samples, width) for width in (self.hidden, self.reduce.width)]
+        shapes = [(*rows, self.samples, width) for width in (self.hidden, self.encode.width)]
         return [to_tensor(self.random.standard_normal(shape, np.float32), self.device) for shape in shapes]

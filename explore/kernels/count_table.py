@@ -31,11 +31,16 @@ class CountTable(Stateful):
             done, self.size = _add(self.slots, self.size, words, counts, done)
             if done == len(words):
                 return counts
-            self.slots = _doubled(self.slots)
+            self.slots = _rebuilt(self.slots, 2 * len(self.slots))
 
     def get(self, keys: NumpyArray) -> NumpyArray:
         """The counts of uint8 keys [B, n]."""
         return _get(self.slots, digests(keys))
+
+    def keep_second_words(self, words: NumpyArray) -> None:
+        """Forget every 16-byte key whose second half is not one of `words`."""
+        kept = self.slots[(self.slots[:, _COUNT] > 0) & np.isin(self.slots[:, 1], words.astype(np.uint64))]
+        self.slots, self.size = _rebuilt(kept, len(self.slots)), len(kept)
 
     @property
     def nbytes(self) -> int:
@@ -133,14 +138,14 @@ def _get(slots: NumpyArray, words: NumpyArray) -> NumpyArray:
 
 
 @kernel
-def _doubled(slots: NumpyArray) -> NumpyArray:
-    larger = np.zeros((2 * len(slots), 3), np.uint64)
+def _rebuilt(slots: NumpyArray, length: int) -> NumpyArray:
+    table = np.zeros((length, 3), np.uint64)
     for old in range(len(slots)):
         if slots[old, _COUNT]:
-            new = _find(larger, slots[old, 0], slots[old, 1])
+            new = _find(table, slots[old, 0], slots[old, 1])
             for field in range(3):
-                larger[new, field] = slots[old, field]
-    return larger
+                table[new, field] = slots[old, field]
+    return table
 
 
 @kernel

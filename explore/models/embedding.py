@@ -10,6 +10,7 @@ from explore.arrays import Tree, to_tensor
 from explore.errors import integer
 from explore.models.moments import Standardiser
 from explore.models.networks import Conv, Stem, is_frame, mlp
+from explore.models.successors import shared_starts
 from explore.spaces import Categories, Codec, Features
 from explore.spaces.features import UserEncoder
 from explore.state import Stateful
@@ -26,7 +27,12 @@ class Embedding(Stateful):
     stateful = ("network", "standardise")
 
     def __init__(
-        self, codec: Codec, device: torch.device, width: int | None, encoder: nn.Module | None
+        self,
+        codec: Codec,
+        device: torch.device,
+        width: int | None,
+        usual_widths: tuple[int, int],
+        encoder: nn.Module | None,
     ) -> None:
         self._codec, self._device = codec, device
         self._features = Features(codec, device, side=42) if encoder is None else None
@@ -35,7 +41,7 @@ class Embedding(Stateful):
         self.has_frames = any(is_frame(image.frame_shape(42, newest=False)) for image in codec.images)
         # Finding equal states would make a GPU wait, and costs a small network more than it saves.
         self.shares_successors = self.has_frames and device.type == "cpu"
-        self.width = (288 if self.has_frames else 64) if width is None else integer("width", width, low=2)
+        self.width = usual_widths[self.has_frames] if width is None else integer("width", width, low=2)
         stem = Stem(shapes, _CONVS, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
         hidden = [] if self.has_frames or encoder is not None else [128]
         layers = mlp([stem.width, *hidden, self.width], nn.ELU, last_gain=1.0)
@@ -62,17 +68,9 @@ class Embedding(Stateful):
         if not self.shares_successors:
             return self(obs), self(next_obs)
         rows = len(obs[0])
-        follows = np.arange(rows) > 0
-        for starts, ends in zip(obs, next_obs, strict=True):
-            follows[1:] &= (starts.numpy()[1:] == ends.numpy()[:-1]).all(axis=tuple(range(1, starts.ndim)))
-        embedded = self(
-            [
-                torch.cat([ends, starts[torch.from_numpy(~follows)]])
-                for starts, ends in zip(obs, next_obs, strict=True)
-            ]
-        )
-        source = np.where(follows, np.arange(rows) - 1, rows + np.cumsum(~follows) - 1)
-        return embedded[source], embedded[:rows]
+        new, place = shared_starts(obs, next_obs, np.zeros(rows, int))
+        embedded = self([torch.cat([ends, starts[new]]) for starts, ends in zip(obs, next_obs, strict=True)])
+        return embedded[place], embedded[:rows]
 
 
 class InverseModel(nn.Module):

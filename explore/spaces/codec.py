@@ -124,7 +124,7 @@ class Codec:
         if len(self.leaves) > 1 or not self.images:
             raise InputError(
                 f"{user} takes one image, not {self.space}. Choose an entry of a Dict with keys=, or name a "
-                "Box's axes with layout=. count, simhash, cts, ae-hash, icm, rnd and vime take any space."
+                "Box's axes with layout=. Only pixelcnn and bass are so limited."
             )
         return self.images[0]
 

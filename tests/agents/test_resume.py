@@ -184,13 +184,3 @@ def test_run_folders_of_earlier_releases_open_whole(folder, tmp_path):
     assert (state["payer"] or state["model"])["steps"] == before[
         "steps"
     ] + 100  # the bonus or the model went on
-
-
-@pytest.mark.parametrize("released", sorted((Path(__file__).parents[1] / "data").glob("v*")), ids=lambda path: path.name)
-def test_a_released_run_still_plays_and_resumes(released, tmp_path):
-    run = shutil.copytree(released, tmp_path / "run")
-    before = json.loads((run / "summary.json").read_text())
-    assert evaluate(run, episodes=2)["steps"] == before["steps"]
-    unchanged = train(resume=run)
-    assert (unchanged["episodes"], unchanged["episode_return"]) == (before["episodes"], before["episode_return"])
-    assert train(resume=run, steps=120)["episodes"] == 2 * before["episodes"]

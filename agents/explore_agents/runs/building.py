@@ -1,13 +1,12 @@
 """From a config to an agent, and back."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from explore.errors import unknown
-from explore.registry import option_defaults
+from explore.registry import complete_options
 from explore.schedule import plain_coefficient
 from explore_agents import tabular
 from explore_agents.agent import Agent
@@ -87,13 +86,9 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
         "agent_options": agent.settings.model_dump(),
     }
     if agent.payer is not None:
-        bonus = agent.payer.bonus
-        defaults = {
-            name: getattr(bonus, name, default) if default is None else default
-            for name, default in option_defaults(type(bonus)).items()
-            if name not in ("seed", "device") and default is not inspect.Parameter.empty
+        filled |= {
+            "bonus_options": complete_options(config.bonus, agent.payer.bonus, config.bonus_options),
+            "beta": plain_coefficient(agent.payer.beta),
+            "normalize": agent.payer.normalize,
         }
-        plain = {name: value for name, value in defaults.items() if isinstance(value, int | float | str)}
-        filled |= {"bonus_options": plain | config.bonus_options, "beta": plain_coefficient(agent.payer.beta)}
-        filled |= {"normalize": agent.payer.normalize}
     return config.model_copy(update=filled)

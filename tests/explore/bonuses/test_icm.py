@@ -38,7 +38,7 @@ def test_sharing_embeddings_between_steps_changes_no_bonus_and_no_loss(freeway_s
     embedded = []
     shared.embedding.network.register_forward_hook(lambda _, __, output: embedded.append(len(output)))
     np.testing.assert_allclose(shared.observe(steps), plain.observe(steps), rtol=1e-5)
-    assert embedded == [40 + 2]  # the successors, the first state and the new episode's
+    assert embedded == [40, 2]  # the successors, the first state and the new episode's
     assert shared.update() == pytest.approx(plain.update(), rel=1e-5)
 
 

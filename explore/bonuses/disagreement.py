@@ -1,0 +1,105 @@
+"""Exploration by the disagreement of an ensemble."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import nn
+
+from explore.arrays import Array, to_tensor
+from explore.bonuses.fitted import FittedBonus
+from explore.errors import integer
+from explore.models.chunks import in_chunks
+from explore.models.fixed_encoder import FixedEncoder
+from explore.models.moments import Moments
+from explore.seeding import seeded_weights
+from explore.spaces import Features
+from explore.transitions import Batch
+
+
+class Disagreement(FittedBonus):
+    """b = the variance across forward models of their predictions from (s, a), averaged (Pathak et al. 2019).
+
+    They predict fixed random features, standardised, and each weights the rows by its own bootstrap. On noise
+    they all learn the mean, and agree. Default beta: 0.5, after normalising.
+
+    Args:
+        models: the size of the ensemble.
+        hidden: the width of each model's hidden layer.
+        learning_rate: Adam's.
+        encoder: a module whose output is used as s. A frozen copy is kept.
+    """
+
+    default_beta = 0.5
+    stateful = ("encode", "moments", "ensemble")
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        models: int = 5,
+        hidden: int = 128,
+        learning_rate: float = 1e-3,
+        encoder: nn.Module | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **common)
+        self.models, self.hidden = integer("models", models, low=2), integer("hidden", hidden)
+        self.action_features = Features(self.actions, self.device, centred=True)
+        with seeded_weights(self.seed, "disagreement"):
+            self.encode = FixedEncoder(self.observations, self.device, encoder)
+            inputs = self.encode.width + self.action_features.shapes[0][0]
+            self.ensemble = Ensemble(self.models, [inputs, self.hidden, self.encode.width]).to(self.device)
+        self.moments = Moments((self.encode.width,), self.device)
+        self.optimise(self.ensemble, learning_rate)
+
+    def reward(self, batch: Batch) -> Array:
+        return self._variance(self.encode(batch.obs), *self.action_features(batch.action))
+
+    def visit(self, batch: Batch) -> Array:
+        (state, successor), [action] = self.encode.both(batch), self.action_features(batch.action)
+        self.buffer.add([state, action, successor])
+        return self._variance(state, action)
+
+    def fit(self) -> dict[str, float]:
+        [(_, _, successor)] = self.buffer.chunks(len(self.buffer))
+        self.moments.add(successor)
+        return super().fit()
+
+    def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        state, action, successor = rows
+        errors = (self._predict(state, action) - self.moments.standardise(successor)).square().mean(dim=2)
+        # Poisson(1) weights are a bootstrap sample that can be drawn row by row.
+        weights = to_tensor(self.random.poisson(size=errors.shape).astype(np.float32), self.device)
+        return {"disagreement_forward": (weights * errors).mean()}
+
+    def _variance(self, state: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
+        def variance(chunk: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            predictions = self._predict(*chunk)
+            return [(predictions - predictions.mean(dim=0)).square_().mean(dim=(0, 2))]
+
+        return in_chunks(variance, [state, action])[0]
+
+    def _predict(self, state: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
+        predictions: torch.Tensor = self.ensemble(torch.cat([self.moments.standardise(state), action], dim=1))
+        return predictions
+
+
+class Ensemble(nn.Module):
+    """Several MLPs of one shape, run as batched products: [B, inputs] to [models, B, outputs]."""
+
+    def __init__(self, models: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        shapes = list(itertools.pairwise(widths))
+        self.weights = nn.ParameterList(torch.randn(models, *shape) / shape[0] ** 0.5 for shape in shapes)
+        self.biases = nn.ParameterList(torch.zeros(models, 1, outputs) for _, outputs in shapes)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        activity = inputs.expand(len(self.weights[0]), -1, -1)
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            activity = torch.baddbmm(bias, activity.relu() if depth else activity, weight)
+        return activity

@@ -1,0 +1,56 @@
+"""NovelD: a bonus for crossing from familiar states to novel ones."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from explore.arrays import Array, to_numpy
+from explore.bonuses.rnd import RND
+from explore.errors import number
+from explore.models.episodes import EpisodeCounts
+from explore.models.keys import KeyFunction
+from explore.models.successors import at_starts
+from explore.transitions import Batch
+
+
+class NovelD(RND):
+    """b = max(e(s′) − α·e(s), 0), paid on an episode's first visit to s′ (Zhang et al. 2021).
+
+    e is the length of RND's error, not its square. Default beta: 0.1, after normalising.
+
+    Args:
+        alpha: α.
+        key, batched, bins: what makes two states the same, as for `Count`. With no key, floats get 32 bins.
+    """
+
+    default_beta = 0.1
+    episodic = True
+    stateful = ("counts",)
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        alpha: float = 0.5,
+        key: KeyFunction | str | None = None,
+        batched: bool = False,
+        bins: int | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **common)
+        self.alpha = number("alpha", alpha, 0, 1)
+        self.counts = EpisodeCounts(self.observations, key, batched, bins)
+
+    def visit(self, batch: Batch) -> Array:
+        first_visit = self.counts.add(batch) == 1
+        obs, next_obs = self.features.pack(batch.obs), self.features.pack(batch.next_obs)
+        after = self.errors(next_obs, keep=True)
+        before = at_starts(self.errors, obs, next_obs, batch.env, after)
+        left, reached = np.sqrt(self.width * to_numpy(torch.stack([before, after])))
+        return np.asarray(np.maximum(reached - self.alpha * left, 0) * first_visit)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | self.counts.keys.identity()

@@ -1,0 +1,81 @@
+"""What an exact count counts."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from explore.arrays import NumpyArray, Tree, to_numpy
+from explore.errors import InputError, flag, integer
+from explore.imports import import_object
+from explore.spaces import Codec
+
+KeyFunction = Callable[[Any], Any]
+
+
+class Keys:
+    """A batch of observations as uint8 keys [B, n]. `Count` describes the options."""
+
+    def __init__(self, codec: Codec, key: KeyFunction | str | None, batched: bool, bins: int | None) -> None:
+        if isinstance(key, str) and ":" in key:
+            key = import_object(key)
+        if key is not None and not callable(key):
+            raise InputError(
+                f"key must be a function or module:function, not {key!r}. To choose entries of a Dict, use keys=."
+            )
+        if key is not None and bins is not None:
+            raise InputError("Give key or bins, not both: a key function does its own rounding.")
+        self._codec = codec
+        self.key: KeyFunction | None = key
+        self.batched = flag("batched", batched)
+        self.bins = None if bins is None else integer("bins", bins, 2, 2**30)
+
+    def __call__(self, obs: Tree) -> NumpyArray:
+        codec = self._codec
+        if self.key is None:
+            return codec.key_bytes(obs, self.bins)
+        # Copies, because key functions often blank part of what they are given.
+        arrays = [to_numpy(array).copy() for array in codec.split(obs)]
+        if self.batched:
+            return _number_keys(self.key(codec.join(arrays)), rows=len(arrays[0]))
+        keys = (self.key(codec.join(row)) for row in zip(*arrays, strict=True))
+        digests = (hashlib.blake2b(repr(_plain(key)).encode(), digest_size=16).digest() for key in keys)
+        return np.frombuffer(bytearray().join(digests), np.uint8).reshape(-1, 16)
+
+    def identity(self) -> dict[str, Any]:
+        return {"key": self.key is not None, "batched": self.batched, "bins": self.bins}
+
+
+def _number_keys(result: Any, rows: int) -> NumpyArray:
+    keys = to_numpy(result)
+    if keys.shape[:1] != (rows,) or keys.dtype.kind not in "biuf":
+        raise InputError(f"A batched key must return {rows} rows of numbers, not {keys.dtype} {keys.shape}.")
+    keys = keys.reshape(rows, -1)
+    if keys.dtype.kind == "f":
+        if not np.isfinite(keys).all():
+            raise InputError("The key function returned NaN or infinity.")
+        # Whole floats are keyed as integers, so the dtype may vary between calls.
+        whole = (keys == np.floor(keys)) & (np.abs(keys) < 2**52)
+        keys = np.where(whole, np.where(whole, keys, 0).astype(np.int64), keys.astype(float).view(np.int64))
+    return np.ascontiguousarray(keys, np.int64).view(np.uint8)
+
+
+def _plain(key: Any) -> Any:
+    """`key` in a form whose repr is the same for equal keys, in every process."""
+    if hasattr(key, "tolist"):
+        key = key.tolist()
+    if isinstance(key, Mapping):
+        key = sorted(key.items())
+    if isinstance(key, tuple | list):
+        return tuple(map(_plain, key))
+    if isinstance(key, int | float):
+        if not math.isfinite(key):
+            raise InputError("The key function returned NaN or infinity.")
+        return int(key) if key == int(key) else key
+    if isinstance(key, str | bytes):
+        return key
+    raise InputError(
+        f"The key function must return numbers, strings, arrays or tuples of these, not {key!r}."
+    )
