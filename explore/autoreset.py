@@ -42,7 +42,7 @@ class StepDecoder:
     @classmethod
     def for_env(cls, env: VectorEnv[Any, Any, Any]) -> "StepDecoder":
         base = env.unwrapped
-        if getattr(base, "batch_size", env.num_envs) != env.num_envs:
+        if getattr(base, "batch_size", base.num_envs) != base.num_envs:
             raise InputError(
                 "With batch_size below num_envs, a row is not always the same env. Leave it at 0."
             )
@@ -56,6 +56,11 @@ class StepDecoder:
     def obs(self) -> Tree:
         """The observations that the next actions are chosen in."""
         return self.observations.join(self._obs)
+
+    @property
+    def first(self) -> NumpyArray:
+        """Which of `obs` open an episode."""
+        return self._first
 
     @property
     def resetting(self) -> NumpyArray:

@@ -6,12 +6,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from explore_agents.dqn import DQN
     from explore_agents.ppo import PPO
+    from explore_agents.ranks import AcrossRanks
     from explore_agents.runs.evaluation import evaluate
+    from explore_agents.runs.reports.writing import report
+    from explore_agents.runs.sweeps.running import sweep
     from explore_agents.runs.training import train
 
-__all__ = ["DQN", "PPO", "evaluate", "train"]
+__all__ = ["DQN", "PPO", "AcrossRanks", "evaluate", "report", "sweep", "train"]
 
-_HOMES = {"DQN": "dqn", "PPO": "ppo", "evaluate": "runs.evaluation", "train": "runs.training"}
+_HOMES = {
+    "DQN": "dqn",
+    "PPO": "ppo",
+    "AcrossRanks": "ranks",
+    "evaluate": "runs.evaluation",
+    "report": "runs.reports.writing",
+    "sweep": "runs.sweeps.running",
+    "train": "runs.training",
+}
 
 
 def __getattr__(name: str) -> Any:

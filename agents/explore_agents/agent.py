@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import gymnasium
+import numpy as np
 import psutil
 import torch
 from ale_py.env import AtariEnv
@@ -29,6 +30,7 @@ from explore.transitions import Transitions
 from explore.wrappers import find_wrapper, find_wrappers
 from explore_agents.collector import Collector, Step, Timers
 from explore_agents.environments import AnyVectorEnv, vectorise
+from explore_agents.ranks import ranks_of
 from explore_agents.ring import Ring
 from explore_agents.settings import AgentSettings
 from explore_agents.space_records import SpacesOnly, rebuild_space, record_space
@@ -60,6 +62,8 @@ class Agent(Stateful, ABC):
     """How many envs a run gives it."""
     action_repeat = 1
     """The steps that each of its actions is held for."""
+    spans_ranks = False
+    """Whether it can learn on an `AcrossRanks` env."""
     bonus_update_every: int
     """Transitions between updates of the bonus."""
 
@@ -81,7 +85,8 @@ class Agent(Stateful, ABC):
             raise InputError(f"env must be a gymnasium Env or VectorEnv, not {env!r}.")
         self.env = env if isinstance(env, VectorEnv) else vectorise(env)
         self.seed, self.device = integer("seed", seed, low=0), resolve_device(device)
-        self.curves, self.timers = Curves(log_dir), Timers()
+        self.ranks = ranks_of(self.env)
+        self.curves, self.timers = Curves(None if self.ranks.own else log_dir), Timers()
         self.collector = Collector(self.env, self.seed, self.curves, self.timers)
         # Predictions have their own stream, so that evaluating never changes how training goes on.
         self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
@@ -90,6 +95,7 @@ class Agent(Stateful, ABC):
         )
         defaults = self._common_defaults() | self.defaults(options)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
+        self._check_ranks()
         self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
         self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}), probes)
         self.build()
@@ -113,6 +119,10 @@ class Agent(Stateful, ABC):
     def choose_in(self, env: AnyVectorEnv, obs: Tree, random: Any | None) -> NumpyArray:
         """As `choose`, where the envs themselves are at hand."""
         return self.choose(obs, random)
+
+    def open_episodes(self, first: NumpyArray | None) -> None:
+        """Hook: the rows of the next `choose` that open an episode, for an agent with a memory."""
+        return
 
     @property
     def logs(self) -> dict[str, Ring]:
@@ -162,9 +172,20 @@ class Agent(Stateful, ABC):
         self.curves.flush()
         return self
 
-    def predict(self, obs: Tree, deterministic: bool = True) -> Any:
-        """The action for one observation, or the actions for a batch of them."""
+    def predict(
+        self, obs: Tree, deterministic: bool = True, *, first: bool | NumpyArray | None = None
+    ) -> Any:
+        """The action for one observation, or the actions for a batch of them.
+
+        A recurrent agent needs `first`: whether the observation opens an episode, or that for each row.
+        """
         batch, single = self.observations.as_batch(obs, "obs")
+        rows = len(self.observations.split(batch)[0])
+        if first is not None and np.shape(first) not in ((), (rows,)):
+            raise InputError(
+                f"first needs one flag, or one for each of the {rows} observations, not {np.shape(first)}."
+            )
+        self.open_episodes(None if first is None else np.full(rows, first, bool))
         actions = self.choose(batch, None if deterministic else self._prediction_random)
         return actions[0] if single else actions
 
@@ -286,6 +307,16 @@ class Agent(Stateful, ABC):
                 f"{type(self).__name__} needs a Discrete action space, not {space}. PPO takes the others."
             )
         return int(space.n), int(space.start)
+
+    def _check_ranks(self) -> None:
+        if self.ranks.size > 1 and not self.spans_ranks:
+            raise InputError(f"{type(self).__name__} runs in one process. PPO can run across ranks.")
+        if any(
+            other != (self.seed, self.settings) for other in self.ranks.everyones((self.seed, self.settings))
+        ):
+            raise InputError(
+                "Every rank needs the same seed and settings. Their envs get different seeds anyway."
+            )
 
     def _common_defaults(self) -> dict[str, Any]:
         return {

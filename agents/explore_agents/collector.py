@@ -20,6 +20,8 @@ from explore.transitions import Transitions
 from explore.wrappers import EXTRINSIC, INTRINSIC
 from explore_agents.environments import AnyVectorEnv
 
+RECENT_EPISODES = 100
+
 
 class Step(NamedTuple):
     """One step of N envs. Arrays are [N]; `transitions` is [1, N]."""
@@ -56,7 +58,7 @@ class Scores(Stateful):
     stateful = ("episodes", "first_reward_step")
 
     def __init__(self) -> None:
-        self.recent: deque[float] = deque(maxlen=100)
+        self.recent: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.episodes = 0
         self.first_reward_step: int | None = None
         """The number of steps up to the first positive reward."""
@@ -71,7 +73,7 @@ class Scores(Stateful):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self.recent = deque(state["recent"], maxlen=100)
+        self.recent = deque(state["recent"], maxlen=RECENT_EPISODES)
 
 
 class Collector(Stateful):

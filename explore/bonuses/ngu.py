@@ -97,7 +97,9 @@ class NGU(EmbeddedBonus):
         ):  # errors on inputs that are not yet standardised would skew the rest
             return 1.0
         self.errors.add(errors)
-        return np.asarray(1 + (errors - self.errors.mean) / self.errors.deviation).clip(1, self.largest_factor)
+        return np.asarray(1 + (errors - self.errors.mean) / self.errors.deviation).clip(
+            1, self.largest_factor
+        )
 
 
 class _Statistics(Stateful):

@@ -15,7 +15,7 @@ import torch
 
 import explore
 from explore_agents import DQN, PPO, evaluate, train
-from explore_agents.runs.folder import RunFolder
+from explore_agents.runs.folder import RunFolder, locked
 from tests.helpers import read_curves
 
 ROOT = Path(__file__).parents[2]
@@ -143,7 +143,7 @@ def test_replay_rows_are_written_once_and_dropped_when_no_checkpoint_needs_them(
 
 def test_two_processes_cannot_write_to_one_folder(tmp_path):
     train(SEA, steps=64, out=tmp_path)
-    with RunFolder(tmp_path).locked(), pytest.raises(explore.InputError, match="Another process"):
+    with locked(tmp_path), pytest.raises(explore.InputError, match="Another process"):
         train(resume=tmp_path, steps=128)
 
 

@@ -35,7 +35,8 @@ def test_a_part_takes_the_options_under_its_name():
 
 def test_a_prediction_error_is_normalised_once():
     product, weighted = (explore.make_bonus(text, STATES, TWO) for text in ("e3b * rnd", "count + 2 * rnd"))
-    assert product.normalize_by_default and not product.normalized
+    assert product.normalize_by_default
+    assert not product.normalized
     assert not weighted.normalize_by_default
     assert [part.normalized for part in weighted.parts] == [False, True]
 

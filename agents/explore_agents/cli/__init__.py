@@ -5,13 +5,15 @@ from pathlib import Path
 
 import typer
 
-from explore_agents.cli import bandit, check, evaluate, listing, plot, train
+from explore_agents.cli import bandit, check, evaluate, listing, plot, report, sweep, train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("train")(train.command)
 app.command("eval")(evaluate.command)
 app.command("check")(check.command)
 app.command("plot")(plot.command)
+app.command("sweep")(sweep.command)
+app.command("report")(report.command)
 app.command("bandit")(bandit.command)
 app.command("list")(listing.command)
 

@@ -1,5 +1,6 @@
 """`explore train`."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -33,6 +34,9 @@ def command(
 
     texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out}
     overrides = options.overrides(settings, texts, {"steps": steps, "seed": seed, "beta": beta})
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, the first rank speaks for all
+        run(config, resume, overrides)
+        return
     with progress_display() as report:
         summary = run(config, resume, overrides, report)
     _say_goodbye(summary)

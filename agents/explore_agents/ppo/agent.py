@@ -8,11 +8,14 @@ import torch
 from torch import nn
 
 from explore.arrays import NumpyArray, Tree, map_tree, to_numpy, to_tensor
+from explore.errors import InputError
 from explore.seeding import seeded_weights
 from explore.transitions import Transitions
 from explore_agents.collector import Step
 from explore_agents.deep import DeepAgent
 from explore_agents.ppo import maths
+from explore_agents.ppo.memory import Recall
+from explore_agents.ppo.minibatches import Minibatch, minibatches, sequences
 from explore_agents.ppo.model import BONUS, TASK, ActorCritic
 from explore_agents.ppo.policies import policy_for
 from explore_agents.ppo.rollout import Rollout
@@ -26,6 +29,7 @@ class PPO(DeepAgent):
     stateful = ("model",)
     settings_class = PPOSettings
     settings: PPOSettings
+    spans_ranks = True
     bonus_update_every = 1  # it is paid once per rollout, so this is after every rollout
 
     def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
@@ -46,6 +50,8 @@ class PPO(DeepAgent):
         self._uploads = Uploads(
             self.device if on_gpu and self.bonus is not None and self.bonus.tensors else None
         )
+        self._memory = self._empty_memory(self.env.num_envs)
+        self._prediction_memory = self._empty_memory(0)
         self._loss = self.loss
         if self.settings.compile:
             self._loss = torch.compile(self.loss, mode="reduce-overhead" if on_gpu else None)
@@ -60,16 +66,45 @@ class PPO(DeepAgent):
 
     @torch.no_grad()
     def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
-        outputs = to_numpy(self.model(self.features(obs))[0])
-        return self.policy.to_env(self.policy.sample(outputs, random))
+        inputs = self.features(obs)
+        if self.settings.recurrent:
+            outputs, _, self._prediction_memory = self._recalling(inputs, self._prediction_memory, None)
+        else:
+            outputs = self.model(inputs)[0]
+        return self.policy.to_env(self.policy.sample(to_numpy(outputs), random))
+
+    def open_episodes(self, first: NumpyArray | None) -> None:
+        if not self.settings.recurrent:
+            return
+        if first is None:
+            raise InputError(
+                "A recurrent agent must know where episodes start. "
+                "Pass first=True after a reset, and first=False after a step."
+            )
+        if first.all():
+            self._prediction_memory = self._empty_memory(len(first))
+        elif len(first) == len(self._prediction_memory):
+            self._prediction_memory = self._prediction_memory * to_tensor(~first[:, None], self.device)
+        else:
+            raise InputError(
+                f"The agent remembers {len(self._prediction_memory)} episodes, not {len(first)}. "
+                "Start new ones with first=True."
+            )
 
     def collect(self, until: int) -> None:
         self.rollout.clear()
         act = self.model.acting()
         while self.rollout.steps < self.settings.rollout_steps and self.steps < until:
             packed = tuple(self.features.pack(self._uploads.obs(self.collector.obs)))
-            outputs = act(self.features.unpack(packed, self.dtype))
-            draws = self.policy.sample(outputs[:, : self.policy.width], self.random)
+            inputs, recall = self.features.unpack(packed, self.dtype), {}
+            if self.settings.recurrent:
+                recall = {"memory": self._memory, "first": self.collector.decoder.first}
+                *heads, self._memory = self._recalling(inputs, self._memory, self.collector.decoder.first)
+                outputs = to_numpy(torch.cat(heads, dim=1))
+            else:
+                outputs = act(inputs)
+            # Ranks on unlike hardware could round their way to different actions.
+            draws = self.ranks.leaders(self.policy.sample(outputs[:, : self.policy.width], self.random))
             step = self.step_envs(self.policy.to_env(draws))
             self.rollout.add(
                 packed=packed,
@@ -79,6 +114,7 @@ class PPO(DeepAgent):
                 ended=step.ended,
                 end_values=self._end_values(step),
                 valid=step.transitions.valid[0],
+                **recall,
                 **self._for_the_bonus(step),
             )
 
@@ -91,7 +127,8 @@ class PPO(DeepAgent):
     def advantages(self, bonus_rewards: NumpyArray) -> NumpyArray:
         """The raw advantages of the task and of the bonus, [T, N, 2]."""
         rollout, settings = self.rollout, self.settings
-        last_values = self._values(self.features.pack(self._uploads.obs(self.collector.obs)))
+        last_obs = self.features.pack(self._uploads.obs(self.collector.obs))
+        last_values = self._values(last_obs, self._memory, self.collector.decoder.first)
         self._rollout_values = rollout["outputs"][..., self.policy.width :]
         if self.model.critic_body is not None:  # it was left out while acting, since one batch costs far less
             flat = self._values([column.flatten(0, 1) for column in rollout["packed"]])
@@ -134,36 +171,35 @@ class PPO(DeepAgent):
         with torch.no_grad():
             data = (self.policy(outputs, draws)[0], draws, advantage, returns)
 
-        rows, history = np.flatnonzero(rollout["valid"]), []
+        valid, history = rollout["valid"], []
+        units = sequences(valid, self._sequence_steps)
+        recalls = [
+            to_tensor(rollout[name], self.device).flatten(0, 1)
+            for name in Recall._fields
+            if settings.recurrent
+        ]
         for _ in range(settings.epochs):
-            order = to_tensor(self.random.permutation(rows), self.device)
-            parts = -(-len(rows) // settings.batch_size)
-            shuffled = (column.index_select(0, order).tensor_split(parts) for column in data)
-            for minibatch, *targets in zip(order.tensor_split(parts), *shuffled, strict=True):
-                # Frames are gathered a minibatch at a time, which keeps them in cache.
-                inputs = self.features.unpack(
-                    [column.index_select(0, minibatch) for column in packed], self.dtype
-                )
-                with torch.enable_grad():
-                    loss, report = self._loss(inputs, *targets)
-                    self.optimiser.descend(loss)
-                history.append(
-                    report.clone() if settings.compile else report
-                )  # a CUDA graph reuses its outputs
+            for minibatch in minibatches(
+                self.random.permutation(units), valid, data, settings.batch_size, self.ranks
+            ):
+                history.append(self._descend(minibatch, packed, recalls))
         self.log_losses(("policy", "value", "bonus_value", "entropy", "kl"), history)
 
     def loss(
         self,
         inputs: list[torch.Tensor],
-        old_log_prob: torch.Tensor,
-        draws: torch.Tensor,
-        advantage: torch.Tensor,
-        returns: torch.Tensor,
+        targets: Sequence[torch.Tensor],
+        recall: Recall | None = None,
+        learned: torch.Tensor | None = None,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """A minibatch's loss, and its terms for the curves."""
-        settings = self.settings
+        settings, (old_log_prob, draws, advantage, returns) = self.settings, targets
         with self.computing():
-            outputs, values = self.model(inputs)
+            outputs, values = (
+                self.model(inputs) if recall is None else self.model.recalling(inputs, recall)[:2]
+            )
+        if learned is not None:
+            outputs, values = outputs[learned], values[learned]
         log_prob, entropy = self.policy(outputs, draws)
         log_ratio = log_prob - old_log_prob
         ratio = log_ratio.exp()
@@ -174,6 +210,33 @@ class PPO(DeepAgent):
         )
         with torch.no_grad():
             return loss, torch.stack([policy_loss, *value_losses, entropy, (ratio - log_ratio).mean() - 1])
+
+    @property
+    def _sequence_steps(self) -> int:
+        return min(self.settings.sequence_steps, self.rollout.steps) if self.settings.recurrent else 1
+
+    def _descend(
+        self, minibatch: Minibatch, packed: Sequence[torch.Tensor], recalls: Sequence[torch.Tensor]
+    ) -> torch.Tensor:
+        """One optimiser step. Returns the loss's terms."""
+        # Frames are gathered a minibatch at a time, which keeps them in cache.
+        inputs = self.features.unpack(
+            [column.index_select(0, minibatch.seen) for column in packed], self.dtype
+        )
+        recall = None
+        if recalls:
+            (memory, first), steps = recalls, minibatch.seen.view(self._sequence_steps, -1)
+            recall = Recall(memory[steps[0]], first[steps])
+        parameters = self.optimiser.parameters
+        gradients, terms = list(parameters), parameters[0].new_zeros(5)
+        if minibatch.share:  # a last, short rollout may have fewer rows than there are ranks
+            with torch.enable_grad():
+                loss, terms = self._loss(inputs, minibatch.targets, recall, minibatch.learned)
+                gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+        if self.ranks.size > 1:
+            *gradients, terms = self.ranks.summed([*gradients, terms], minibatch.share)
+        self.optimiser.step(gradients)
+        return terms.clone() if self.settings.compile else terms  # a CUDA graph reuses its outputs
 
     def _for_the_bonus(self, step: Step) -> dict[str, Tree]:
         if self.payer is None:
@@ -186,9 +249,27 @@ class PPO(DeepAgent):
         return {"transitions": map_tree(lambda rows: rows[0], vars(transitions))}
 
     @torch.no_grad()
-    def _values(self, packed: Sequence[torch.Tensor]) -> NumpyArray:
+    def _values(
+        self,
+        packed: Sequence[torch.Tensor],
+        memory: torch.Tensor | None = None,
+        first: NumpyArray | None = None,
+    ) -> NumpyArray:
         with self.computing():
-            return to_numpy(self.model.values(self.features.unpack(packed, self.dtype)))
+            inputs = self.features.unpack(packed, self.dtype)
+            if memory is None or not self.settings.recurrent:
+                return to_numpy(self.model.values(inputs))
+            return to_numpy(self._recalling(inputs, memory, first)[1])
+
+    def _recalling(
+        self, inputs: Sequence[torch.Tensor], memory: torch.Tensor, first: NumpyArray | None
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """One step of the recurrent model."""
+        opens = np.zeros(len(memory), bool) if first is None else first
+        return self.model.recalling(inputs, Recall(memory, to_tensor(opens[None], self.device)))
+
+    def _empty_memory(self, rows: int) -> torch.Tensor:
+        return torch.zeros(rows, self.model.body.width, device=self.device)
 
     def _end_values(self, step: Step) -> NumpyArray:
         """What each episode that ended was still worth: nothing, unless a time limit cut it short."""
@@ -196,5 +277,6 @@ class PPO(DeepAgent):
         cut_short = step.ended & ~step.terminated
         if cut_short.any():
             last_obs = map_tree(lambda rows: rows[0, cut_short], step.transitions.next_obs)
-            values[cut_short] = self._values(self.features.pack(last_obs))
+            memory = self._memory[to_tensor(np.flatnonzero(cut_short), self.device)]
+            values[cut_short] = self._values(self.features.pack(last_obs), memory)
         return values

@@ -9,8 +9,10 @@ from torch import nn
 from explore.arrays import NumpyArray, to_numpy
 from explore.models.linear import Output
 from explore.models.networks import orthogonal
-from explore_agents.networks import Body, NetworkSettings, relu
+from explore_agents.networks import Body, relu
+from explore_agents.ppo.memory import Memory, Recall
 from explore_agents.ppo.policies import Policy
+from explore_agents.ppo.settings import PPOSettings
 
 TASK, BONUS = 0, 1
 """The columns of a value."""
@@ -18,17 +20,18 @@ _FEW_WEIGHTS = 1 << 14  # more would wake NumPy's own threads, which then fight 
 
 
 class ActorCritic(nn.Module):
-    """Convolutional bodies are shared, since they are most of the cost; small MLPs learn better apart."""
+    """Convolutional and recurrent bodies are shared, since they are most of the cost; small MLPs learn better apart."""
 
-    def __init__(self, shapes: Sequence[tuple[int, ...]], policy: Policy, settings: NetworkSettings) -> None:
+    def __init__(self, shapes: Sequence[tuple[int, ...]], policy: Policy, settings: PPOSettings) -> None:
         super().__init__()
-        shared = settings.network != "mlp"
+        shared = settings.network != "mlp" or settings.recurrent
         self.body = Body(shapes, settings, relu if shared else nn.Tanh)
         self.critic_body = None if shared else Body(shapes, settings, nn.Tanh)
         self.actor = orthogonal(Output(self.body.width, policy.width), gain=0.01)
         # Both values start at exactly 0. A head that is never paid then stays there and adds no noise
         # to the advantages, so a bonus at coefficient 0 trains the same weights as no bonus.
         self.critic = orthogonal(Output(self.body.width, 2), gain=0.0)
+        self.memory = Memory(self.body.width) if settings.recurrent else None
         self.policy = policy
         self._one_vector = [len(shape) for shape in shapes] == [1]
 
@@ -38,6 +41,14 @@ class ActorCritic(nn.Module):
         return self.actor(hidden), self.critic(
             hidden if self.critic_body is None else self.critic_body(inputs)
         )
+
+    def recalling(
+        self, inputs: Sequence[torch.Tensor], recall: Recall
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """What `forward` gives, for a recurrent model, and its memory afterwards."""
+        assert self.memory is not None
+        hidden, memory = self.memory(self.body(inputs), recall)
+        return self.actor(hidden), self.critic(hidden), memory
 
     def acting(self) -> Callable[[Sequence[torch.Tensor]], NumpyArray]:
         """A function from inputs to the policy's parameters, followed by the values if a shared body gives them."""

@@ -17,4 +17,6 @@ class PPOSettings(NetworkSettings):
     value_weight: Weight = 0.5
     max_grad_norm: Positive | None = 0.5
     normalize_advantage: bool = True
+    recurrent: bool = False
+    sequence_steps: Count = 16
     compile: bool = False

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from explore.errors import unknown
+from explore.errors import InputError, unknown
 from explore.registry import complete_options
 from explore.schedule import plain_coefficient
 from explore_agents import tabular
@@ -14,6 +14,7 @@ from explore_agents.deep import torch_threads
 from explore_agents.dqn import DQN
 from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
 from explore_agents.ppo import PPO
+from explore_agents.ranks import AcrossRanks
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.probe_sources import own_probes, ready_probes
 from explore_envs import is_atari
@@ -45,20 +46,23 @@ def agent_class(config: RunConfig) -> type[Agent]:
 
 
 @contextmanager
-def built_agent(config: RunConfig, log_dir: Path | None) -> Iterator[Agent]:
+def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iterator[Agent]:
     """The config's agent on its envs, which are closed afterwards."""
     cls = agent_class(config)
+    num_envs = config.num_envs or -(-cls.default_envs // ranks) * ranks
+    if num_envs % ranks:
+        raise InputError(
+            f"num_envs is the total over all ranks, and {ranks} ranks cannot share {num_envs} evenly."
+        )
     with ExitStack() as stack:
         env_options = config.env_options
         if config.threads is not None:
             stack.enter_context(torch_threads(config.threads))
             if is_atari(resolve_env_name(config.env)):
                 env_options = {"threads": config.threads, **env_options}
-        env = stack.enter_context(
-            closing(make_vector_env(config.env, config.num_envs or cls.default_envs, env_options))
-        )
+        env = stack.enter_context(closing(make_vector_env(config.env, num_envs // ranks, env_options)))
         agent = cls(
-            env,
+            AcrossRanks(env) if ranks > 1 else env,
             config.bonus,
             config.beta,
             config.seed,

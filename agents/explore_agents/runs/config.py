@@ -9,10 +9,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from explore.errors import InputError
+from explore_agents.collector import RECENT_EPISODES
 from explore_agents.runs.yaml_files import read_yaml
 from explore_agents.settings import Count, Lowercase, Options, Real, Settings, Weight, Whole
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
+BONUS_KEYS = ("bonus_options", "beta", "normalize", "probes")
+"""The keys that mean something only beside a bonus."""
+MAY_CHANGE = ("steps", "stop_at_return", "device", "threads", "checkpoint_seconds")
+"""The keys that a resumed run may change."""
 
 
 def _bonus_name(name: Any) -> Any:
@@ -36,39 +41,53 @@ class RunConfig(Settings):
     agent: Annotated[str, Lowercase] = "ppo"
     agent_options: Options = Field(default_factory=dict)
     steps: Count = 500_000
+    stop_at_return: Real | None = None
     seed: Whole = 0
     device: Annotated[str, Lowercase] = "auto"
     threads: Annotated[Count, Field(le=4096)] | None = None
     checkpoint_seconds: Weight = 60
     out: Annotated[str | None, BeforeValidator(lambda out: out if out is None else str(out))] = None
 
+    def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
+        """A few lucky episodes are not enough to stop early."""
+        if self.stop_at_return is not None and episode_return is not None and episodes >= RECENT_EPISODES:
+            return steps >= self.steps or episode_return >= self.stop_at_return
+        return steps >= self.steps
+
 
 def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> RunConfig:
     """A config from a file or a dict. An override's key may be dotted, as in "agent_options.gamma"."""
-    values = (
-        {} if source is None else dict(source) if isinstance(source, Mapping) else read_yaml(Path(source))
-    )
-    values = copy.deepcopy(values)
-    if isinstance(source, str | os.PathLike) and isinstance(probes := values.get("probes"), dict):
-        # A file's paths start from its own folder.
-        probes |= {
-            name: str(Path(source).parent / path) for name, path in probes.items() if isinstance(path, str)
-        }
+    values = read_values(source)
     if _bonus_name(overrides.get("bonus", values.get("bonus"))) != _bonus_name(values.get("bonus")):
-        _forget(values, "bonus", ("bonus_options", "beta", "normalize", "probes"))
+        _forget(values, "bonus", BONUS_KEYS)
     if str(overrides.get("agent", values.get("agent", ""))).lower() != str(values.get("agent", "")).lower():
         _forget(values, "agent", ("agent_options",))
     for dotted, value in overrides.items():
-        *sections, key = dotted.split(".")
-        target = values
-        for section in sections:
-            if target.get(section) is None:
-                target[section] = {}
-            target = target[section]
-            if not isinstance(target, dict):
-                raise InputError(f"Cannot set {dotted!r}: {section!r} is one value, not a section.")
-        target[key] = value
+        set_dotted(values, dotted, value)
     return RunConfig.parse(values, "config key")
+
+
+def read_values(source: ConfigSource | None) -> dict[str, Any]:
+    """A config's keys, unchecked, as a copy that may be changed."""
+    if source is None or isinstance(source, Mapping):
+        return copy.deepcopy(dict(source or {}))
+    values = read_yaml(Path(source))
+    if isinstance(probes := values.get("probes"), dict):  # a file's paths start from its own folder
+        probes |= {
+            name: str(Path(source).parent / path) for name, path in probes.items() if isinstance(path, str)
+        }
+    return values
+
+
+def set_dotted(values: dict[str, Any], dotted: str, value: Any) -> None:
+    *sections, key = dotted.split(".")
+    for section in sections:
+        if values.get(section) is None:
+            values[section] = {}
+        values = values[section]
+        if not isinstance(values, dict):
+            raise InputError(f"Cannot set {dotted!r}: {section!r} is one value, not a section.")
+    values[key] = value
 
 
 def _forget(values: dict[str, Any], choice: str, keys: tuple[str, ...]) -> None:

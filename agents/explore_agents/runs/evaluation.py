@@ -99,7 +99,9 @@ class _Player:
         collector = Collector(env, derive_seed(self._seed, f"evaluation {purpose}"), Curves(), Timers())
         random = None if self._deterministic else generator(self._seed, f"evaluation actions {purpose}")
         while True:
-            action = self._agent.choose_in(env, collector.obs, random)
+            obs = collector.obs
+            self._agent.open_episodes(collector.decoder.first)
+            action = self._agent.choose_in(env, obs, random)
             for _ in range(self._agent.action_repeat):
                 yield collector.step(action)
 

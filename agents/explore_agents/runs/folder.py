@@ -21,7 +21,7 @@ from explore_agents.runs.config import RunConfig, load_config
 from explore_agents.runs.probe_sources import read_probe_file
 from explore_agents.runs.yaml_files import dump_yaml, read_yaml
 
-_CONFIG, _LOCK, _PROBES = "config.yaml", ".lock", "probes"
+_CONFIG, _SUMMARY, _LOCK, _PROBES = "config.yaml", "summary.json", ".lock", "probes"
 
 
 class RunFolder:
@@ -41,20 +41,13 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
         folder = cls(Path(path).expanduser())
-        if not (folder.path / _CONFIG).is_file():
+        if not folder.is_run:
             raise InputError(f"There is no run at {path}: it has no {_CONFIG}.")
         return folder
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Write inside this. The system frees the lock when its process ends, however that happens."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another process is writing to {self.path}. Stop it first.") from None
-        with held:
-            yield
+    @property
+    def is_run(self) -> bool:
+        return (self.path / _CONFIG).is_file()
 
     def create(self, config: RunConfig) -> None:
         """Write a new run's config, with copies of its probe files so that the folder stands alone."""
@@ -73,8 +66,12 @@ class RunFolder:
     def change_config(self, changes: Mapping[str, Any]) -> None:
         self._write_text(_CONFIG, dump_yaml(read_yaml(self.path / _CONFIG) | dict(changes)))
 
+    def read_summary(self) -> dict[str, Any] | None:
+        """None before the first checkpoint."""
+        return read_json(self.path / _SUMMARY)
+
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        self._write_text("summary.json", json.dumps(summary, indent=2) + "\n")
+        write_json(self.path / _SUMMARY, summary)
 
     def event_sizes(self) -> dict[str, int]:
         return {
@@ -100,7 +97,7 @@ class RunFolder:
         if self.path.exists() and (
             not self.path.is_dir() or {p.name for p in self.path.iterdir()} - leftovers
         ):
-            resume = f", or go on with --resume {self.path}" if (self.path / _CONFIG).exists() else ""
+            resume = f", or go on with --resume {self.path}" if self.is_run else ""
             raise InputError(
                 f"{self.path} is in use, and a new run never overwrites one. Choose another --out{resume}."
             )
@@ -108,6 +105,30 @@ class RunFolder:
     def _write_text(self, name: str, text: str) -> None:
         with replaced_whole(self.path / name) as file:
             file.write(text.encode())
+
+
+@contextmanager
+def locked(folder: Path, patience: float = 0) -> Iterator[None]:
+    """Write inside this. The system frees the lock when its process ends, however that happens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / _LOCK).acquire(timeout=patience)
+    except Timeout:
+        raise InputError(f"Another process is writing to {folder}. Stop it first.") from None
+    with held:
+        yield
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    with replaced_whole(path) as file:
+        file.write(json.dumps(values, indent=2).encode() + b"\n")
 
 
 def config_text(config: RunConfig) -> str:

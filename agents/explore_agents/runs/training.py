@@ -9,15 +9,15 @@ from typing import Any
 
 from explore.errors import InputError
 from explore_agents.agent import Agent
+from explore_agents.ranks import Ranks, launched_ranks
 from explore_agents.runs.building import built_agent, completed
-from explore_agents.runs.config import ConfigSource, RunConfig, load_config
-from explore_agents.runs.folder import RunFolder, config_text
+from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig, load_config
+from explore_agents.runs.folder import RunFolder, config_text, locked
 from explore_agents.runs.stopping import stop_requests
 
 Report = Callable[[Agent, int], None]
 """Called as a run goes on, with its agent and the steps that it is to reach."""
 
-_MAY_CHANGE = ("steps", "device", "threads", "checkpoint_seconds")
 _FIRST_WAIT = 2.0  # seconds
 
 
@@ -40,37 +40,55 @@ def run(
     overrides: Mapping[str, Any],
     report: Report | None = None,
 ) -> dict[str, Any]:
-    if resume is None:
-        return _start(load_config(source, overrides), report)
-    if source is not None:
+    if resume is not None and source is not None:
         raise InputError("A resumed run reads its own config.yaml. Give a config or --resume, not both.")
-    return _resume(RunFolder.existing(resume), overrides, report)
+    with launched_ranks() as ranks:
+        if ranks.own:
+            return _follow(ranks)
+        if resume is None:
+            summary = _start(load_config(source, overrides), report, ranks)
+        else:
+            summary = _resume(RunFolder.existing(resume), overrides, report, ranks)
+        ranks.leaders(summary)
+        return summary
 
 
-def _start(config: RunConfig, report: Report | None) -> dict[str, Any]:
+def _follow(ranks: Ranks) -> dict[str, Any]:
+    """The part of every rank but the first. It is sent the config and the state, and touches no file."""
+    config = ranks.leaders().model_copy(update={"probes": {}})
+    with built_agent(config, None, ranks.size) as agent, stop_requests() as stop:
+        saved, steps = ranks.leaders()
+        agent.restore(saved)
+        agent.learn(steps, lambda _: any(ranks.everyones(stop.is_set())))
+        return dict(ranks.leaders())
+
+
+def _start(config: RunConfig, report: Report | None, ranks: Ranks) -> dict[str, Any]:
     folder = RunFolder.for_new_run(config)
-    with built_agent(config, folder.path) as agent:
+    with built_agent(ranks.leaders(config), folder.path, ranks.size) as agent:
         config = completed(config, agent)
         config_text(config)  # what cannot be written is refused before there is a folder
-        with folder.locked():
+        with locked(folder.path):
             folder.create(config)
             return _Training(folder, config, agent).go_on(report)
 
 
-def _resume(folder: RunFolder, overrides: Mapping[str, Any], report: Report | None) -> dict[str, Any]:
-    with folder.locked():
+def _resume(
+    folder: RunFolder, overrides: Mapping[str, Any], report: Report | None, ranks: Ranks
+) -> dict[str, Any]:
+    with locked(folder.path):
         saved_config, config = folder.read_config(), folder.read_config(overrides)
-        for key in RunConfig.model_fields.keys() - {*_MAY_CHANGE, "out"}:
+        for key in RunConfig.model_fields.keys() - {*MAY_CHANGE, "out"}:
             if getattr(config, key) != getattr(saved_config, key):
                 raise InputError(
-                    f"A resumed run cannot change {key!r}. It can change: {', '.join(_MAY_CHANGE)}."
+                    f"A resumed run cannot change {key!r}. It can change: {', '.join(MAY_CHANGE)}."
                 )
         if config.out is not None:
             raise InputError("A resumed run stays in its folder. Leave out --out, or copy the folder first.")
-        with built_agent(config, folder.path) as agent:
+        with built_agent(ranks.leaders(config), folder.path, ranks.size) as agent:
             training = _Training(folder, config, agent)
             training.restore()
-            folder.change_config({key: getattr(config, key) for key in _MAY_CHANGE})
+            folder.change_config({key: getattr(config, key) for key in MAY_CHANGE})
             return training.go_on(report)
 
 
@@ -117,11 +135,14 @@ class _Training:
                     self._save()
                 if report is not None:
                     report(agent, self.config.steps)
-                return stop.is_set()
+                return any(agent.ranks.everyones(stop.is_set() or self._finished))
 
             try:
                 self._save()
-                self.agent.learn(max(self.config.steps - self.agent.steps, 0), after_each_round)
+                steps = 0 if self._finished else self.config.steps - self.agent.steps
+                if self.agent.ranks.size > 1:
+                    self.agent.ranks.leaders((self.agent.checkpoint(), steps))
+                self.agent.learn(steps, after_each_round)
                 self._save()
             except BaseException as error:
                 with suppress(OSError):
@@ -138,6 +159,11 @@ class _Training:
     @property
     def _age(self) -> float:
         return time.perf_counter() - self._started
+
+    @property
+    def _finished(self) -> bool:
+        scores = self.agent.collector.scores
+        return self.config.is_finished(self.agent.steps, scores.episodes, scores.mean)
 
     def _save(self) -> None:
         if self.agent.steps != self._saved_step:
@@ -156,7 +182,7 @@ class _Training:
             "episode_return": scores.mean,
             "episodes": scores.episodes,
             "first_reward_step": scores.first_reward_step,
-            "finished": agent.steps >= self.config.steps,
+            "finished": self._finished,
         }
 
 

@@ -144,7 +144,8 @@ def test_ngus_lifelong_factor_is_one_for_usual_states_and_capped_for_strange_one
             bonus.update()
     usual = episodes(np.random.default_rng(5))
     factors = both.observe(usual)[usual.valid] / episodic.observe(usual)[usual.valid]
-    assert factors.min() == pytest.approx(1) and factors.mean() < 1.5
+    assert factors.min() == pytest.approx(1)
+    assert factors.mean() < 1.5
     strange = walk([[0, 0], [-9, 9]])
     assert both.observe(strange) / episodic.observe(strange) == pytest.approx(5)
 

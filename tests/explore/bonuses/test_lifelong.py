@@ -52,7 +52,8 @@ def test_disagreement_fades_on_noise_and_not_on_what_was_never_tried():
         loss = bonus.update()["disagreement_forward"]
     noisy, untried = bonus.score(television)[0]
     assert loss > 0.5
-    assert noisy < 0.05 * before[0] and noisy < 0.05 * untried
+    assert noisy < 0.05 * before[0]
+    assert noisy < 0.05 * untried
 
 
 def test_cfn_by_hand():

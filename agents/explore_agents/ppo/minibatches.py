@@ -1,0 +1,53 @@
+"""One pass over a rollout, in shuffled rows or sequences, shared out between ranks."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from explore.arrays import NumpyArray, to_tensor
+from explore_agents.ranks import Ranks
+
+
+class Minibatch(NamedTuple):
+    """This rank's part of one."""
+
+    seen: torch.Tensor
+    """The flat rows of the rollout to run the network on. Sequences are ordered by step, then by sequence."""
+    learned: torch.Tensor | None
+    """The places in `seen` that count in the loss, if not all do."""
+    targets: list[torch.Tensor]
+    """The columns, at the rows that count."""
+    share: float
+    """Of all ranks' rows that count."""
+
+
+def sequences(valid: NumpyArray, length: int) -> NumpyArray:
+    """The flat rows of a [T, N] rollout as [sequences, length], each from one env. −1 pads the last ones."""
+    rows = np.pad(
+        np.arange(valid.size).reshape(valid.shape), [(0, -len(valid) % length), (0, 0)], constant_values=-1
+    )
+    units: NumpyArray = rows.reshape(-1, length, valid.shape[1]).swapaxes(1, 2).reshape(-1, length)
+    return np.asarray(units[np.append(valid, False)[units].any(axis=1)])
+
+
+def minibatches(
+    units: NumpyArray, valid: NumpyArray, columns: Sequence[torch.Tensor], batch_size: int, ranks: Ranks
+) -> Iterator[Minibatch]:
+    """Deal out `units`, which are shuffled `sequences`. Indices reach the device once for the whole pass."""
+    counts, device = np.append(valid, False), columns[0].device
+    parts = np.array_split(units, -(-len(units) // max(batch_size // units.shape[1], 1)))
+    seen = [part[ranks.own :: ranks.size].T.ravel() for part in parts]
+    learned = [np.flatnonzero(counts[rows]) for rows in seen]
+    sizes, every = [len(places) for places in learned], np.concatenate(seen)
+    rows = to_tensor(every[counts[every]], device)
+    targets = zip(*(column.index_select(0, rows).split(sizes) for column in columns), strict=True)
+    places: Sequence[torch.Tensor | None] = [None] * len(parts)
+    if len(rows) < len(every):
+        rows, places = (
+            to_tensor(every % valid.size, device),
+            to_tensor(np.concatenate(learned), device).split(sizes),
+        )
+    shares = (size / counts[part].sum() for size, part in zip(sizes, parts, strict=True))
+    return map(Minibatch, rows.split([len(each) for each in seen]), places, map(list, targets), shares)

@@ -1,0 +1,1 @@
+"""Many runs compared: figures over seeds, as pictures and a table."""

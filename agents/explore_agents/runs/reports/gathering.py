@@ -1,0 +1,112 @@
+"""Run folders, read and grouped by env and variant."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from explore.arrays import NumpyArray
+from explore.errors import InputError
+from explore_agents.runs.config import RunConfig
+from explore_agents.runs.folder import RunFolder
+from explore_agents.runs.plots import read_curves
+from explore_agents.runs.sweeps.manifest import read_manifest
+
+_NOT_A_VARIANT = {"env", "env_options", "seed", "device", "threads", "checkpoint_seconds", "out"}
+
+
+class Result(NamedTuple):
+    config: RunConfig
+    summary: Mapping[str, Any]
+    curves: Mapping[str, NumpyArray]
+    solved_at: float | None
+
+    @property
+    def score(self) -> float | None:
+        score: float | None = self.summary["episode_return"]
+        return score
+
+    @property
+    def solved(self) -> bool:
+        return self.score is not None and self.solved_at is not None and self.score >= self.solved_at
+
+    @property
+    def coverage(self) -> NumpyArray | None:
+        """Rooms or cells. A bonus's own keys are left out, since they do not compare between bonuses."""
+        return self.curves.get("coverage/rooms", self.curves.get("coverage/cells"))
+
+
+class Group(NamedTuple):
+    """The seeds of one variant on one env."""
+
+    results: list[Result]
+    left_out: list[Path]
+    """Runs that failed or have not finished."""
+
+
+def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str, Group]]:
+    """Groups by env and variant. A sweep names its own; other runs are named by how they differ."""
+    entries = {folder: entry for path in paths for folder, entry in _entries(path).items()}
+    loose = {folder: RunFolder(folder).read_config() for folder, entry in entries.items() if not entry}
+    groups: dict[str, dict[str, Group]] = {}
+    for folder, entry in entries.items():
+        entry = entry or _entry_for(loose[folder], list(loose.values()))
+        group = groups.setdefault(entry["env"], {}).setdefault(entry["variant"], Group([], []))
+        summary = RunFolder(folder).read_summary()
+        if summary is None or not summary["finished"]:
+            group.left_out.append(folder)
+            continue
+        config = RunFolder(folder).read_config()
+        if any(result.config.seed == config.seed for result in group.results):
+            print(f"Leaving out {folder}: another run has its names and its seed.", file=sys.stderr)
+            continue
+        threshold = getattr(gymnasium.registry.get(config.env), "reward_threshold", None)
+        marks = (solved_at, entry["solved_at"], config.stop_at_return, threshold)
+        mark = next((mark for mark in marks if mark is not None), None)
+        group.results.append(Result(config, summary, read_curves(folder), mark))
+    return groups
+
+
+def _entries(path: Path) -> dict[Path, dict[str, Any]]:
+    """Each run in or under `path`, with its sweep's entry if it has one."""
+    path = path.expanduser().resolve()
+    sweeps = [*(file.parent for file in sorted(path.rglob("sweep.json"))), *path.parents[:3]]
+    entries = {sweep / folder: entry for sweep in sweeps for folder, entry in read_manifest(sweep).items()}
+    entries = {folder: entry for folder, entry in entries.items() if folder.is_relative_to(path)}
+    for file in sorted(path.rglob("summary.json")):
+        if RunFolder(file.parent).is_run:
+            entries.setdefault(file.parent, {})
+    if not entries:
+        raise InputError(f"There are no runs in or under {path}.")
+    return entries
+
+
+def _entry_for(config: RunConfig, everyone: Sequence[RunConfig]) -> dict[str, Any]:
+    on_env = [other for other in everyone if other.env == config.env]
+    on_task = [other for other in on_env if other.env_options == config.env_options]
+    alike = [other for other in on_task if (other.agent, other.bonus) == (config.agent, config.bonus)]
+    agent = [config.agent] if any(other.agent != config.agent for other in on_task) else []
+    env_differences = _differences(config.env_options, [other.env_options for other in on_env])
+    differences = _differences(_flat(config), [_flat(other) for other in alike])
+    return {
+        "env": " ".join([config.env, *env_differences]),
+        "variant": " ".join([*agent, config.bonus, *differences]),
+        "solved_at": None,
+    }
+
+
+def _flat(config: RunConfig) -> dict[str, Any]:
+    flat = config.model_dump(exclude=_NOT_A_VARIANT)
+    for section in ("agent_options", "bonus_options"):
+        flat |= {f"{section}.{key}": value for key, value in flat.pop(section).items()}
+    return flat
+
+
+def _differences(own: Mapping[str, Any], others: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [
+        f"{key.split('.')[-1]}={value}"
+        for key, value in own.items()
+        if any(key not in other or other[key] != value for other in others)
+    ]

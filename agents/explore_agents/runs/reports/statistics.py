@@ -1,0 +1,36 @@
+"""Summaries over seeds that one lucky run cannot sway (Agarwal et al. 2021)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from explore.arrays import NumpyArray
+
+_RESAMPLES = 2000
+
+
+class Estimate(NamedTuple):
+    value: NumpyArray
+    low: NumpyArray
+    high: NumpyArray
+
+
+def interquartile_mean(runs: ArrayLike) -> Estimate:
+    """The mean over the first axis without its best and worst quarter, and a 95% percentile bootstrap interval."""
+    values = np.asarray(runs, float)
+    picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
+    low, high = np.percentile(stats.trim_mean(values[picks], 0.25), [2.5, 97.5], axis=0)
+    return Estimate(stats.trim_mean(values, 0.25), low, high)
+
+
+def on_grid(curve: NumpyArray, grid: NumpyArray) -> NumpyArray:
+    """A curve [points, 2] as its mean in the stretch up to each step of `grid`.
+
+    A stretch with no point has the latest value before it, or NaN at the start.
+    """
+    stretch = np.searchsorted(grid, curve[:, 0]).clip(max=len(grid) - 1)
+    sums, counts = (np.bincount(stretch, weights, len(grid)) for weights in (curve[:, 1], None))
+    held = np.append(np.nan, curve[:, 1])[np.cumsum(counts)]
+    return np.where(counts > 0, sums / np.maximum(counts, 1), held)

@@ -1,0 +1,155 @@
+"""A sweep's config, and the runs that it stands for."""
+
+import copy
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from explore.errors import InputError, unknown
+from explore.registry import known_options
+from explore_agents.environments import complete_env_options
+from explore_agents.runs.building import agent_class
+from explore_agents.runs.config import BONUS_KEYS, ConfigSource, RunConfig, read_values, set_dotted
+from explore_agents.runs.folder import config_text
+from explore_agents.settings import Count, Options, Real, Settings, Whole
+
+_INSTEAD = {"env": "envs", "bonus": "bonuses", "seed": "seeds"}
+_MOST_RUNS = 100_000
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | range | Mapping) else [value]
+
+
+def _by_name(names: Any) -> Any:
+    names = _listed(names)
+    if isinstance(names, Mapping):
+        return names
+    if not all(isinstance(name, str | None) for name in names):
+        raise ValueError("Input should be a list of names, or 'name: {its config keys}' lines")
+    return {"none" if name is None else name: {} for name in names}
+
+
+def _seed_list(seeds: Any) -> Any:
+    return range(seeds) if type(seeds) is int and seeds <= _MOST_RUNS else seeds
+
+
+Named = Annotated[dict[str, Options], BeforeValidator(_by_name), Field(min_length=1)]
+
+
+class SweepConfig(Settings):
+    """docs/sweeps.md describes each key."""
+
+    version: Literal[1] = 1
+    envs: Named
+    bonuses: Named = Field(default_factory=lambda: _by_name("none"))
+    options: dict[str, Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    seeds: Annotated[list[Whole], BeforeValidator(_seed_list), Field(min_length=1)] = Field(
+        default_factory=lambda: [0, 1, 2, 3, 4]
+    )
+    solved_at: Real | None = None
+    runs_per_gpu: Count = 4
+    out: Annotated[str, BeforeValidator(str)] = "runs/sweep"
+
+
+class Run(NamedTuple):
+    env: str
+    variant: str
+    """The bonus's name, with the values of `options`."""
+    solved_at: float | None
+    config: RunConfig
+
+    @property
+    def folder(self) -> str:
+        """Within the sweep's."""
+        return f"{_slug(self.env)}/{_slug(self.variant)}/seed-{self.config.seed}"
+
+
+def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tuple[SweepConfig, list[Run]]:
+    """The config and its runs, seed by seed. Every name in it is checked before any run starts."""
+    shared = read_values(source)
+    for dotted, value in overrides.items():
+        set_dotted(shared, dotted, _chosen(shared.get(dotted), value))
+    for key in shared:
+        if key in _INSTEAD:
+            raise InputError(f"A sweep has {_INSTEAD[key]!r} in place of {key!r}.")
+        if str(key).split(".")[0] not in (known := SweepConfig.model_fields | RunConfig.model_fields):
+            raise unknown("sweep key", key, known.keys() - _INSTEAD)
+    own = {key: shared.pop(key) for key in SweepConfig.model_fields if key in shared}
+    sweep = SweepConfig.parse(own, "sweep key")
+    runs: dict[str, Run] = {}
+    for run in itertools.chain(*(_runs_on(name, keys, sweep, shared) for name, keys in sweep.envs.items())):
+        if (other := runs.setdefault(run.folder, run)) != run:
+            raise InputError(
+                f"{run.variant!r} on {run.env!r} and {other.variant!r} on {other.env!r} would share "
+                f"the folder {run.folder}. Rename one."
+            )
+    return sweep, [
+        run._replace(config=run.config.model_copy(update={"seed": seed}))
+        for seed in dict.fromkeys(sweep.seeds)
+        for run in runs.values()
+    ]
+
+
+def _chosen(in_file: Any, value: Any) -> Any:
+    """Names that replace a file's envs or bonuses keep what the file says of them."""
+    if (
+        isinstance(in_file, Mapping)
+        and isinstance(value, list)
+        and all(isinstance(name, str) for name in value)
+    ):
+        return {name: in_file.get(name) for name in value}
+    return value
+
+
+def _runs_on(
+    env: str, keys: Mapping[str, Any], sweep: SweepConfig, shared: Mapping[str, Any]
+) -> Iterator[Run]:
+    own = {key: keys.get(key, getattr(sweep, key)) for key in ("bonuses", "solved_at")}
+    here = SweepConfig.parse({"envs": env, **own}, f"key of {env}")
+    env_keys = {"env": env} | {key: value for key, value in keys.items() if key not in own}
+    for bonus, bonus_keys in here.bonuses.items():
+        bonus_keys = {"bonus": bonus} | sweep.bonuses.get(bonus, {}) | bonus_keys
+        for values in itertools.product(*sweep.options.values()):
+            options = dict(zip(sweep.options, values, strict=True))
+            config = _merged({"threads": 1}, shared, env_keys, bonus_keys, options)
+            if config.bonus == "none":  # one baseline serves every value of beta
+                options = {
+                    key: value for key, value in options.items() if key.split(".")[0] not in BONUS_KEYS
+                }
+            variant = " ".join([bonus, *(f"{key.split('.')[-1]}={value}" for key, value in options.items())])
+            yield Run(env, variant, here.solved_at, _checked(config))
+
+
+def _merged(*layers: Mapping[str, Any]) -> RunConfig:
+    """Later layers win, and sections of options are joined key by key."""
+    values: dict[str, Any] = {}
+    for key, value in itertools.chain(*(copy.deepcopy(dict(layer)).items() for layer in layers)):
+        if key in ("seed", "out"):
+            raise InputError(f"A sweep gives each run its {key!r}. Set 'seeds' and 'out' at the top.")
+        joins = key.endswith("_options") and isinstance(value, dict) and isinstance(values.get(key), dict)
+        set_dotted(values, key, values[key] | value if joins else value)
+    config = RunConfig.parse(values, "config key")
+    if config.bonus == "none":
+        return RunConfig.parse({key: values[key] for key in values.keys() - BONUS_KEYS}, "config key")
+    return config
+
+
+def _checked(config: RunConfig) -> RunConfig:
+    agent_class(config)
+    complete_env_options(config.env, config.env_options)
+    known = {} if config.bonus == "none" else known_options(config.bonus)
+    for option in config.bonus_options.keys() - known:
+        raise unknown(f"{config.bonus} option", option, known)
+    config_text(config)
+    return config
+
+
+def _slug(label: str) -> str:
+    spelt = label.lower().replace("+", " plus ").replace("*", " times ").replace("=-", "=minus ")
+    return re.sub(r"[^\w.]+", "-", spelt).strip("-.")[:200] or "_"

@@ -1,0 +1,125 @@
+"""Taking a sweep to its end, from wherever it stands."""
+
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Protocol
+
+from explore.errors import InputError, integer
+from explore_agents.runs.config import ConfigSource, RunConfig
+from explore_agents.runs.folder import RunFolder, config_text, locked
+from explore_agents.runs.stopping import stop_requests
+from explore_agents.runs.sweeps.attempt import Job
+from explore_agents.runs.sweeps.local import LocalPool
+from explore_agents.runs.sweeps.manifest import add_to_manifest
+from explore_agents.runs.sweeps.plan import load_sweep
+
+_TRIES = 3
+
+
+class Pool(Protocol):
+    def run(self, jobs: Sequence[Job], stop: threading.Event) -> Iterator[tuple[Job, str | None]]: ...
+
+    def close(self) -> None: ...
+
+
+def sweep(
+    config: ConfigSource | None = None, *, cores: int | None = None, ray: str | None = None, **overrides: Any
+) -> dict[str, Any]:
+    """Train every run of a sweep that is not finished, as `explore sweep` does.
+
+    Returns the sweep's folder as "out", its runs' folders as "finished" and "unfinished",
+    and the cause for each run that "failed".
+
+    Args:
+        config: the path of a YAML file, or a dict of the same keys.
+        cores: how many of this machine's cores to use; all by default.
+        ray: the address of a Ray cluster to use instead.
+        overrides: keys that replace the config's.
+    """
+    settings, runs = load_sweep(config, overrides)
+    out = Path(settings.out).expanduser()
+    if RunFolder(out).is_run:
+        raise InputError(f"{out} holds a single run. Choose another --out.")
+    with closing(_pool(cores, ray, settings.runs_per_gpu)) as pool, locked(out), stop_requests() as stop:
+        add_to_manifest(out, runs)
+        progress = _Progress(out, {run.folder: run.config for run in runs})
+        for tries_left in reversed(range(_TRIES)):
+            if progress.unfinished and not stop.is_set():
+                for job, failure in pool.run(progress.jobs(), stop):
+                    progress.note(job.folder, failure, give_up=not (tries_left or stop.is_set()))
+    return {
+        "out": str(out),
+        "finished": [str(out / folder) for folder in progress.finished],
+        "unfinished": [str(out / folder) for folder in progress.unfinished],
+        "failed": {str(out / folder): cause for folder, cause in progress.failed.items()},
+    }
+
+
+def _pool(cores: int | None, ray: str | None, runs_per_gpu: int) -> Pool:
+    if ray is None:
+        return LocalPool(None if cores is None else integer("cores", cores), runs_per_gpu)
+    if cores is not None:
+        raise InputError("A cluster shares out its own cores. Give cores or ray, not both.")
+    from explore_agents.runs.sweeps.cluster import RayPool
+
+    return RayPool(ray, runs_per_gpu)
+
+
+class _Progress:
+    """Only a run's own summary says that it is finished, however its process ended."""
+
+    def __init__(self, out: Path, configs: Mapping[str, RunConfig]) -> None:
+        self._out, self._configs = out, configs
+        self.finished = [folder for folder in configs if self._is_finished(folder)]
+        self.failed: dict[str, str] = {}
+        print(f"{len(configs)} runs in {out}, of which {len(self.finished)} are finished.", file=sys.stderr)
+
+    @property
+    def unfinished(self) -> list[str]:
+        over = {*self.finished, *self.failed}
+        return [folder for folder in self._configs if folder not in over]
+
+    def jobs(self) -> list[Job]:
+        return [self._job(folder, self._configs[folder]) for folder in self.unfinished]
+
+    def note(self, folder: str, failure: str | None, *, give_up: bool) -> None:
+        record = self._out / f"{folder}.failed.txt"
+        record.unlink(missing_ok=True)
+        if self._is_finished(folder):
+            self.finished.append(folder)
+            summary = RunFolder(self._out / folder).read_summary() or {}
+            score = "none" if summary["episode_return"] is None else f"{summary['episode_return']:.4g}"
+            outcome = f"score {score} after {summary['steps']:,} steps and {summary['seconds']:.0f} s"
+        elif failure is not None or give_up:
+            printed = f"Killed {_TRIES} times, perhaps for lack of memory." if failure is None else failure
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(printed, encoding="utf-8")
+            self.failed[folder] = _cause(printed)
+            outcome = f"FAILED: {self.failed[folder]} See {record}"
+        else:
+            outcome = "interrupted"
+        done = len(self.finished) + len(self.failed)
+        print(f"[{done}/{len(self._configs)}] {folder}: {outcome}", file=sys.stderr)
+
+    def _is_finished(self, folder: str) -> bool:
+        try:
+            summary = RunFolder(self._out / folder).read_summary()
+        except InputError:  # resuming writes it again
+            return False
+        return summary is not None and self._configs[folder].is_finished(
+            summary["steps"], summary["episodes"], summary["episode_return"]
+        )
+
+    def _job(self, folder: str, config: RunConfig) -> Job:
+        threads, wants_gpu = config.threads or 1, config.device in ("auto", "cuda")
+        text = config_text(config.model_copy(update={"threads": threads}))
+        return Job(self._out.resolve(), folder, text, threads, wants_gpu, Path.cwd(), list(sys.path))
+
+
+def _cause(printed: str) -> str:
+    """The last line, but for the note on resuming that follows a traceback."""
+    lines = [line for line in printed.splitlines() if line.strip() and "--resume" not in line]
+    return (lines or printed.splitlines() or ["It ended without a word."])[-1]

@@ -1,0 +1,39 @@
+"""The process of one run of a sweep. Its arguments are the run's folder and its config."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from explore.errors import InputError
+from explore_agents.runs.config import MAY_CHANGE
+from explore_agents.runs.folder import RunFolder, locked
+from explore_agents.runs.training import train
+from explore_agents.runs.yaml_files import parse_yaml
+
+_PATIENCE = 300  # seconds
+
+
+def _stop_when_input_closes() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    signal.raise_signal(signal.SIGTERM)
+
+
+def _start_or_resume(folder: Path, text: str) -> None:
+    config = parse_yaml(text, "The run's config")
+    if folder.exists():
+        with locked(folder, _PATIENCE):  # an earlier try may still be saving
+            pass
+    if RunFolder(folder).is_run:
+        train(resume=folder, **{key: config[key] for key in MAY_CHANGE})
+    else:
+        train(config, out=folder)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    try:
+        _start_or_resume(Path(sys.argv[1]), sys.argv[2])
+    except InputError as error:
+        sys.exit(str(error))
