@@ -162,3 +162,9 @@ def test_dqn_waits_once_a_step_and_uploads_each_frame_once(counted):
     assert (
         counted.uploaded_bytes < 1.01 * 16 * 4 * 84 * 84
     )  # these stacks are noise, so all four frames are new
+
+
+def test_a_recurrent_ppo_learns_and_predicts_on_the_device(gpu):
+    agent = PPO(vector(Idle), "e3b", device="cuda", recurrent=True, rollout_steps=20, sequence_steps=8)
+    assert agent.learn(200).curves.latest["loss/bonus_value"] > 0
+    assert agent.predict(0, first=True) in (0, 1)

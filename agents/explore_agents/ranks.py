@@ -1,5 +1,6 @@
 """One run across processes: their envs joined into one, and their gradients summed."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from torch import distributed
 
 from explore.arrays import NumpyArray, Tree, map_tree
 from explore.errors import InputError
+from explore.state import State
 from explore.wrappers import find_wrapper
 
 Value = TypeVar("Value")
@@ -36,6 +38,11 @@ class Ranks(NamedTuple):
         if self.size > 1:
             distributed.broadcast_object_list(values)
         return values[0]
+
+    def leaders_state(self, state: State | None = None) -> State:
+        """The same for a state, whose uint64 tensors plain pickle cannot read back."""
+        torch.save(state, packed := io.BytesIO())
+        return dict(torch.load(io.BytesIO(self.leaders(packed.getvalue())), weights_only=True))
 
     @torch.no_grad()
     def summed(self, tensors: Sequence[torch.Tensor], weight: float) -> list[torch.Tensor]:

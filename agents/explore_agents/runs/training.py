@@ -57,9 +57,9 @@ def _follow(ranks: Ranks) -> dict[str, Any]:
     """The part of every rank but the first. It is sent the config and the state, and touches no file."""
     config = ranks.leaders().model_copy(update={"probes": {}})
     with built_agent(config, None, ranks.size) as agent, stop_requests() as stop:
-        saved, steps = ranks.leaders()
-        agent.restore(saved)
-        agent.learn(steps, lambda _: any(ranks.everyones(stop.is_set())))
+        start = ranks.leaders_state()
+        agent.restore(start)
+        agent.learn(start["steps_to_go"], lambda _: any(ranks.everyones(stop.is_set())))
         return dict(ranks.leaders())
 
 
@@ -141,7 +141,7 @@ class _Training:
                 self._save()
                 steps = 0 if self._finished else self.config.steps - self.agent.steps
                 if self.agent.ranks.size > 1:
-                    self.agent.ranks.leaders((self.agent.checkpoint(), steps))
+                    self.agent.ranks.leaders_state(self.agent.checkpoint() | {"steps_to_go": steps})
                 self.agent.learn(steps, after_each_round)
                 self._save()
             except BaseException as error:
