@@ -42,6 +42,11 @@ def against_the_emulator(game: str) -> Group:
     return Group("the emulator", side(frames.emulator, game), rows)
 
 
+def against_rllte(name: str, **options) -> Group:
+    row = Row(name, side(bonuses.ours, name.lower(), MONTEZUMA, **options), 3)
+    return Group("rllte-core", side(rllte.bonus, name.lower(), MONTEZUMA), [row])
+
+
 def cost_of_cts(network: str, target: float | None, **settings) -> Group:
     ppo = side(agents.ppo_on_atari, network=network, **settings)
     return Group(
@@ -63,6 +68,15 @@ CPU = [
         Row("ICM, fp32", side(bonuses.ours, "icm", MONTEZUMA), 3),
         Row("ICM, bf16", side(bonuses.ours, "icm", MONTEZUMA, precision="bf16"), None),
     ]),
+    against_rllte("E3B"),
+    against_rllte("RIDE"),
+    against_rllte("NGU"),
+    against_rllte("Disagreement", hidden=256),
+    Group("rllte-core", side(rllte.bonus, "re3", MONTEZUMA), [
+        Row("RE3, searching 512 states as it does", side(bonuses.ours, "re3", MONTEZUMA, memory_size=512), 3),
+        Row("RE3, searching 20,000", side(bonuses.ours, "re3", MONTEZUMA), None),
+    ]),
+    Group("", None, [Row(name, side(bonuses.ours, name.lower(), MONTEZUMA), None) for name in ("NovelD", "CFN")]),
     Group("an eager loop", side(bonuses.eager_pixelcnn, MONTEZUMA, steps=4), [
         Row("PixelCNN, exact", side(bonuses.ours, "pixelcnn", MONTEZUMA, steps=4), 2),
         Row("PixelCNN, approximate", side(bonuses.ours, "pixelcnn", MONTEZUMA, steps=4, approximate=True), 5),

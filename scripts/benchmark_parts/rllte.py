@@ -9,8 +9,20 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+import explore
 from benchmark_parts.frames import ACTIONS, ENVS, rollouts
 from benchmark_parts.peers import FOLDER, install_peer
+
+_LEARNED = {
+    "icm": ("ICM", 288),
+    "e3b": ("E3B", 128),
+    "ride": ("RIDE", 288),
+    "ngu's counts": ("PseudoCounts", 32),
+}
+_FIXED = {
+    "re3": ("RE3", {"k": 3, "storage_size": 512}),
+    "disagreement": ("Disagreement", {"ensemble_size": 5}),
+}
 
 
 def install() -> None:
@@ -31,29 +43,50 @@ def _rewards() -> types.ModuleType:
     return reward
 
 
-def bonus(name: str, game: str) -> Iterator[int]:
-    shape = {"rnd": (1, 84, 84), "icm": (4, 42, 42)}[name]
+def _peer(name: str, game: str):
+    shape = (1, 84, 84) if "rnd" in name else (4, 42, 42)
     envs = types.SimpleNamespace(
         observation_space=spaces.Box(0, 255, shape, np.uint8), action_space=ACTIONS[game]
     )
     envs.unwrapped = types.SimpleNamespace(num_envs=ENVS)
-    if name == "rnd":
-        peer = _rewards().RND(envs, latent_dim=512, lr=1e-4)
-        peer.predictor.trunk.extend([nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 512)])
+    rewards = _rewards()
+    if "rnd" in name:
+        width = 512 if name == "rnd" else 128
+        peer = rewards.RND(envs, latent_dim=width, lr=1e-4)
+        peer.predictor.trunk.extend([nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width)])
         peer.opt = torch.optim.Adam(peer.predictor.parameters(), lr=1e-4)
-    else:
-        peer = _rewards().ICM(envs, latent_dim=288, lr=1e-4, encoder_model="espeholt", obs_norm_type="rms")
-    for steps in rollouts(game):
-        stacks = torch.from_numpy(
-            np.concatenate([steps.obs[:1, :, -shape[0] :], steps.next_obs[:, :, -shape[0] :]])
+    elif name in _LEARNED:
+        make, width = _LEARNED[name]
+        peer = getattr(rewards, make)(
+            envs, latent_dim=width, lr=1e-4, encoder_model="espeholt", obs_norm_type="rms"
         )
-        frames = stacks.float()
-        if shape[1] == 42:
-            frames = nn.functional.avg_pool2d(frames.flatten(0, 1), 2).unflatten(0, (-1, ENVS))
-        unused = dict.fromkeys(["rewards", "terminateds", "truncateds"], torch.zeros(steps.action.shape))
-        samples = {
-            "observations": frames[:-1],
-            "next_observations": frames[1:],
-            "actions": torch.tensor(steps.action),
-        }
-        yield peer.compute(samples | unused).numel()
+    else:
+        make, options = _FIXED[name]
+        peer = getattr(rewards, make)(envs, latent_dim=64, obs_norm_type="none", **options)
+        convs = [nn.Conv2d(4, 16, 6, 3), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU()]
+        peer.random_encoder = nn.Sequential(*convs, nn.Flatten(), nn.Linear(32 * 6 * 6, 64))
+    return peer
+
+
+def _pay(peer, steps: explore.Transitions) -> int:
+    depth, side, _ = peer.obs_shape
+    stacks = np.concatenate([steps.obs[:1, :, -depth:], steps.next_obs[:, :, -depth:]])
+    frames = torch.from_numpy(stacks).float()
+    if side == 42:
+        frames = nn.functional.avg_pool2d(frames.flatten(0, 1), 2).unflatten(0, (-1, ENVS))
+    samples = dict.fromkeys(["rewards", "terminateds", "truncateds"], torch.zeros(steps.action.shape))
+    samples |= {
+        "observations": frames[:-1],
+        "next_observations": frames[1:],
+        "actions": torch.tensor(steps.action),
+    }
+    for time in range(len(steps.action)):
+        peer.watch(**{key: rows[time] for key, rows in samples.items()})
+    return peer.compute(samples).numel()
+
+
+def bonus(name: str, game: str) -> Iterator[int]:
+    # Its NGU calls these two in turn. Built apart, each can have the frames and the network that ours has.
+    peers = [_peer(part, game) for part in (["ngu's rnd", "ngu's counts"] if name == "ngu" else [name])]
+    for steps in rollouts(game):
+        yield min(_pay(peer, steps) for peer in peers)
