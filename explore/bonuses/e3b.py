@@ -16,8 +16,8 @@ from explore.transitions import Batch
 class E3B(EmbeddedBonus):
     """b = φ(s′)ᵀC⁻¹φ(s′), with C = λI + Σφφᵀ over the episode's earlier steps (Henaff et al. 2022).
 
-    An episode's first step pays 0. The width of φ is 128 with frames and otherwise 64.
-    Default beta: 0.1, after normalising.
+    φ has length 1, so unrelated states are paid 1/(their visits + λ). An episode's first step pays 0.
+    The width of φ is 128 with frames and otherwise 64. Default beta: 0.1, after normalising.
 
     Args:
         ridge: λ.
@@ -39,7 +39,7 @@ class E3B(EmbeddedBonus):
         """Each env's C⁻¹, in float64: each step takes a small difference of large numbers."""
 
     def visit(self, batch: Batch) -> Array:
-        embedded = to_numpy(self.embed(self.pack(batch, keep=True)[2])).astype(float)
+        embedded = to_numpy(self.embed(self.pack(batch, keep=True)[2])).astype(float) / self.width**0.5
         opens, _ = self.episodes.advance(batch)
         if len(self.inverses) != batch.num_envs:
             self.inverses = np.zeros((batch.num_envs, self.width, self.width))

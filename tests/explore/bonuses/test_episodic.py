@@ -22,7 +22,8 @@ def walk(points, first=None):
 def on_the_plane(cls, **options):
     """The bonus with φ(s) = s."""
     bonus = cls(PLANE, TWO, width=2, device="cpu", **options)
-    bonus.embed = lambda packed: torch.as_tensor(to_plane(bonus, packed))
+    scale = 2**0.5 if cls is explore.E3B else 1  # it divides by the root of the width
+    bonus.embed = lambda packed: scale * torch.as_tensor(to_plane(bonus, packed))
     return bonus
 
 
@@ -60,6 +61,11 @@ def times_seen(opening, earlier, successor):
 def test_e3b_by_hand():
     paid = on_the_plane(explore.E3B).observe(walk([[0, 0], [1, 0], [1, 0], [0, 2], [1, 0]]))
     assert paid[:, 0] == pytest.approx([0, 1 / 1.1, 4 / 0.1, 1 / 2.1], rel=1e-5)
+
+
+def test_e3b_pays_a_repeated_state_the_inverse_of_its_count():
+    paid = explore.E3B(PLANE, TWO).observe(walk([[0, 0], *[[3, 4]] * 4]))
+    assert paid[:, 0] == pytest.approx([0, 1 / 1.1, 1 / 2.1, 1 / 3.1], rel=1e-3)
 
 
 def test_e3b_agrees_with_inverting_the_matrix_at_every_step():
