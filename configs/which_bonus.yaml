@@ -10,19 +10,25 @@ envs:
     env: explore/DeepSea-v0
     env_options: {size: 14, pixels: true}
     steps: 100_000
-    bonuses: [none, count, rnd, icm, e3b, noveld, simhash, cts, pixelcnn, vime, bass, ae-hash, cfn]
+    bonuses: [none, count, rnd, icm, e3b, noveld, simhash, cts, pixelcnn, vime, bass, ae-hash, cfn, disagreement]
   MountainCar:
     env: explore/SparseMountainCar-v0
-    bonuses: [none, count, rnd, icm, e3b, noveld, simhash, cts, vime, re3, disagreement]
+    bonuses: [none, count, rnd, icm, e3b, noveld, simhash, cts, vime, re3, ride]
   Continuous MountainCar:
     env: explore/SparseMountainCarContinuous-v0
     bonuses: [none, count, rnd, icm, simhash, cts, vime]
   Noisy TV:
     env: explore/NoisyTV-v0
+    steps: 100_000
+  Noisy TV, switched off:
+    env: explore/NoisyTV-v0
+    env_options: {noisy: false}
+    steps: 100_000
   DoorKey-8x8:
     env: MiniGrid-DoorKey-8x8-v0
-    steps: 300_000
-    bonuses: [none, count, rnd, icm, e3b, noveld, ride, ngu]
+    steps: 200_000
+    bonuses: [none, count, rnd, icm, e3b, noveld, ngu]
   Four rooms:
     env: explore/Rooms-v0
+    steps: 100_000
     bonuses: [none, empowerment]

@@ -61,7 +61,8 @@ class NoisyTV(gymnasium.Env[dict[str, Any], Any]):
             if 0 <= row < self.size and 0 <= column < self.size and not self.walls[row, column]:
                 self.position = (row, column)
         arrived = self.position == self.goal
-        return self._observation(watched), float(arrived), arrived, False, {"watched": watched}
+        info = {"watched": watched, "grid_cell": np.array(self.position)}
+        return self._observation(watched), float(arrived), arrived, False, info
 
     def render(self) -> Any:
         return grid_picture(self.walls, self.goal, self.position)
