@@ -23,7 +23,7 @@ class Mishap(gymnasium.Wrapper):
             if self.once:
                 Path(self.once).touch()
             if self.kind == "raises":
-                raise RuntimeError("the simulator broke")
+                raise RuntimeError("the simulator broke\nsee its manual")
             os.kill(
                 psutil.Process().ppid() if self.kind == "kills its parent" else os.getpid(), signal.SIGKILL
             )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -61,7 +62,9 @@ def test_a_sweep_outlives_a_failed_run_and_a_killed_one_and_skips_what_is_finish
     assert not Path(f"{broken}.failed.txt").exists()
 
     with pytest.raises(explore.InputError, match="was run with another beta"):
-        sweep(SHARED, envs=envs, out=out, beta=0.5)
+        sweep(SHARED, envs=envs, out=out, beta=0.5, seeds=[4])
+    with pytest.raises(explore.InputError, match="cannot stand for 512"):
+        sweep(SHARED, envs=envs, out=out, steps=512)
 
 
 def test_the_command_prints_a_report(command):
@@ -69,6 +72,11 @@ def test_the_command_prints_a_report(command):
     assert status == 0
     assert "| none | 1 | 0 |" in printed
     assert Path("here/report/env-1.png").exists()
+
+    shutil.copytree("here", "there")
+    manifest = Path("there/sweep.json")
+    manifest.write_text(manifest.read_text().replace('"config": {', '"config": {"num_envs": 2, '))
+    assert "there) | 1 | 0 |" in command("report here there")[1]
 
 
 @pytest.fixture

@@ -52,6 +52,11 @@ def test_names_on_the_command_line_keep_what_the_file_says_of_them():
     ]
 
 
+def test_an_override_also_replaces_what_an_env_sets_for_itself():
+    runs = load_sweep(ROOT / "configs/which_bonus.yaml", {"bonuses": ["ride"], "steps": 99})[1]
+    assert {(run.variant, run.config.steps) for run in runs} == {("ride", 99)}
+
+
 def test_a_name_cannot_lead_out_of_the_sweeps_folder():
     assert folders({"envs": {"../..": {"env": "CartPole-v1"}}, "seeds": 1}) == ["_/none/seed-0"]
 
@@ -66,7 +71,10 @@ def test_a_name_cannot_lead_out_of_the_sweeps_folder():
         ({"bonuses": "rnd", "options": {"bonus_options.widht": [8]}}, "widht.*width"),
         ({"options": {"agent_options.gama": [0.9]}}, "gama.*gamma"),
         ({"options": {"seed": [1, 2]}}, "Set 'seeds'"),
-        ({"seeds": 0}, "seeds"),
+        ({"seeds": 0}, "at least one seed"),
+        ({"options": {"agent_options": {"gamma": [0.9]}}}, "dotted key"),
+        ({"bonuses": "count * e3b", "bonus_options": {"e3b": {"rigde": 1}}}, "rigde.*ridge"),
+        ({"device": "cuda:1"}, "shares out the GPUs"),
         ({"bonuses": {"a b": {"bonus": "rnd"}, "a-b": {"bonus": "icm"}}}, "would share the folder"),
     ],
 )

@@ -58,6 +58,8 @@ class RunConfig(Settings):
 def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> RunConfig:
     """A config from a file or a dict. An override's key may be dotted, as in "agent_options.gamma"."""
     values = read_values(source)
+    if "envs" in values:
+        raise InputError("This config has 'envs', as a sweep's does. Use `explore sweep`, or name one 'env'.")
     if _bonus_name(overrides.get("bonus", values.get("bonus"))) != _bonus_name(values.get("bonus")):
         _forget(values, "bonus", BONUS_KEYS)
     if str(overrides.get("agent", values.get("agent", ""))).lower() != str(values.get("agent", "")).lower():

@@ -9,6 +9,7 @@ import numpy as np
 
 from explore.arrays import NumpyArray
 from explore.bonus import Bonus
+from explore.bonuses.composite import Composite
 from explore.errors import InputError
 from explore.logs.curves import Curves
 from explore.payer import Payer, resolve_bonus
@@ -172,7 +173,8 @@ def _set(bonus: Bonus, option: str) -> str:
 
 def _first_that_applies(advice: dict[str, str], bonus: Bonus) -> str:
     return next(
-        (text for option, text in advice.items() if option in _options(bonus)), "Try another --bonus."
+        (text for option, text in advice.items() if option in _options(bonus)),
+        "Check each part alone." if isinstance(bonus, Composite) else "Try another --bonus.",
     )
 
 

@@ -12,7 +12,7 @@ from explore.errors import InputError
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.plots import read_curves
-from explore_agents.runs.sweeps.manifest import read_manifest
+from explore_agents.runs.sweeps.manifest import experiment, read_manifest
 
 _NOT_A_VARIANT = {"env", "env_options", "seed", "device", "threads", "checkpoint_seconds", "out"}
 
@@ -51,9 +51,15 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
     entries = {folder: entry for path in paths for folder, entry in _entries(path).items()}
     loose = {folder: RunFolder(folder).read_config() for folder, entry in entries.items() if not entry}
     groups: dict[str, dict[str, Group]] = {}
+    experiments: dict[tuple[str, str], dict[str, Any] | None] = {}
     for folder, entry in entries.items():
+        # Runs from two places may share a name and nothing else.
+        own, place = (experiment(entry), folder.parents[2]) if entry else (None, "single runs")
         entry = entry or _entry_for(loose[folder], list(loose.values()))
-        group = groups.setdefault(entry["env"], {}).setdefault(entry["variant"], Group([], []))
+        env, variant = entry["env"], entry["variant"]
+        if experiments.setdefault((env, variant), own) != own:
+            variant = f"{variant} ({place})"
+        group = groups.setdefault(env, {}).setdefault(variant, Group([], []))
         summary = RunFolder(folder).read_summary()
         if summary is None or not summary["finished"]:
             group.left_out.append(folder)

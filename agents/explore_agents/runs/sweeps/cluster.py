@@ -32,6 +32,11 @@ class RayPool:
 
     def run(self, jobs: Sequence[Job], stop: threading.Event) -> Iterator[tuple[Job, str | None]]:
         """Each job as it ends, with what `attempt` returned."""
+        largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes())  # type: ignore[no-untyped-call]
+        if 0 < largest < (most := max(job.threads for job in jobs)):
+            raise InputError(
+                f"A run asks for {most} threads, and the cluster's largest node has {largest:g} cores."
+            )
         task = ray.remote(attempt)
         running = {
             task.options(

@@ -1,7 +1,7 @@
 """sweep.json: which run each folder of a sweep holds, and its names in reports."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +24,27 @@ def read_manifest(sweep: Path) -> dict[str, dict[str, Any]]:
     return dict(manifest["runs"])
 
 
+def experiment(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """What all seeds of an entry's variant must have in common."""
+    return {key: value for key, value in entry["config"].items() if key != "seed"}
+
+
 def add_to_manifest(sweep: Path, runs: Sequence[Run]) -> None:
-    """Refuses a run whose folder holds another experiment, which would otherwise pass for this one."""
-    entries = read_manifest(sweep)
+    """Refuses a variant whose folder holds another experiment, which would otherwise pass for seeds of it."""
+    earlier = {
+        folder: entry for folder, entry in read_manifest(sweep).items() if RunFolder(sweep / folder).is_run
+    }
+    begun, entries = {Path(folder).parent: experiment(entry) for folder, entry in earlier.items()}, {}
     for run in runs:
         config = json.loads(run.config.model_dump_json(exclude_defaults=True, exclude=set(MAY_CHANGE)))
-        if RunFolder(sweep / run.folder).is_run:
-            before = entries.get(run.folder, {}).get("config", {})
-            if changed := sorted(key for key in before | config if before.get(key) != config.get(key)):
-                raise InputError(
-                    f"{sweep / run.folder} was run with another {' and '.join(changed)}. "
-                    "Choose another --out, or give this variant another name."
-                )
-        entries[run.folder] = {
-            "env": run.env,
-            "variant": run.variant,
-            "solved_at": run.solved_at,
-            "config": config,
-        }
-    write_json(sweep / MANIFEST, {"version": _VERSION, "runs": entries})
+        entry = {"env": run.env, "variant": run.variant, "solved_at": run.solved_at, "config": config}
+        variant, now = Path(run.folder).parent, experiment(entry)
+        before = begun.get(variant, now)
+        if changed := sorted(key for key in before | now if before.get(key) != now.get(key)):
+            raise InputError(
+                f"{sweep / variant} was run with another {' and '.join(changed)}. "
+                "Delete that folder, give this variant another name, or choose another --out."
+            )
+        entries[run.folder] = entry
+    others = {folder: entry for folder, entry in earlier.items() if folder not in entries}
+    write_json(sweep / MANIFEST, {"version": _VERSION, "runs": entries | others})

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from explore.bonus import Bonus
 from explore.errors import InputError, unknown
+from explore.formula import is_formula
 from explore.registry import known_options
 from explore_agents.environments import complete_env_options
 from explore_agents.runs.building import agent_class
@@ -33,7 +35,15 @@ def _by_name(names: Any) -> Any:
     return {"none" if name is None else name: {} for name in names}
 
 
+def _values(values: Any) -> Any:
+    if isinstance(values, Mapping):
+        raise ValueError("Input should have a list under each dotted key, such as agent_options.gamma")
+    return _listed(values)
+
+
 def _seed_list(seeds: Any) -> Any:
+    if seeds in (0, []):
+        raise ValueError("Input should give at least one seed")
     return range(seeds) if type(seeds) is int and seeds <= _MOST_RUNS else seeds
 
 
@@ -46,7 +56,7 @@ class SweepConfig(Settings):
     version: Literal[1] = 1
     envs: Named
     bonuses: Named = Field(default_factory=lambda: _by_name("none"))
-    options: dict[str, Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]] = Field(
+    options: dict[str, Annotated[list[Any], BeforeValidator(_values), Field(min_length=1)]] = Field(
         default_factory=dict
     )
     seeds: Annotated[list[Whole], BeforeValidator(_seed_list), Field(min_length=1)] = Field(
@@ -74,6 +84,10 @@ def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tup
     """The config and its runs, seed by seed. Every name in it is checked before any run starts."""
     shared = read_values(source)
     for dotted, value in overrides.items():
+        for keys in _sections(shared):
+            if any(str(key).split(".")[0] == dotted.split(".")[0] for key in keys):
+                set_dotted(keys, dotted, _chosen(keys.get(dotted), value))
+    for dotted, value in overrides.items():
         set_dotted(shared, dotted, _chosen(shared.get(dotted), value))
     for key in shared:
         if key in _INSTEAD:
@@ -94,6 +108,15 @@ def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tup
         for seed in dict.fromkeys(sweep.seeds)
         for run in runs.values()
     ]
+
+
+def _sections(keys: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The keys that each env and each bonus has of its own, which an override must also replace."""
+    for named in (keys.get("envs"), keys.get("bonuses")):
+        for own in list(named.values()) if isinstance(named, Mapping) else ():
+            if isinstance(own, dict):
+                yield own
+                yield from _sections(own)
 
 
 def _chosen(in_file: Any, value: Any) -> Any:
@@ -130,8 +153,10 @@ def _merged(*layers: Mapping[str, Any]) -> RunConfig:
     """Later layers win, and sections of options are joined key by key."""
     values: dict[str, Any] = {}
     for key, value in itertools.chain(*(copy.deepcopy(dict(layer)).items() for layer in layers)):
-        if key in ("seed", "out"):
-            raise InputError(f"A sweep gives each run its {key!r}. Set 'seeds' and 'out' at the top.")
+        if key in ("seed", "seeds", "out"):
+            raise InputError(
+                f"{key!r} cannot differ by env, bonus or option. Set 'seeds' and 'out' at the top."
+            )
         joins = key.endswith("_options") and isinstance(value, dict) and isinstance(values.get(key), dict)
         set_dotted(values, key, values[key] | value if joins else value)
     config = RunConfig.parse(values, "config key")
@@ -143,11 +168,23 @@ def _merged(*layers: Mapping[str, Any]) -> RunConfig:
 def _checked(config: RunConfig) -> RunConfig:
     agent_class(config)
     complete_env_options(config.env, config.env_options)
-    known = {} if config.bonus == "none" else known_options(config.bonus)
-    for option in config.bonus_options.keys() - known:
-        raise unknown(f"{config.bonus} option", option, known)
+    if config.device.startswith("cuda:"):
+        raise InputError(
+            "A sweep shares out the GPUs. Use device: cuda, and choose with CUDA_VISIBLE_DEVICES."
+        )
+    if config.bonus != "none":
+        _check_names(config.bonus, config.bonus_options)
     config_text(config)
     return config
+
+
+def _check_names(bonus: str, options: Mapping[str, Any]) -> None:
+    known = known_options(bonus)
+    for option, value in options.items():
+        if option not in known:
+            raise unknown(f"{bonus} option", option, known)
+        if is_formula(bonus) and option not in known_options(Bonus) and isinstance(value, Mapping):
+            _check_names(option, value)
 
 
 def _slug(label: str) -> str:

@@ -1,5 +1,6 @@
 """Taking a sweep to its end, from wherever it stands."""
 
+import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -109,9 +110,15 @@ class _Progress:
             summary = RunFolder(self._out / folder).read_summary()
         except InputError:  # resuming writes it again
             return False
-        return summary is not None and self._configs[folder].is_finished(
-            summary["steps"], summary["episodes"], summary["episode_return"]
-        )
+        if summary is None or not summary["finished"]:
+            return False
+        config, steps = self._configs[folder], summary["steps"]
+        if RunFolder(self._out / folder).read_config().steps > config.steps < steps:
+            raise InputError(
+                f"{self._out / folder} has trained for {steps:,} steps, so it cannot stand for {config.steps:,}. "
+                "Raise the steps, or choose another --out."
+            )
+        return config.is_finished(steps, summary["episodes"], summary["episode_return"])
 
     def _job(self, folder: str, config: RunConfig) -> Job:
         threads, wants_gpu = config.threads or 1, config.device in ("auto", "cuda")
@@ -120,6 +127,6 @@ class _Progress:
 
 
 def _cause(printed: str) -> str:
-    """The last line, but for the note on resuming that follows a traceback."""
-    lines = [line for line in printed.splitlines() if line.strip() and "--resume" not in line]
-    return (lines or printed.splitlines() or ["It ended without a word."])[-1]
+    """The first line of the last exception, or else the last line."""
+    raised = re.findall(r"^  .*\n(\S.*)", printed, re.MULTILINE) if "Traceback" in printed else []
+    return (raised or printed.strip().splitlines() or ["It ended without a word."])[-1]
