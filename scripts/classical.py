@@ -197,7 +197,7 @@ def empowerment(out: Path) -> bool:
     rooms, random = Rooms(), np.random.default_rng(0)
     bonus = explore.Empowerment(rooms.observation_space, rooms.action_space, horizon=3, epochs=20)
     states = random.integers(len(rooms.cells), size=(1, 512))
-    for _ in range(40):
+    for _ in range(100):
         actions = random.integers(5, size=states.shape)
         before, states = states, rooms.transitions[states, actions].argmax(axis=-1)
         bonus.observe(explore.Transitions(rooms.cells[before], actions, rooms.cells[states]))

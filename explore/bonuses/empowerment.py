@@ -19,6 +19,13 @@ from explore.seeding import seeded_weights
 from explore.spaces import Categories, Features
 from explore.transitions import Batch
 
+_LOGIT_LIMIT = 1.5
+
+
+def _bounded(logits: torch.Tensor) -> torch.Tensor:
+    """An action that the source stops drawing gets no gradient, and would never come back."""
+    return logits / (1 + logits.abs() / _LOGIT_LIMIT)
+
 
 class Empowerment(ReplayedBonus):
     """b = ψ(s′), a bound in nats on how much K actions can tell of where they end (Mohamed and Rezende 2015).
@@ -92,7 +99,7 @@ class Empowerment(ReplayedBonus):
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         start = rows[2]
         prefixes, actions, end = self._imagine(start)
-        prior = self._logits(self.source, start, prefixes)
+        prior = _bounded(self._logits(self.source, start, prefixes))
         # By Bayes' rule q is h times a likelihood. Learning only that, q does not lag behind as h moves.
         posterior = prior.detach() + self._logits(self.decoder, torch.cat([start, end], dim=1), prefixes)
         log_h, log_q = (
@@ -115,7 +122,8 @@ class Empowerment(ReplayedBonus):
         )
         for step in range(self.horizon):
             prefixes.append(so_far.flatten(1).clone())
-            actions.append(gumbel_choice(self.source(torch.cat([start, prefixes[-1]], dim=1)), self.random))
+            logits = _bounded(self.source(torch.cat([start, prefixes[-1]], dim=1)))
+            actions.append(gumbel_choice(logits, self.random))
             so_far[:, step] = actions[-1]
             state = self.model.sample(state, actions[-1], self.random)
         return torch.stack(prefixes), torch.stack(actions), state
