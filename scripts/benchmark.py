@@ -11,8 +11,11 @@ from typing import NamedTuple
 
 sys.path.append(str(Path(__file__).parents[1]))  # for the plain twins in tests/
 
+import torch
+
 from benchmark_parts import agents, bonuses, frames, rllte
 from benchmark_parts.harness import Side, compare
+from explore.models.precision import has_bf16
 
 side = functools.partial
 FREEWAY, MONTEZUMA = "Freeway", "MontezumaRevenge"
@@ -155,12 +158,16 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--gpu", action="store_true", help="the GPU's rows in place of the CPU's")
     arguments = parser.parse_args()
+    only_fp32 = not arguments.gpu and not has_bf16(torch.device("cpu"))
+    if only_fp32:
+        print("This CPU has no bfloat16 arithmetic, so the bf16 rows are left out.\n")
     print(
         "| Work | Ours, a second | Baseline, a second | Ratio | Target | Peak MB (baseline's) | Start-up, s |"
     )
     print("|---|--:|---|--:|---|--:|--:|")
     for group in GPU if arguments.gpu else CPU:
         rows = [row for row in group.rows if row.work.startswith(tuple(arguments.only))]
+        rows = [row for row in rows if not (only_fp32 and "bf16" in row.work)]
         if group.baseline_name == "rllte-core" and rows:
             rllte.install()
         for game in {

@@ -14,6 +14,7 @@ import explore
 from explore_agents import train
 from explore_agents.runs.building import built_agent
 from explore_agents.runs.config import load_config
+from explore_agents.runs.sweeps.plan import load_sweep
 from tests.helpers import read_curves
 
 SEA = {"env": "explore/DeepSea-v0", "env_options": {"size": 4}, "bonus": "count", "steps": 2048}
@@ -147,10 +148,16 @@ def test_a_stopped_run_writes_its_summary_and_checkpoint(tmp_path, stop):
     assert (tmp_path / f"checkpoints/step-{summary['steps']:012d}.pt").exists()
 
 
+@pytest.mark.filterwarnings("ignore:Leaving out")
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_every_shipped_config_starts(path):
-    with built_agent(load_config(path, {"num_envs": 2}), None) as agent:
-        assert agent.learn(16).steps == 16
+    if "envs" in yaml.safe_load(path.read_text("utf-8")):
+        configs = {run.config.env: run.config for run in load_sweep(path, {"num_envs": 2})[1]}.values()
+    else:
+        configs = [load_config(path, {"num_envs": 2})]
+    for config in configs:
+        with built_agent(config, None) as agent:
+            assert agent.learn(16).steps == 16
 
 
 def test_help_does_not_wait_for_torch():
