@@ -36,7 +36,7 @@ def command(
         typer.echo(json.dumps(result))
         return
     typer.echo(
-        f"Mean score of {episodes} episodes, after {result['steps']:,} steps of training: "
+        f"Mean score of {episodes} episode{'s' * (episodes > 1)}, after {result['steps']:,} steps of training: "
         f"{result['episode_return']:.4g} (deviation {result['episode_return_std']:.3g}, "
         f"from {min(result['returns']):.4g} to {max(result['returns']):.4g})."
     )

@@ -52,7 +52,7 @@ def evaluate(
     player = _Player(agent, seed, deterministic)
     if gif is not None:
         with closing(make_vector_env(config.env, 1, config.env_options, render=True)) as env:
-            player.film(env, gif_steps).save(Path(gif))
+            player.film(env, min(gif_steps, max_steps)).save(Path(gif))
     with closing(make_vector_env(config.env, min(episodes, _MOST_ENVS), config.env_options)) as env:
         returns, lengths = zip(*player.episodes(env, episodes, max_steps), strict=True)
     return {
