@@ -31,6 +31,8 @@ def test_eval_gives_true_scores_films_and_changes_nothing(command, agent):
     gif = Image.open("sea.gif")
     assert gif.n_frames == 4
     assert gif.height > gif.width == 320
+    command("eval run --episodes 1 --max-steps 2 --gif cut.gif")
+    assert Image.open("cut.gif").n_frames == 2
 
 
 def wrapped_chain():
