@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import explore
 from explore_agents import report, train
@@ -12,6 +13,13 @@ from explore_agents.runs.reports.table import escaped
 def test_the_interquartile_mean_ignores_the_best_and_worst_quarter():
     assert interquartile_mean([1000, 1, 2, 3, 6, -50, -70, 900]).value == 3
     np.testing.assert_array_equal(interquartile_mean([[0, 5], [1, 5], [2, 5], [99, 5]]).value, [1.5, 5])
+
+
+@pytest.mark.parametrize("seeds", [1, 3, 5, 8])
+def test_the_interquartile_mean_is_scipys_and_waits_for_every_run(seeds):
+    runs = np.random.default_rng(0).normal(size=(seeds, 6))
+    runs[0, :2] = np.nan
+    np.testing.assert_allclose(interquartile_mean(runs).value, stats.trim_mean(runs, 0.25))
 
 
 def test_the_interval_covers_the_truth_about_95_times_in_100():

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from explore.arrays import NumpyArray
 
@@ -21,8 +20,14 @@ def interquartile_mean(runs: ArrayLike) -> Estimate:
     """The mean over the first axis without its best and worst quarter, and a 95% percentile bootstrap interval."""
     values = np.asarray(runs, float)
     picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
-    low, high = np.percentile(stats.trim_mean(values[picks], 0.25), [2.5, 97.5], axis=0)
-    return Estimate(stats.trim_mean(values, 0.25), low, high)
+    low, high = np.percentile(_middle_mean(values[picks]), [2.5, 97.5], axis=0)
+    return Estimate(_middle_mean(values), low, high)
+
+
+def _middle_mean(values: NumpyArray) -> NumpyArray:
+    """NaN where any run has no value. SciPy's `trim_mean` agrees, but one NaN makes it loop in Python."""
+    ordered, cut = np.sort(values, axis=0), len(values) // 4
+    return np.where(np.isnan(ordered[-1]), np.nan, ordered[cut : len(values) - cut].mean(axis=0))
 
 
 def on_grid(curve: NumpyArray, grid: NumpyArray) -> NumpyArray:
