@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from numpy.typing import ArrayLike
 
 from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.errors import InputError
@@ -38,6 +39,7 @@ class StepDecoder:
         self._first = np.ones(num_envs, bool)
         self._finished = np.zeros(num_envs, bool)
         self._game_starts: NumpyArray | None = None
+        self._reward_count = np.zeros(num_envs, np.int64)
 
     @classmethod
     def for_env(cls, env: VectorEnv[Any, Any, Any]) -> "StepDecoder":
@@ -88,7 +90,9 @@ class StepDecoder:
         arrays = self.actions.checked(action, (self.num_envs,), "action")
         return self.actions.join([np.array(to_numpy(array))[None] for array in arrays])
 
-    def step(self, action: Tree, obs: Tree, ended: NumpyArray, info: Mapping[str, Any]) -> Transitions:
+    def step(
+        self, action: Tree, obs: Tree, ended: NumpyArray, info: Mapping[str, Any], reward: ArrayLike = 0.0
+    ) -> Transitions:
         """Note a step. `action` comes from `checked_action`, and `ended` is terminated or truncated."""
         self._check_atari_restarts(ended, info)
         arrays = successors = self._copy(obs)
@@ -101,9 +105,9 @@ class StepDecoder:
             self._first = self._finished
             self._finished = ended & valid if self.mode is AutoresetMode.NEXT_STEP else ended | self._finished
         before, self._obs = self._obs, arrays
-        return Transitions(
-            self._one_step(before), action, self._one_step(successors), first[None], valid[None]
-        )
+        self._reward_count = self._reward_count * ~first + np.greater(reward, 0)
+        states = self._one_step(before), action, self._one_step(successors)
+        return Transitions(*states, first[None], valid[None], self._reward_count[None])
 
     def _with_final_obs(
         self, arrays: list[NumpyArray], ended: NumpyArray, info: Mapping[str, Any]

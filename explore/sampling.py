@@ -28,6 +28,7 @@ def sample_transitions(bonus: Bonus, steps: int = 8, envs: int = 3, seed: int = 
         next_obs=map_tree(lambda array: array[walk[1:]], states),
         first=first,
         valid=valid,
+        reward_count=(np.arange(steps)[:, None] + np.arange(envs)) // 4,
     )
 
 

@@ -22,6 +22,8 @@ class Transitions:
         next_obs: the true successor, never a reset observation. This is the state that is scored.
         first: whether `obs` opens an episode. By default none does.
         valid: False on autoreset filler steps. By default every row is valid.
+        reward_count: how many positive extrinsic rewards the episode has had, this step's included.
+            Only `PerReward` reads it.
     """
 
     obs: Tree
@@ -29,6 +31,7 @@ class Transitions:
     next_obs: Tree
     first: Any = None
     valid: Any = None
+    reward_count: Any = None
 
 
 class PaidOnHost(Transitions):

@@ -82,7 +82,7 @@ class Paying:
     def _pay(
         self, action: Tree, obs: Tree, reward: NumpyArray, ended: NumpyArray, info: Mapping[str, Any]
     ) -> NumpyArray:
-        steps, before = self._decoder.step(action, obs, ended, info), self.payer.steps
+        steps, before = self._decoder.step(action, obs, ended, info, reward), self.payer.steps
         if self.frozen:
             return np.asarray(self.payer.score(steps)[0])
         scaled: NumpyArray = self.payer.pay(steps)[0]

@@ -109,11 +109,12 @@ class Collector(Stateful):
             obs, reward, terminated, truncated, info = self.env.step(action)
         terminated = to_numpy(terminated).astype(bool)
         ended = terminated | to_numpy(truncated).astype(bool)
-        transitions = self.decoder.step(map_tree(lambda rows: rows[None], action), obs, ended, info)
+        task_reward, wrapped_bonus = _split_reward(to_numpy(reward).astype(float), info)
+        action = map_tree(lambda rows: rows[None], action)
+        transitions = self.decoder.step(action, obs, ended, info, task_reward)
         self.decoder.observations.checked(
             transitions.next_obs, transitions.valid.shape, "The env's observation"
         )
-        task_reward, wrapped_bonus = _split_reward(to_numpy(reward).astype(float), info)
         if not np.isfinite(task_reward).all():
             raise InputError(f"The env's reward is NaN or infinite after {self.steps:,} steps.")
         score = self.returns + task_reward
