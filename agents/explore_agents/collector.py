@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from explore.seeding import derive_seed
 from explore.state import State, Stateful
 from explore.transitions import Transitions
 from explore.wrappers import EXTRINSIC, INTRINSIC
-from explore_agents.environments import AnyVectorEnv
+from explore_agents.environments import AnyVectorEnv, step_while
 
 RECENT_EPISODES = 100
 
@@ -36,6 +36,8 @@ class Step(NamedTuple):
     info: Mapping[str, Any]
     score: NumpyArray
     """The episode's true return, this step included."""
+    life_lost: NumpyArray
+    """Whether `info["lives"]` fell on this step, within the episode."""
 
 
 class Timers(Stateful):
@@ -91,22 +93,30 @@ class Collector(Stateful):
         self.scores, self.coverage = Scores(), Coverage(self.decoder.observations, curves)
         self._started = False
         self.returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
+        self._lives = np.zeros(env.num_envs)
 
     @property
     def obs(self) -> Tree:
         """The observations to act in, [N, ...]."""
         if not self._started:
-            self.decoder.reset(
-                self.env.reset(seed=derive_seed(self._seed, f"envs from step {self.steps}"))[0]
-            )
+            obs, info = self.env.reset(seed=derive_seed(self._seed, f"envs from step {self.steps}"))
+            self.decoder.reset(obs)
+            self._lives = _lives(info, self.env.num_envs)
             self.decoder.observations.checked(self.decoder.obs, (self.env.num_envs,), "The env's observation")
             self.returns[:], self._lengths[:], self._started = 0, 0, True
         return self.decoder.obs
 
-    def step(self, action: Tree) -> Step:
-        """`action` is not checked, since an agent's own are always in the space."""
+    def step(self, action: Tree, meanwhile: Callable[[], object] | None = None) -> Step:
+        """`action` is not checked, since an agent's own are always in the space.
+
+        `meanwhile` is called once, while the emulator runs if the env is ale-py's native one.
+        """
         with self._timers.phase("env"):
-            obs, reward, terminated, truncated, info = self.env.step(action)
+            obs, reward, terminated, truncated, info = (
+                self.env.step(action)
+                if meanwhile is None
+                else step_while(self.env, action, self._timers.phase("learner")(meanwhile))
+            )
         terminated = to_numpy(terminated).astype(bool)
         ended = terminated | to_numpy(truncated).astype(bool)
         task_reward, wrapped_bonus = _split_reward(to_numpy(reward).astype(float), info)
@@ -120,9 +130,15 @@ class Collector(Stateful):
         score = self.returns + task_reward
         self._keep_score(task_reward, transitions.valid[0], ended)
         self.coverage.add(transitions.next_obs, transitions.valid[0], info)
+        before, self._lives = self._lives, _lives(info, len(ended))
+        reached = self._lives
+        if self.decoder.mode is AutoresetMode.SAME_STEP:
+            reached = np.where(ended, _lives(info.get("final_info", {}), len(ended)), reached)
+        life_lost = transitions.valid[0] & (reached < before)
         if self.decoder.mode is AutoresetMode.DISABLED and ended.any():
-            self.decoder.reset(self.env.reset(options={"reset_mask": ended.copy()})[0], ended)
-        return Step(transitions, task_reward, wrapped_bonus, terminated, ended, info, score)
+            obs, reset_info = self.env.reset(options={"reset_mask": ended.copy()})
+            self._lives = np.where(self.decoder.reset(obs, ended), _lives(reset_info, len(ended)), reached)
+        return Step(transitions, task_reward, wrapped_bonus, terminated, ended, info, score, life_lost)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -152,3 +168,8 @@ def _split_reward(reward: NumpyArray, info: Mapping[str, Any]) -> tuple[NumpyArr
             reward = np.where(present, source[EXTRINSIC], reward)
             bonus = np.where(present, source[INTRINSIC], 0.0 if bonus is None else bonus)
     return reward, bonus
+
+
+def _lives(info: Mapping[str, Any], num_envs: int) -> NumpyArray:
+    """NaN where the env does not say."""
+    return np.where(info.get("_lives", True), info.get("lives", np.full(num_envs, np.nan)), np.nan)

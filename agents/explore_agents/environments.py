@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium
+from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
@@ -63,6 +64,30 @@ def _renders(name: str) -> bool:
 def vectorise(*envs: gymnasium.Env[Any, Any]) -> AnyVectorEnv:
     makers = [functools.partial(_CopyLastObservation, env) for env in envs]
     return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+def step_while(env: AnyVectorEnv, action: Any, work: Callable[[], object]) -> Any:
+    """`env.step(action)`, with `work()` done while ale-py's threads emulate. Any other env waits for it."""
+    native = env.unwrapped
+    if type(native) is not AtariVectorEnv:
+        work()
+        return env.step(action)
+
+    def step_once(actions: Any) -> Any:
+        del native.step
+        native.send(actions)
+        try:
+            work()
+        finally:
+            result = native.recv()
+        return result
+
+    # Wrappers have no send and recv, so the work goes beneath them all. It ends before any sees the step.
+    vars(native)["step"] = step_once
+    try:
+        return env.step(action)
+    finally:
+        vars(native).pop("step", None)
 
 
 def resolve_env_name(name: str) -> str:
