@@ -28,6 +28,7 @@ class Payer(Stateful):
         beta: the coefficient, or its schedule. By default the bonus's own.
         normalize: whether to divide by the running deviation of the discounted sum. By default
             true for prediction errors and false for counts.
+        gamma: the discount of that sum.
         update_every: transitions between calls of `bonus.update`.
         probes: observations by name, whose pseudo-counts get curves.
     """
@@ -39,9 +40,10 @@ class Payer(Stateful):
         bonus: Bonus,
         curves: Curves,
         *,
-        beta: Coefficient | None,
-        normalize: bool | None,
-        update_every: int,
+        beta: Coefficient | None = None,
+        normalize: bool | None = None,
+        gamma: float = 0.99,
+        update_every: int = 512,
         probes: Mapping[str, Tree] | None = None,
     ) -> None:
         self.bonus, self.curves = bonus, curves
@@ -49,7 +51,7 @@ class Payer(Stateful):
         self.normalize = bonus.normalize_by_default if normalize is None else flag("normalize", normalize)
         self.update_every = integer("update_every", update_every)
         self.log = BonusLog(bonus, curves, probes)
-        self.scale = ReturnScale()
+        self.scale = ReturnScale(gamma)
         self.steps = 0
         """Valid transitions paid for so far."""
         self.last_raw: NumpyArray = np.zeros((0, 0), np.float32)

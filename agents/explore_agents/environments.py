@@ -61,6 +61,13 @@ def _renders(name: str) -> bool:
     return "render_mode" in (_keywords(spec.entry_point if spec else import_object(name)) or {"render_mode"})
 
 
+def agent_env(env: object) -> AnyVectorEnv:
+    """What an agent was given, as a vector env."""
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise InputError(f"env must be a gymnasium Env or VectorEnv, not {env!r}.")
+    return env if isinstance(env, VectorEnv) else vectorise(env)
+
+
 def vectorise(*envs: gymnasium.Env[Any, Any]) -> AnyVectorEnv:
     makers = [functools.partial(_CopyLastObservation, env) for env in envs]
     return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)

@@ -5,8 +5,10 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import explore
+from explore.logs.curves import Curves
+from explore.payer import Payer
 from explore_agents import DQN, PPO
-from tests.helpers import Chain, Constant, Idle
+from tests.helpers import TWO, Chain, Constant, Idle, visits
 
 
 def rewards(env, steps):
@@ -80,3 +82,10 @@ def test_an_evaluation_env_pays_on_the_training_envs_scale():
     rewards(training, 3)
     evaluation.load_state_dict(training.state_dict())
     assert rewards(evaluation, 1) == rewards(evaluation, 1) == pytest.approx(rewards(training, 1))
+
+
+@pytest.mark.parametrize(("gamma", "discounted_sum"), [(0.5, 1.75), (1, 3)])
+def test_the_normaliser_discounts_by_its_gamma(gamma, discounted_sum):
+    payer = Payer(Constant(TWO, TWO), Curves(), normalize=True, gamma=gamma)
+    payer.pay(visits([0, 1, 0]))
+    assert payer.scale.returns.tolist() == [discounted_sum]
