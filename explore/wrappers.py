@@ -79,6 +79,15 @@ class Paying:
         self.payer.load_state_dict(state)
         self.payer.curves.go_on_from(self.payer.steps)
 
+    @property
+    def bonus_state(self) -> State:
+        """The state as an attribute, which is how an `AsyncVectorEnv` reaches each worker's own."""
+        return self.state_dict()
+
+    @bonus_state.setter
+    def bonus_state(self, state: Mapping[str, Any]) -> None:
+        self.load_state_dict(state)
+
     def _pay(
         self, action: Tree, obs: Tree, reward: NumpyArray, ended: NumpyArray, info: Mapping[str, Any]
     ) -> NumpyArray:

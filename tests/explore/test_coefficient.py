@@ -1,5 +1,7 @@
 """Schedules, the bonus alone, and freezing."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -87,5 +89,5 @@ def test_an_evaluation_env_pays_on_the_training_envs_scale():
 @pytest.mark.parametrize(("gamma", "discounted_sum"), [(0.5, 1.75), (1, 3)])
 def test_the_normaliser_discounts_by_its_gamma(gamma, discounted_sum):
     payer = Payer(Constant(TWO, TWO), Curves(), normalize=True, gamma=gamma)
-    payer.pay(visits([0, 1, 0]))
+    payer.pay(dataclasses.replace(visits([0, 1, 0]), valid=np.ones((3, 1), bool)))
     assert payer.scale.returns.tolist() == [discounted_sum]
