@@ -16,6 +16,7 @@ from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
 from explore.bonuses.normalized import Normalized
 from explore.bonuses.noveld import NovelD
+from explore.bonuses.per_reward import PerReward
 from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.pseudo_count import PseudoCount
 from explore.bonuses.re3 import RE3
@@ -58,6 +59,7 @@ __all__ = [
     "LinearSchedule",
     "Normalized",
     "NovelD",
+    "PerReward",
     "PixelCNN",
     "Product",
     "PseudoCount",

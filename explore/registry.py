@@ -19,13 +19,14 @@ from explore.bonuses.empowerment import Empowerment
 from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
 from explore.bonuses.noveld import NovelD
+from explore.bonuses.per_reward import PerReward
 from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.re3 import RE3
 from explore.bonuses.ride import RIDE
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
 from explore.bonuses.vime import VIME
-from explore.errors import InputError, unknown
+from explore.errors import InputError, integer, unknown
 from explore.formula import build_formula, is_formula, parse_formula
 from explore.imports import import_object
 
@@ -48,6 +49,7 @@ BONUSES: dict[str, type[Bonus]] = {
     "disagreement": Disagreement,
     "cfn": CFN,
 }
+_ANY_BONUS = {"per_reward": 1}
 
 
 def register_bonus(name: str, cls: type[Bonus]) -> None:
@@ -69,15 +71,19 @@ def make_bonus(
         name: a registered name in any letter case, "module:Class", a subclass of `Bonus`, or a formula
             such as "count + 0.2 * rnd".
         options: `seed`, `device`, `keys`, `layout` and the bonus's own. In a formula, a part's own go
-            in a dict under its name.
+            in a dict under its name. `per_reward=n` gives a `PerReward` of n copies.
     """
+    if "per_reward" in options:
+        copies = integer("per_reward", options.pop("per_reward"))
+        bonus = make_bonus(name, observation_space, action_space, **options)
+        return bonus if copies == 1 else PerReward(bonus, copies)
     if isinstance(name, str) and is_formula(name):
         return _make_formula(name, observation_space, action_space, options)
     cls = bonus_class(name)
     known = option_defaults(cls)
     for option in options:
         if option not in known:
-            raise unknown(f"{cls.__name__} option", option, known)
+            raise unknown(f"{cls.__name__} option", option, known | _ANY_BONUS)
     for option, default in known.items():
         if default is inspect.Parameter.empty and option not in options:
             raise InputError(f"{cls.__name__} needs the option {option!r}.")
@@ -87,12 +93,15 @@ def make_bonus(
 def known_options(name: str | type[Bonus]) -> dict[str, Any]:
     """The keywords that `make_bonus` takes with this name, and their defaults."""
     if not (isinstance(name, str) and is_formula(name)):
-        return option_defaults(bonus_class(name))
-    return option_defaults(Bonus) | {part: None for part in _part_names(name) if bonus_class(part)}
+        return option_defaults(bonus_class(name)) | _ANY_BONUS
+    parts = {part: None for part in _part_names(name) if bonus_class(part)}
+    return option_defaults(Bonus) | _ANY_BONUS | parts
 
 
 def complete_options(name: str, bonus: Bonus, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, with the plain defaults that `bonus` was built with written out."""
+    if isinstance(bonus, PerReward):
+        return complete_options(name, bonus.parts[0], given) | {"per_reward": len(bonus.parts)}
     if is_formula(name):
         parts = zip(_part_names(name), leaves(bonus), strict=True)
         return {**given} | {part: complete_options(part, leaf, given.get(part) or {}) for part, leaf in parts}
