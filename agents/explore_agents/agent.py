@@ -66,6 +66,11 @@ class Agent(Stateful, ABC):
     """Whether it can learn on an `AcrossRanks` env."""
     bonus_update_every: int
     """Transitions between updates of the bonus."""
+    bonus_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Options for a bonus given by name, where it takes them and they are not given."""
+    default_beta: ClassVar[float | None] = None
+    normalize_by_default: ClassVar[bool | None] = None
+    """In place of the bonus's own, for an agent that scales the bonus itself."""
 
     def __init__(
         self,
@@ -294,9 +299,9 @@ class Agent(Stateful, ABC):
         for wrapper, wrapper_state in zip(find_wrappers(self.env), itertools.cycle(saved["wrappers"])):
             wrapper.load_state_dict(wrapper_state)
 
-    def step_envs(self, action: NumpyArray) -> Step:
+    def step_envs(self, action: NumpyArray, meanwhile: Callable[[], None] | None = None) -> Step:
         """Step the envs, with the task's reward clipped if the settings ask for that."""
-        step = self.collector.step(action)
+        step = self.collector.step(action, meanwhile)
         if step.wrapped_bonus is not None:
             if self.payer is not None:
                 raise InputError(_PAID_TWICE)
@@ -360,12 +365,14 @@ class Agent(Stateful, ABC):
             raise InputError(_PAID_TWICE)
         spaces = self.env.single_observation_space, self.env.single_action_space
         seen_as: dict[str, Any] = {"keys": self.settings.keys, "layout": self.settings.layout}
-        built = resolve_bonus(bonus, *spaces, options, seed=self.seed, device=self.device, **seen_as)
+        built = resolve_bonus(
+            bonus, *spaces, options, seed=self.seed, device=self.device, **seen_as, **self.bonus_defaults
+        )
         return Payer(
             built,
             self.curves,
-            beta=beta,
-            normalize=normalize,
+            beta=self.default_beta if beta is None else beta,
+            normalize=self.normalize_by_default if normalize is None else normalize,
             update_every=self.bonus_update_every,
             probes=probes,
         )

@@ -1,23 +1,10 @@
 """DQN's formulas, as pure functions."""
 
-import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
+from explore_agents.returns import n_step
 
-
-def n_step(
-    rewards: NumpyArray, taken: NumpyArray, terminated: NumpyArray, gamma: float
-) -> tuple[NumpyArray, NumpyArray]:
-    """Σ γᵏ·r over the m steps taken, and the weight of the value after them: γᵐ, or 0 at a true end.
-
-    Args:
-        rewards: [n, B].
-        taken: [n, B], False past the end of the episode or of what is known of it.
-        terminated: [B], of the last step taken.
-    """
-    discounts = gamma ** np.arange(len(rewards))[:, None]
-    return (discounts * rewards * taken).sum(axis=0), np.where(terminated, 0, gamma ** taken.sum(axis=0))
+__all__ = ["bootstrap_value", "duel", "mixed_target", "n_step"]
 
 
 def bootstrap_value(target_values: torch.Tensor, chooser_values: torch.Tensor) -> torch.Tensor:

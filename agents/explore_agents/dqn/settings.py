@@ -1,20 +1,11 @@
 """DQN's settings. docs/agents.md describes them."""
 
-from typing import Annotated
-
-from pydantic import Field
-
 from explore_agents.exploration import ExplorationSettings
-from explore_agents.networks import NetworkSettings
-from explore_agents.settings import Count, Positive, Share, Whole
+from explore_agents.off_policy import OffPolicySettings
+from explore_agents.settings import Count, Positive, Share
 
 
-class DQNSettings(NetworkSettings, ExplorationSettings):
-    replay_size: Count
-    learning_starts: Whole
-    train_every: Count
-    batch_size: Annotated[Count, Field(le=2**20)]
-    target_every: Count
+class DQNSettings(OffPolicySettings, ExplorationSettings):
     gamma: Share = 0.99
     n_steps: Count = 3
     monte_carlo_weight: Share = 0.1

@@ -1,0 +1,122 @@
+"""The loop that DQN and DQN-SIL share: act, store the step, and now and then learn from replay."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from explore.arrays import NumpyArray, Tree, map_tree
+from explore_agents.agent import ROUND
+from explore_agents.collector import Step
+from explore_agents.deep import DeepAgent
+from explore_agents.networks import NetworkSettings
+from explore_agents.replay.buffer import ReplayBuffer
+from explore_agents.replay.formats import Format, PackedFormat
+from explore_agents.replay.frames import Stacks
+from explore_agents.ring import Ring
+from explore_agents.settings import Count, Whole
+
+
+class OffPolicySettings(NetworkSettings):
+    """docs/agents.md describes them."""
+
+    replay_size: Count
+    learning_starts: Whole
+    train_every: Count
+    batch_size: Annotated[Count, Field(le=2**20)]
+    target_every: Count
+
+
+class OffPolicyAgent(DeepAgent):
+    """Subclasses build `model`, `target`, `format` and `replay`, and define `act`, `train_once` and `end_round`."""
+
+    settings: OffPolicySettings
+    model: torch.nn.Module
+    target: torch.nn.Module
+    format: Format
+    replay: ReplayBuffer
+    bonus_update_every = 512
+
+    def build(self) -> None:
+        super().build()
+        self._open: tuple[Stacks, NumpyArray] | None = None
+        self._trained_to = 0
+
+    @abstractmethod
+    def act(self) -> None:
+        """Take one action in every env, `store` the step, and `train`."""
+
+    @abstractmethod
+    def train_once(self, number: int) -> None:
+        """Make the update that is due after `number` × `train_every` steps."""
+
+    @abstractmethod
+    def end_round(self) -> None:
+        """Add what was learned since the last call to the curves."""
+
+    @property
+    def logs(self) -> dict[str, Ring]:
+        return self.replay.logs if self.can_learn else {}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        self.replay.relink()
+        self._open, self._trained_to = None, self.steps
+
+    def advance(self, until: int) -> None:
+        until = min(until, (self.steps // ROUND + 1) * ROUND)
+        while self.steps < until:
+            self.act()
+        self.end_round()
+
+    def train(self) -> None:
+        """Make the updates, and the copy to the target network, that have come due."""
+        settings, before, self._trained_to = self.settings, self._trained_to, self.steps
+        if self.steps >= settings.learning_starts and len(self.replay):
+            for number in range(before // settings.train_every, self.steps // settings.train_every):
+                self.train_once(number)
+        if self.steps // settings.target_every > before // settings.target_every:
+            self.target.load_state_dict(self.model.state_dict())
+
+    def blank_stacks(self) -> Stacks:
+        """An observation of each env, for replay to take its shapes from."""
+        whole = self.collector.decoder.observations
+        blank = [np.zeros((self.env.num_envs, *leaf.shape), leaf.dtype) for leaf in whole.leaves]
+        return self.format.to_stacks(whole.join(blank))
+
+    def current_frames(self) -> NumpyArray:
+        """The frame numbers of the observations to act in, [N, width]."""
+        if self._open is None:
+            stacks = self.format.to_stacks(self.collector.obs)
+            self._open = stacks, self.replay.frames.add(stacks)
+        return self._open[1]
+
+    def store_frames(self, step: Step) -> NumpyArray:
+        """Store the observations that `step` led to, and return their frame numbers."""
+        assert self._open is not None
+        successors = self.format.to_stacks(map_tree(lambda rows: rows[0], step.transitions.next_obs))
+        numbers = self.replay.frames.add_successors(successors, *self._open)
+        self._open = successors, numbers
+        return numbers
+
+    def store(self, step: Step, **fields: NumpyArray) -> NumpyArray:
+        """Add `step` to replay, after `store_frames`. Returns the numbers of its valid rows."""
+        assert self._open is not None
+        added = self.replay.add(step.transitions.valid[0], ended=step.ended, **fields)
+        if step.ended.any():  # those envs may have been reset already
+            stacks, numbers = self.format.to_stacks(self.collector.obs), self._open[1].copy()
+            numbers[step.ended] = self.replay.frames.add([stack[step.ended] for stack in stacks])
+            self._open = stacks, numbers
+        return added
+
+    def inputs(self, frames: NumpyArray) -> list[torch.Tensor]:
+        """What the network takes, for a batch of frame numbers."""
+        return self.features.unpack(self.format.packed(self.replay.frames.take(frames)), self.dtype)
+
+    def replayed(self, frames: NumpyArray) -> Tree:
+        """What the bonus takes, for a batch of frame numbers."""
+        assert not isinstance(self.format, PackedFormat)
+        return self.format.observations(self.replay.frames.take(frames))

@@ -1,0 +1,1 @@
+"""Replay for the off-policy agents: frames stored once, steps linked into episodes, and priorities."""

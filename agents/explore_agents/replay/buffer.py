@@ -1,0 +1,148 @@
+"""The steps that an off-policy agent learns from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import torch
+
+from explore.arrays import NumpyArray
+from explore.errors import InputError
+from explore_agents.replay.frames import FrameStore, Stacks
+from explore_agents.ring import Ring
+
+NONE = -1
+"""In place of a step's number."""
+
+
+class Sequences(NamedTuple):
+    """B runs of consecutive steps, each from one episode. Arrays are [L, B]."""
+
+    records: NumpyArray
+    """Past the last step known of an episode, that one is repeated."""
+    taken: NumpyArray
+    """False for those repeats."""
+    slots: NumpyArray
+    """Where each record is kept."""
+
+    @property
+    def states(self) -> NumpyArray:
+        """[L + 1, B, width]: the frame numbers of the first observation and of every successor."""
+        return np.concatenate([self.records["obs"][:1], self.records["next_obs"]])
+
+
+class ReplayBuffer:
+    """The newest `size` steps of all envs, numbered as they come, each linked to the one before it in its episode.
+
+    Records never change once written. Links forward are worked out from them, so a checkpoint needs
+    to add only the rows that are new.
+
+    Args:
+        example: an observation of each env.
+        fields: the type of what a record holds, by name, beside `obs`, `next_obs` and `previous`.
+            `ended` is one of them.
+        extra_bytes: what the agent keeps for each step elsewhere, which must fit too.
+    """
+
+    def __init__(
+        self,
+        example: Stacks,
+        size: int,
+        fields: Mapping[str, type],
+        device: torch.device,
+        extra_bytes: int = 0,
+    ) -> None:
+        envs, width = len(example[0]), sum(stack.shape[1] for stack in example)
+        # An episode has more frames than steps, and those in use must outlast a step of every env.
+        frames = size + size // 20 + 4 * envs * width
+        links = [("obs", np.int64, (width,)), ("next_obs", np.int64, (width,)), ("previous", np.int64)]
+        self._record = np.dtype([*links, *fields.items()], align=True)
+        frame_bytes = sum(stack[0, 0].numel() * stack.itemsize for stack in example)
+        self.nbytes = frames * frame_bytes + size * (self._record.itemsize + 8 + extra_bytes)
+        _require_memory(self.nbytes, size, device)
+        self.frames = FrameStore(example, frames, device)
+        self.ring = Ring(size, (self._record.itemsize,), torch.uint8, torch.device("cpu"))
+        self.records = self.ring.slots.numpy().view(self._record)[:, 0]
+        """Step i is in slot i % size."""
+        self.size, self._successors = size, np.empty(size, np.int64)
+        self.latest = np.full(envs, NONE)
+        """The newest step of each env's open episode."""
+
+    def __len__(self) -> int:
+        return self.ring.end - self.ring.start
+
+    @property
+    def logs(self) -> dict[str, Ring]:
+        return {"steps": self.ring, **{f"frames{i}": ring for i, ring in enumerate(self.frames.rings)}}
+
+    def add(self, valid: NumpyArray, **fields: NumpyArray) -> NumpyArray:
+        """Add a step of each `valid` env, and return their numbers. `fields` are each [N, ...]."""
+        records = np.zeros(len(valid), self._record)
+        for name, values in {**fields, "previous": self.latest}.items():
+            records[name] = values
+        records = records[valid]
+        numbers = self.ring.append(
+            torch.from_numpy(records.view(np.uint8).reshape(-1, self._record.itemsize))
+        )
+        self.latest[valid] = np.where(records["ended"], NONE, numbers)
+        self._link(self.ring.end - len(records))
+        return numbers
+
+    def relink(self) -> None:
+        """Call after refilling `logs`. Episodes that were open stay truncated where they are."""
+        self.latest[:] = NONE
+        self._link(self.ring.start)
+
+    def numbers(self, slots: NumpyArray) -> NumpyArray:
+        """The steps that are now in `slots`."""
+        return np.asarray(self.ring.start + (slots - self.ring.start) % self.size)
+
+    def whole(self, numbers: NumpyArray, random: np.random.Generator) -> NumpyArray:
+        """`numbers`, with later steps in place of any that have lost their frames.
+
+        Short episodes use up frames before records, so the oldest records may have.
+        """
+        numbers = numbers.copy()
+        while not (whole := self.frames.holds(self.records["obs"][numbers % self.size])).all():
+            numbers[~whole] = random.integers(numbers[~whole] + 1, self.ring.end)
+        return numbers
+
+    def earlier(self, numbers: NumpyArray, distances: NumpyArray) -> NumpyArray:
+        """The steps `distances` before `numbers`, or the first that is held of their episodes."""
+        for distance in range(distances.max(initial=0)):
+            previous = self.records["previous"][numbers % self.size]
+            numbers = np.where((distance < distances) & (previous >= self.ring.start), previous, numbers)
+        return numbers
+
+    def sequences(self, numbers: NumpyArray, length: int) -> Sequences:
+        """Each of `numbers`, and up to `length` − 1 steps that follow it."""
+        slots, taken = np.empty((length, len(numbers)), np.int64), np.ones((length, len(numbers)), bool)
+        slots[0] = numbers % self.size
+        for step in range(1, length):
+            successors = self._successors[slots[step - 1]]
+            taken[step] = successors != NONE
+            slots[step] = np.where(taken[step], successors % self.size, slots[step - 1])
+        return Sequences(self.records[slots], taken, slots)
+
+    def uniform(self, count: int, length: int, random: np.random.Generator) -> Sequences:
+        """`count` sequences whose first steps are drawn uniformly."""
+        return self.sequences(
+            self.whole(random.integers(self.ring.start, self.ring.end, count), random), length
+        )
+
+    def _link(self, since: int) -> None:
+        numbers = np.arange(max(since, self.ring.start), self.ring.end)
+        self._successors[numbers % self.size] = NONE
+        previous = self.records["previous"][numbers % self.size]
+        held = previous >= self.ring.start
+        self._successors[previous[held] % self.size] = numbers[held]
+
+
+def _require_memory(needed: int, size: int, device: torch.device) -> None:
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if needed > free:
+        raise InputError(
+            f"A replay_size of {size:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
+            f"{device.type} memory is free. Set replay_size below {size * free // needed:,}."
+        )

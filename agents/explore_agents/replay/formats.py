@@ -1,0 +1,141 @@
+"""What replay keeps of an observation, and how the network and the bonus get it back."""
+
+import numpy as np
+import torch
+
+from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.kernels.compiler import kernel
+from explore.spaces import Codec, Features, Image
+from explore.spaces.images import AXES
+from explore_agents.replay.frames import Stacks
+
+
+class PackedFormat:
+    """Stores what the network sees: frames already resized, as uint8."""
+
+    def __init__(self, features: Features) -> None:
+        self.features, self.codec = features, features.codec
+
+    def to_stacks(self, obs: Tree) -> Stacks:
+        pairs = zip(self.codec.leaves, self.features.shrink(obs), strict=True)
+        return [
+            tensor.unflatten(1, (leaf.stack, -1)) if isinstance(leaf, Image) else tensor[:, None]
+            for leaf, tensor in pairs
+        ]
+
+    def packed(self, stacks: Stacks) -> list[torch.Tensor]:
+        """What `Features.pack` gives."""
+        pairs = zip(self.codec.leaves, stacks, strict=True)
+        return [stack.flatten(1, 2) if isinstance(leaf, Image) else stack[:, 0] for leaf, stack in pairs]
+
+
+class WholeFormat:
+    """Stores the env's own observations, which a bonus needs in order to score them again."""
+
+    def __init__(self, features: Features, codec: Codec) -> None:
+        self.features, self.codec = features, codec
+        axes = {image.path: 1 + image.axes.index("S") for image in features.codec.images if image.stack > 1}
+        self._stack_axes = [axes.get(leaf.path) for leaf in codec.leaves]
+
+    def to_stacks(self, obs: Tree) -> Stacks:
+        pairs = zip(map(to_tensor, self.codec.split(obs)), self._stack_axes, strict=True)
+        return [tensor[:, None] if axis is None else tensor.movedim(axis, 1) for tensor, axis in pairs]
+
+    def observations(self, stacks: Stacks) -> Tree:
+        pairs = zip(stacks, self._stack_axes, strict=True)
+        return self.codec.join(
+            [stack[:, 0] if axis is None else stack.movedim(1, axis) for stack, axis in pairs]
+        )
+
+    def packed(self, stacks: Stacks) -> list[torch.Tensor]:
+        return self.features.pack(self.observations(stacks))
+
+
+class ShrunkFormat:
+    """Stores frames at the network's size, and enlarges them for the bonus. Other leaves are kept whole.
+
+    A bonus that shrinks frames by the same whole factor, as `cts` and `simhash` do on Atari, sees
+    exactly what it would have seen of the env's own.
+
+    Args:
+        codec: the whole observation, of which the network may see only a part.
+        stride: of a stack, keep the newest frame and every `stride`-th before it. When each action is
+            held for that many steps, the stack then moves on by one frame per action.
+    """
+
+    def __init__(self, features: Features, codec: Codec, side: int, stride: int) -> None:
+        self.features, self.codec, self._side = features, codec, side
+        self._images = {image.path: image for image in features.codec.images}
+        self._kept = {path: slice((i.stack - 1) % stride, None, stride) for path, i in self._images.items()}
+
+    def to_stacks(self, obs: Tree) -> Stacks:
+        stacks = []
+        for leaf, array in zip(self.codec.leaves, self.codec.split(obs), strict=True):
+            if image := self._images.get(leaf.path):
+                frames = image.frames(to_tensor(array), self._side, newest=False)
+                stacks.append(frames.unflatten(1, (image.stack, -1))[:, self._kept[leaf.path]])
+            else:
+                stacks.append(to_tensor(array)[:, None])
+        return stacks
+
+    def packed(self, stacks: Stacks) -> list[torch.Tensor]:
+        """What `Features.pack` gives, less the frames that are not kept."""
+        by_path = {leaf.path: stack for leaf, stack in zip(self.codec.leaves, stacks, strict=True)}
+        return [
+            by_path[leaf.path].flatten(1, 2) if isinstance(leaf, Image) else by_path[leaf.path][:, 0]
+            for leaf in self.features.codec.leaves
+        ]
+
+    def observations(self, stacks: Stacks) -> Tree:
+        """Observations in the env's space. A frame that was not kept is replaced by the next that was."""
+        arrays = []
+        for leaf, stack in zip(self.codec.leaves, map(to_numpy, stacks), strict=True):
+            if image := self._images.get(leaf.path):
+                sources = np.searchsorted(np.arange(image.stack)[self._kept[leaf.path]], range(image.stack))
+                arrays.append(_as_in_space(image, _enlarged(stack, sources, image.height, image.width)))
+            else:
+                arrays.append(stack[:, 0])
+        return self.codec.join(arrays)
+
+
+def _as_in_space(image: Image, frames: NumpyArray) -> NumpyArray:
+    """uint8 [B, S, C, H, W] to the image's own axes, range and type."""
+    present = [axis for axis in AXES if axis in image.axes]
+    frames = frames.reshape(len(frames), *(frames.shape[1 + AXES.index(axis)] for axis in present))
+    frames = frames.transpose(0, *(1 + present.index(axis) for axis in image.axes))
+    low, high = float(image.low.min()), float(image.high.max())
+    if (low, high) != (0, 255):
+        frames = low + frames * ((high - low) / 255)
+        frames = frames if image.dtype.kind == "f" else frames.round()
+    return frames.astype(image.dtype, copy=False)
+
+
+def _enlarged(frames: NumpyArray, sources: NumpyArray, height: int, width: int) -> NumpyArray:
+    """[B, kept, C, h, w] to [B, len(sources), C, height, width], by nearest neighbour."""
+    columns = np.arange(width) * frames.shape[4] // width
+    rows = np.arange(height) * frames.shape[3] // height
+    result = np.empty((len(frames), len(sources), frames.shape[2], height, width), np.uint8)
+    _enlarge(np.ascontiguousarray(frames), sources, rows, columns.astype(np.uint32), result)
+    return result
+
+
+@kernel
+def _enlarge(
+    frames: NumpyArray, sources: NumpyArray, rows: NumpyArray, columns: NumpyArray, result: NumpyArray
+) -> None:
+    wide = np.empty((frames.shape[3], len(columns)), np.uint8)
+    for b, colour, kept in np.ndindex(len(frames), frames.shape[2], frames.shape[1]):
+        frame = frames[b, kept, colour]
+        for y in range(len(wide)):
+            for x in range(len(columns)):
+                wide[y, x] = frame[y, columns[x]]
+        for place in range(len(sources)):
+            if sources[place] == kept:
+                large = result[b, place, colour]
+                for y in range(len(rows)):
+                    source, target = wide[rows[y]], large[y]
+                    for x in range(len(columns)):
+                        target[x] = source[x]
+
+
+Format = PackedFormat | WholeFormat | ShrunkFormat
