@@ -50,6 +50,19 @@ def moved(tensor: torch.Tensor, device: torch.device | None) -> torch.Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda" and not tensor.is_pinned())
 
 
+class Constant:
+    """An array that never changes, and is uploaded to each device once."""
+
+    def __init__(self, array: Array) -> None:
+        self._tensor = to_tensor(array)
+        self._copies: dict[torch.device, torch.Tensor] = {}
+
+    def on(self, device: torch.device) -> torch.Tensor:
+        if device not in self._copies:
+            self._copies[device] = moved(self._tensor, device)
+        return self._copies[device]
+
+
 def same_kind(result: Array, model: Array) -> Array:
     """`result` as a NumPy array, or as a tensor on `model`'s device, whichever `model` is."""
     return to_tensor(result, model.device) if isinstance(model, torch.Tensor) else to_numpy(result)

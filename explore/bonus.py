@@ -1,6 +1,9 @@
 """The contract that every bonus keeps."""
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,17 +12,36 @@ from gymnasium import Space
 
 from explore.arrays import Array, NumpyArray, Tree, resolve_device, to_numpy
 from explore.errors import InputError, integer
+from explore.modes import in_default_modes
+from explore.seeding import seeded_globals
 from explore.spaces import Codec, Layout
+from explore.spaces.codec import READING
 from explore.state import State, Stateful
 from explore.transitions import Batch, Transitions
+from explore.warm_up import WarmUp
+
+_CALLS = ("observe", "score", "update", "pseudo_count", "gauges", "maps", "state_dict", "load_state_dict")
+
+
+def _building(init: Callable[..., None]) -> Callable[..., None]:
+    """Wraps an `__init__`. Only the outermost of a bonus's does more than call it."""
+
+    @functools.wraps(init)
+    def wrapped(self: "Bonus", *args: Any, **kwargs: Any) -> None:
+        if "_arguments" in vars(self):
+            init(self, *args, **kwargs)
+        else:
+            self._build(init, args, kwargs)
+
+    return wrapped
 
 
 class Bonus(Stateful):
     """An exploration bonus. Callers use `observe`, `update` and `score`.
 
     To write one, define `reward`; add `visit` if it remembers, `update` if it fits a model,
-    and name in `stateful` the attributes to save. Input checks, invalid rows and the
-    choice between NumPy and torch are handled here.
+    and name in `stateful` the attributes to save. Input checks, invalid rows, torch's modes
+    and the choice between NumPy and torch are handled here.
 
     Args:
         observation_space, action_space: those of one env.
@@ -27,6 +49,7 @@ class Bonus(Stateful):
         device: "auto", "cpu", "cuda" or "cuda:N".
         keys: the entries of a Dict observation to use.
         layout: how to read an image, where the guess from its shape is wrong.
+        reading: 1 reads observations as release 0.1 did. A loaded state brings its own.
     """
 
     default_beta: float = 0.1
@@ -48,6 +71,26 @@ class Bonus(Stateful):
     last_counts: NumpyArray | None = None
     """Count family: the visits that each valid row of the latest `observe` had before it."""
 
+    _linear_range: float | None = None
+    """Set by bonuses that scale numbers: `MeasuredNumbers`' argument `linear`."""
+    _reads_pixels = False
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None
+    """What builds this bonus again. None if it would be the same in every reading."""
+    _saved_reading: int | None = None
+    _warm_up: WarmUp | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Whatever callers call runs in the default modes, however a subclass overrides it."""
+        super().__init_subclass__(**kwargs)
+        for name in _CALLS:
+            method = inspect.getattr_static(cls, name, None)
+            inherited = method is vars(Bonus).get(name)
+            if inspect.isfunction(method) and not inherited and not hasattr(method, "in_default_modes"):
+                setattr(cls, name, in_default_modes(method))
+        if "__init__" in vars(cls):
+            cls.__init__ = _building(cls.__init__)  # type: ignore[method-assign]
+
+    @_building
     def __init__(
         self,
         observation_space: Space[Any],
@@ -57,18 +100,30 @@ class Bonus(Stateful):
         device: str | torch.device = "auto",
         keys: Sequence[str] | None = None,
         layout: Layout = None,
+        reading: int = READING,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.seed = integer("seed", seed, low=0)
         self.device = resolve_device(device)
-        self.observations = Codec(observation_space, keys=keys, layout=layout)
-        self.actions = Codec(action_space, layout="vector", role="action")
+        reading = self._saved_reading or reading
+        self.observations = Codec(observation_space, keys=keys, layout=layout, reading=reading)
+        self.actions = Codec(action_space, layout="vector", role="action", reading=reading)
+        if self._linear_range is not None:
+            self.observations = self.observations.measuring(self._linear_range)
+            self.actions = self.actions.measuring(self._linear_range, bounded=False)
+        self._warm_up = WarmUp(self.observations, self.actions, pixels=self._reads_pixels and reading > 1)
+        if self._linear_range is None and not self._reads_pixels and self.observations.has_one_reading():
+            self._arguments = None  # a user's might not copy or pickle
 
+    @in_default_modes
     def observe(self, steps: Transitions) -> Array:
         """Pay for `steps` and remember them. Give every step exactly once, in order. Returns [T, N]."""
         self.last_counts = None
-        return self._pay(self.visit, steps)
+        return self._pay(
+            self.visit if self._warm_up is None else functools.partial(self._warm_up.visit, self), steps
+        )
 
+    @in_default_modes
     def score(self, steps: Transitions) -> Array:
         """What `observe` would pay each row alone. Changes nothing. Returns [T, N]."""
         if self.episodic:
@@ -102,23 +157,66 @@ class Bonus(Stateful):
         return {"bonus": type(self).__name__, "observations": self.observations.describe()}
 
     def state_dict(self) -> State:
-        return {"identity": self.identity(), **super().state_dict()}
+        state = {"identity": self.identity() | {"reading": self.observations.reading}, **super().state_dict()}
+        if self._warm_up is not None and self._warm_up.ranges.leaves:
+            state["_warm_up"] = self._warm_up.state_dict()
+        return state
 
+    @in_default_modes
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take over a saved state. One that does not fit is refused, and nothing changes."""
-        saved = state.get("identity", {})
-        for name, value in self.identity().items():
-            if saved.get(name) != value:
-                raise InputError(f"That state has {name} = {saved.get(name)}, but this bonus has {value}.")
-        before = super().state_dict()
+        attributes, saved = dict(vars(self)), state.get("identity", {})
         try:
-            super().load_state_dict(state)
+            if saved.get("bonus") == self.identity().get("bonus"):
+                self._read_as(saved.get("reading", 1))
+            for name, value in self.identity().items():
+                if saved.get(name) != value:
+                    raise InputError(
+                        f"That state has {name} = {saved.get(name)}, but this bonus has {value}."
+                    )
+            self._load(state)
+        except InputError:
+            vars(self).update(attributes)
+            raise
+
+    def _batch(self, steps: Transitions) -> Batch:
+        """`steps` as the hooks take them."""
+        return Batch(steps, self.observations, self.actions, self.device if self.tensors else None)
+
+    @in_default_modes
+    def _build(self, init: Callable[..., None], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._arguments = args, kwargs
+        seed = kwargs.get("seed")
+        with nullcontext() if seed is None else seeded_globals(integer("seed", seed, low=0), "bonus"):
+            init(self, *args, **kwargs)
+
+    def _end_warm_up(self) -> None:
+        if self._warm_up is not None:
+            self._warm_up.end()
+
+    def _read_as(self, reading: int) -> None:
+        """Another reading may need other networks and tables, so the bonus is built again."""
+        if reading != self.observations.reading and self._arguments is not None:
+            self._saved_reading = reading
+            self._build(type(self).__init__, *self._arguments)
+
+    def _load(self, state: Mapping[str, Any]) -> None:
+        def take_over(state: Mapping[str, Any]) -> None:
+            super(Bonus, self).load_state_dict(state)
+            if self._warm_up is not None and self._warm_up.ranges.leaves:
+                self._warm_up.load_state_dict(state["_warm_up"])
+
+        before = Bonus.state_dict(self)
+        try:
+            take_over(state)
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
-            super().load_state_dict(before)
-            raise InputError(f"That state does not fit this {type(self).__name__}: {error!r}") from error
+            take_over(before)
+            raise InputError(f"That state does not fit this {type(self).__name__}: {error}") from error
 
     def _pay(self, hook: Callable[[Batch], Array], steps: Transitions) -> Array:
-        batch = Batch(steps, self.observations, self.actions, self.device if self.tensors else None)
+        batch = self._batch(steps)
+        if self._warm_up is not None:
+            self._warm_up.begin()
         rewards = to_numpy(hook(batch)) if len(batch) else np.zeros(0)
         if rewards.shape != (len(batch),):
             raise InputError(f"{type(self).__name__} paid shape {rewards.shape} for {len(batch)} rows.")

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """The caller gave something unusable. The message names the cause, and no state has changed."""
 
 
+class ReadingWarning(UserWarning):
+    """An observation may not be what it was read as. The message names the option that says what it is."""
+
+
 def unknown(kind: str, given: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`."""
     names = sorted(choices)

@@ -108,7 +108,7 @@ def complete_options(name: str, bonus: Bonus, given: Mapping[str, Any]) -> dict[
     defaults = {
         option: getattr(bonus, option, default) if default is None else default
         for option, default in option_defaults(type(bonus)).items()
-        if option not in ("seed", "device")
+        if option not in ("seed", "device", "reading")
     }
     return {option: value for option, value in defaults.items() if isinstance(value, int | float | str)} | {
         **given

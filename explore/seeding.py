@@ -1,5 +1,6 @@
 """Independent random streams from one seed, none of them global."""
 
+import random
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,3 +29,17 @@ def seeded_weights(seed: int, purpose: str) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(seed, purpose))
         yield
+
+
+@contextmanager
+def seeded_globals(seed: int, purpose: str) -> Iterator[None]:
+    """As `seeded_weights`, and for the global generators of Python and NumPy too, which a user's code may draw on."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    random.seed(derive_seed(seed, purpose))
+    np.random.seed(derive_seed(seed, purpose))  # noqa: NPY002
+    try:
+        with seeded_weights(seed, purpose):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

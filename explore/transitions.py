@@ -1,5 +1,6 @@
 """What a bonus is given, and the checked form that its hooks see."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -92,6 +93,21 @@ class Batch:
     def time(self) -> NumpyArray:
         return self._positions // self.num_envs
 
+    @property
+    def given(self) -> tuple[list[Array], list[Array], list[Array]]:
+        """The leaves of obs, action and next_obs, checked but still [T, N, ...] and where the caller has them."""
+        return self._obs, self._action, self._next_obs
+
+    def part(self, rows: slice) -> "Batch":
+        """The same steps, with only these of the rows."""
+        if rows == slice(0, len(self)):
+            return self
+        part = copy.copy(self)
+        part._rows = self._positions[rows]
+        for cached in ("obs", "action", "next_obs", "first", "env", "time"):
+            vars(part).pop(cached, None)
+        return part
+
     def select(self, array: Array) -> Array:
         """The valid rows of [T, N, ...], as [B, ...]."""
         flat = array.reshape(self.shape[0] * self.shape[1], *array.shape[2:])
@@ -114,7 +130,11 @@ class Batch:
 
     def _field(self, array: Array) -> Array:
         rows = self.select(array)
-        return to_numpy(rows) if self._device is None else to_tensor(rows, self._device)
+        if self._device is None:
+            return to_numpy(rows)
+        tensor = to_tensor(rows, self._device)
+        # What was made in inference mode cannot take part in a backward pass.
+        return tensor.clone() if isinstance(rows, torch.Tensor) and tensor.is_inference() else tensor
 
 
 def _leading_shape(steps: Transitions, actions: Codec) -> tuple[int, ...]:

@@ -37,6 +37,7 @@ class CFN(ReplayedBonus):
     default_beta = 0.1
     normalize_by_default = False
     stateful = ("features", "network", "prior", "prior_moments")
+    _linear_range = 10.0
 
     def __init__(
         self,

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from explore.bonus import Bonus
 from explore.errors import InputError, number
 from explore.spaces import Codec
 from explore.transitions import Batch
+
+Value = TypeVar("Value")
 
 
 class Composite(Bonus, ABC):
@@ -29,6 +31,7 @@ class Composite(Bonus, ABC):
             if (part.observation_space, part.action_space) != (first.observation_space, first.action_space):
                 raise InputError(f"The parts of a {type(self).__name__} must be built for the same spaces.")
         self.parts = list(parts)
+        self._arguments = None  # each part takes up the reading of its own saved state
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.seed, self.device, self.actions = first.seed, first.device, first.actions
         # Whatever any part reads is checked here, before the first of them changes.
@@ -67,16 +70,17 @@ class Composite(Bonus, ABC):
         )
 
     def update(self) -> dict[str, float]:
-        return {name: value for part in self.parts for name, value in part.update().items()}
+        return _side_by_side([part.update() for part in self.parts])
 
     def gauges(self) -> dict[str, float]:
-        return {tag: value for part in self.parts for tag, value in part.gauges().items()}
+        return _side_by_side([part.gauges() for part in self.parts])
 
     def maps(self, obs: Tree) -> dict[str, NumpyArray]:
-        return {tag: value for part in self.parts for tag, value in part.maps(obs).items()}
+        return _side_by_side([part.maps(obs) for part in self.parts])
 
     def identity(self) -> dict[str, Any]:
-        return {"bonus": type(self).__name__, "parts": [part.identity() for part in self.parts]}
+        """The parts check their own as they load."""
+        return {"bonus": type(self).__name__}
 
 
 class Sum(Composite):
@@ -116,6 +120,17 @@ def leaves(bonus: Bonus) -> list[Bonus]:
     return (
         [leaf for part in bonus.parts for leaf in leaves(part)] if isinstance(bonus, Composite) else [bonus]
     )
+
+
+def _side_by_side(by_part: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
+    """Every part's curves. A name that is taken gets the part's number: "rnd", then "rnd_2"."""
+    curves: dict[str, Value] = {}
+    for part, own in enumerate(by_part, start=1):
+        for name, value in own.items():
+            while name in curves:
+                name = f"{name}_{part}"
+            curves[name] = value
+    return curves
 
 
 def _valid_rows(batch: Batch, rewards: list[Array]) -> NumpyArray:

@@ -31,6 +31,7 @@ class Count(KeyCountBonus):
         bins: int | None = None,
         **common: Any,
     ) -> None:
+        self._linear_range = None if bins is None else 1.0
         super().__init__(observation_space, action_space, **common)
         self._keys = Keys(self.observations, key, batched, bins)
 

@@ -42,7 +42,7 @@ class CountingBonus(Bonus, ABC):
 
     def pseudo_count(self, obs: Tree, action: Tree = None) -> Array:
         """Visits so far to each of a batch of observations, or of pairs. Changes nothing. Returns [B]."""
-        model = self._check_query(obs, action)
+        obs, action, model = self._checked_query(obs, action)
         counts = self.visits(obs, action, record=False) if len(model) else np.zeros(0)
         return same_kind(counts.astype(np.float32), model)
 
@@ -62,16 +62,17 @@ class CountingBonus(Bonus, ABC):
     def _counted(self, batch: Batch) -> tuple[Tree, Tree]:
         return (batch.obs, batch.action) if self.state_action else (batch.next_obs, None)
 
-    def _check_query(self, obs: Tree, action: Tree) -> Array:
-        """Refuse a bad query. Returns one of its arrays, which the answer's kind follows."""
+    def _checked_query(self, obs: Tree, action: Tree) -> tuple[Tree, Tree, Array]:
+        """The query if it is sound, and one of its arrays, which the answer's kind follows."""
         if self.state_action and action is None:
             raise InputError("This bonus counts state-action pairs: give action= as well.")
         if not self.state_action and action is not None:
             raise InputError("This bonus counts states: build it with state_action=True to ask about pairs.")
-        array = self.observations.split(self.observations.checked_batch(obs, "obs"))[0]
+        obs = self.observations.checked_batch(obs, "obs")
+        array = self.observations.split(obs)[0]
         if action is not None:
-            self.actions.checked(action, (len(array),), "action")
-        return array
+            action = self.actions.join(self.actions.checked(action, (len(array),), "action"))
+        return obs, action, array
 
 
 class KeyCountBonus(CountingBonus):

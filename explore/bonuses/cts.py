@@ -82,6 +82,8 @@ class CTS(DensityBonus):
     """
 
     tensors = True
+    _linear_range = 1.0
+    _reads_pixels = True
 
     def __init__(
         self, observation_space: Space[Any], action_space: Space[Any], *, side: int = 42, **common: Any

@@ -35,6 +35,7 @@ class Disagreement(FittedBonus):
 
     default_beta = 0.5
     stateful = ("encode", "moments", "ensemble")
+    _linear_range = 10.0
 
     def __init__(
         self,

@@ -42,6 +42,7 @@ class Empowerment(ReplayedBonus):
     default_beta = 0.01
     normalize_by_default = False
     stateful = ("reduce", "networks")
+    _linear_range = 10.0
 
     def __init__(
         self,

@@ -31,6 +31,8 @@ class FittedBonus(Bonus, ABC):
     dtype = torch.float32
     normalize_by_default = True
     stateful: ClassVar[tuple[str, ...]] = ("buffer", "random", "optimiser")
+    _linear_range = 1e6  # in effect all of it, for those that go on to standardise
+    _reads_pixels = True
 
     def __init__(
         self,
@@ -58,13 +60,13 @@ class FittedBonus(Bonus, ABC):
 
     def computing(self) -> AbstractContextManager[Any]:
         """Run networks inside this."""
-        return computing_in(self.dtype, self.device)
+        return computing_in(self.dtype, self.device, cache=False)
 
     def update(self) -> dict[str, float]:
         if not len(self.buffer):
             return {}
-        with torch.enable_grad():  # a wrapped env is often stepped under no_grad
-            losses = self.fit()
+        self._end_warm_up()
+        losses = self.fit()
         self.buffer.clear()
         return losses
 

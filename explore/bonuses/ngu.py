@@ -62,7 +62,9 @@ class NGU(EmbeddedBonus):
         )
         self.distances, self.errors = _Statistics(), _Statistics()
         common.pop("width", None)
+        common["reading"] = self.observations.reading
         self.rnd = RND(observation_space, action_space, width=128, **common)
+        self.rnd.features.codec = self.observations  # whose ranges are the ones that get measured
 
     def visit(self, batch: Batch) -> Array:
         obs, _, next_obs = self.pack(batch, keep=True)

@@ -43,6 +43,7 @@ class NovelD(RND):
         super().__init__(observation_space, action_space, **common)
         self.alpha = number("alpha", alpha, 0, 1)
         self.counts = EpisodeCounts(self.observations, key, batched, bins)
+        self.bins = self.counts.keys.bins
 
     def visit(self, batch: Batch) -> Array:
         first_visit = self.counts.add(batch) == 1

@@ -11,6 +11,7 @@ from explore.arrays import Array, NumpyArray, Tree, map_tree, same_kind, to_nump
 from explore.bonuses.counting import CountingBonus
 from explore.errors import InputError, number
 from explore.models.density import DensityModel, pseudo_counts
+from explore.modes import in_default_modes
 from explore.spaces import Categories
 
 _MOST_ACTIONS = 64
@@ -44,19 +45,23 @@ class DensityBonus(CountingBonus):
     def use(self, model: DensityModel) -> None:
         """Subclasses call this once, with the model to count by."""
         copies = self._action_count() if self.state_action else 1
-        self.models = [copy.deepcopy(model) for _ in range(copies)]
+        shared = {
+            id(part): part for part in (self.observations, *self.observations.leaves)
+        }  # and their ranges
+        self.models = [copy.deepcopy(model, dict(shared)) for _ in range(copies)]
         self.steps_learned = [0] * copies
 
     def visits(self, obs: Tree, action: Tree, record: bool) -> NumpyArray:
         gain, log_after = self._gains(obs, action, record)
         return pseudo_counts(gain, log_after)
 
+    @in_default_modes
     def pseudo_count_total(self, obs: Tree, action: Tree = None, *, log: bool = False) -> Array:
         """n̂ = N̂/ρ, the number of steps that the model acts as if it had seen. Changes nothing. Returns [B].
 
         For images n̂ is beyond float32, so ask for its `log`.
         """
-        model = self._check_query(obs, action)
+        obs, action, model = self._checked_query(obs, action)
         gain, log_after = self._gains(obs, action, record=False)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             # n̂ = (1 − ρ′)/(ρ′ − ρ), in a form that holds at ρ = 0 too.

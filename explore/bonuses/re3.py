@@ -36,6 +36,8 @@ class RE3(Bonus):
     default_beta = 0.1
     normalize_by_default = True
     stateful = ("encode", "waiting", "memory")
+    _linear_range = 10.0
+    _reads_pixels = True
 
     def __init__(
         self,
@@ -63,6 +65,7 @@ class RE3(Bonus):
         return self._bonus(points)
 
     def update(self) -> dict[str, float]:
+        self._end_warm_up()
         for rows in self.waiting.chunks(self.waiting.capacity):
             self.memory.add(rows)
         self.waiting.clear()

@@ -38,6 +38,7 @@ class RIDE(EmbeddedBonus):
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.counts = EpisodeCounts(self.observations, key, batched, bins)
+        self.bins = self.counts.keys.bins
 
     def visit(self, batch: Batch) -> Array:
         visits = self.counts.add(batch)

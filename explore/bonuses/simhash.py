@@ -31,6 +31,8 @@ class SimHash(KeyCountBonus):
 
     tensors = True
     stateful = ("features", "planes")
+    _linear_range = 1.0
+    _reads_pixels = True
 
     def __init__(
         self,
@@ -52,6 +54,8 @@ class SimHash(KeyCountBonus):
                 (256 if is_frame or width > 512 else 32) if bits is None else integer("bits", bits, 1, 4096)
             )
             self.planes.append(Hyperplanes(width, length, random, self.device, byte_inputs=is_frame))
+        lengths = {planes.normals.shape[1] for planes in self.planes}
+        self.bits = lengths.pop() if len(lengths) == 1 else None
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         pairs = zip(self.planes, self.features.unpack(self.features.pack(obs), torch.uint8), strict=True)

@@ -40,6 +40,7 @@ class VIME(ReplayedBonus):
     normalize_by_default = False
     normalized = True
     stateful = ("encode", "moments", "network", "noise", "medians")
+    _linear_range = 10.0
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.arrays import Tree, to_tensor
+from explore.arrays import Tree, moved
 from explore.errors import integer
 from explore.models.moments import Standardiser
 from explore.models.networks import Conv, Stem, is_frame, mlp
@@ -49,7 +49,8 @@ class Embedding(Stateful):
 
     def pack(self, obs: Tree) -> list[torch.Tensor]:
         if self._features is None:
-            return [to_tensor(array, self._device) for array in self._codec.split(obs)]
+            pairs = zip(self._codec.leaves, self._codec.split(obs), strict=True)
+            return [moved(leaf.tensor(array), self._device) for leaf, array in pairs]
         return self._features.pack(obs)
 
     def add_statistics(self, packed: Sequence[torch.Tensor]) -> None:

@@ -3,13 +3,12 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from explore.models.linear import Linear, Output
-from explore.models.memory import keep_freed_memory
 
 Activation = Callable[[], nn.Module]
 
@@ -50,16 +49,10 @@ def mlp(
             layers.append(orthogonal(Output(inputs, outputs), last_gain))
         else:
             layers += [orthogonal(Linear(inputs, outputs)), activation()]
-    return Layers(*layers)
+    return nn.Sequential(*layers)
 
 
-class Layers(nn.Sequential):
-    """Calls its layers directly, without their hooks: for a few rows, `Module.__call__` costs as much as they do."""
-
-    def forward(self, input: Any) -> Any:
-        for layer in self._modules.values():
-            input = layer.forward(input)
-        return input
+Layers = nn.Sequential
 
 
 class Stem(nn.Module):
@@ -83,14 +76,12 @@ class Stem(nn.Module):
                         conv.channels,
                         *((side + 2 * conv.padding - conv.kernel) // conv.stride + 1 for side in shape[1:]),
                     )
-            self.branches.append(Layers(*layers))
+            self.branches.append(nn.Sequential(*layers))
             self.width += math.prod(shape)
-        if convs and any(map(is_frame, shapes)):
-            keep_freed_memory()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
-        outputs = [branch.forward(part) for branch, part in zip(self.branches, inputs, strict=True)]
+        outputs = [branch(part) for branch, part in zip(self.branches, inputs, strict=True)]
         # Flattening channels-last maps in their own order needs no copy.
         flat = [part.permute(0, 2, 3, 1).flatten(1) if part.ndim == 4 else part for part in outputs]
         return flat[0] if len(flat) == 1 else torch.cat(flat, dim=1)

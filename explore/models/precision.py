@@ -12,7 +12,9 @@ from explore.errors import unknown
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return bool(torch.cpu._is_avx512_bf16_supported())  # all that older versions have
 
 
 def resolve_precision(precision: str, device: torch.device) -> torch.dtype:
@@ -26,6 +28,10 @@ def resolve_precision(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if name == "bf16" else torch.float32
 
 
-def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[Any]:
-    """Weights are converted once per block, so none may change inside one."""
-    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+def computing_in(
+    dtype: torch.dtype, device: torch.device, *, cache: bool = True
+) -> AbstractContextManager[Any]:
+    """With `cache`, weights are converted once until the outermost autocast block ends, so none may change by then."""
+    return (
+        nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=cache)
+    )

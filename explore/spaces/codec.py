@@ -1,5 +1,6 @@
 """A whole space, as a list of leaves."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -9,14 +10,19 @@ import torch
 from gymnasium import spaces
 
 from explore.arrays import Array, NumpyArray, Tree, map_tree
-from explore.errors import InputError, unknown
-from explore.spaces.images import AXES, Image, guess_axes
-from explore.spaces.leaves import Categories, Codes, FlatLeaf, Leaf, Numbers, Path
+from explore.errors import InputError, ReadingWarning, integer, unknown
+from explore.spaces import legacy
+from explore.spaces.images import COLOUR_STACK, Image
+from explore.spaces.layouts import box_leaf, guess_layout
+from explore.spaces.leaves import Categories, FlatLeaf, Leaf, Numbers, Path
+from explore.spaces.measured import MeasuredNumbers, may_need_measuring
 
 Layout: TypeAlias = str | Mapping[str, str] | None
 
+READING = 2
+"""The version of the rules by which observations are read. spaces/legacy.py has the earlier one."""
+
 _SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of these"
-_LARGEST_CODE_GRID = 25  # MiniGrid's largest map
 
 
 class Codec:
@@ -27,7 +33,8 @@ class Codec:
         layout: how to read a Box of two or more axes: an axis order such as "HWC" or "SHW",
             "codes" or "vector". For a Dict it may map keys to layouts.
         role: what errors call the space.
-        warn: whether to say that text or custom entries are left out.
+        warn: whether to say that text or custom entries are left out, or that a layout is in doubt.
+        reading: 1 reads as release 0.1 did.
     """
 
     def __init__(
@@ -38,8 +45,9 @@ class Codec:
         layout: Layout = None,
         role: str = "observation",
         warn: bool = True,
+        reading: int = 1,
     ) -> None:
-        self.space = space
+        self.space, self.reading = space, integer("reading", reading, 1, READING)
         self.leaves: list[Leaf] = []
         self._role, self._layout = role, layout
         self._left_out: list[Path] = []
@@ -58,11 +66,8 @@ class Codec:
             and layout != "vector"
         ):
             raise InputError(f"layout={layout!r} needs a Box of two or more axes, and {space} has none.")
-        if self._left_out and warn:
-            names = ", ".join(repr(path[-1]) for path in self._left_out)
-            warnings.warn(
-                f"Leaving out {names} of the {role}: not an array. Set keys= to choose.", stacklevel=1
-            )
+        if warn:
+            self._warn()
 
     @property
     def images(self) -> list[Image]:
@@ -100,10 +105,8 @@ class Codec:
         self, tree: Tree, lead: tuple[int, ...], name: str, valid: NumpyArray | None = None
     ) -> list[Array]:
         """`split`, refusing wrong shapes and unusable values. `lead` is the shape before the space's own."""
-        arrays = self.split(tree, name)
-        for leaf, array in zip(self.leaves, arrays, strict=True):
-            leaf.check(array, lead, valid, name)
-        return arrays
+        pairs = zip(self.leaves, self.split(tree, name), strict=True)
+        return [leaf.checked(array, lead, valid, name) for leaf, array in pairs]
 
     def checked_batch(self, tree: Tree, name: str) -> Tree:
         """`tree` as arrays, if it is a sound batch [B, ...] of any length."""
@@ -118,6 +121,25 @@ class Codec:
         return self.checked_batch(
             self.join([array[None] if single else array for array in arrays]), name
         ), single
+
+    def measuring(self, linear: float, *, bounded: bool = True) -> "Codec":
+        """A copy whose numbers are `MeasuredNumbers`. Without `bounded`, narrow bounds are always believed."""
+        leaves = list(self.leaves)
+        for index, leaf in enumerate(leaves if self.reading > 1 else ()):
+            if isinstance(leaf, Numbers) and (
+                may_need_measuring(leaf) if bounded else not leaf.bounded.all()
+            ):
+                leaves[index] = MeasuredNumbers(leaf.path, leaf.space, linear)
+        return self._with(leaves)
+
+    def as_pixels(self) -> "Codec":
+        """For users that take only images: a copy in which a Box that might be one is one."""
+        leaves = list(self.leaves)
+        for index, leaf in enumerate(leaves):
+            if isinstance(leaf, FlatLeaf) and isinstance(space := leaf.space, spaces.Box):
+                layout = self._layout_for(leaf.path, space) or legacy.guess_layout(space)
+                leaves[index] = box_leaf(leaf.path, space, layout)
+        return self._with(leaves)
 
     def require_one_image(self, user: str) -> Image:
         """The only leaf, for a `user` that takes nothing but one image."""
@@ -137,8 +159,32 @@ class Codec:
 
     def describe(self) -> list[str]:
         """What a saved state must agree with to mean the same."""
-        kinds = (leaf.axes if isinstance(leaf, Image) else type(leaf).__name__ for leaf in self.leaves)
-        return [f"{leaf.label}{kind}{leaf.shape}" for leaf, kind in zip(self.leaves, kinds, strict=True)]
+        return [f"{leaf.label}{leaf.layout}{leaf.shape}" for leaf in self.leaves]
+
+    def has_one_reading(self) -> bool:
+        """Whether every reading guesses the same layouts."""
+        boxes = [leaf.space for leaf in self.leaves if isinstance(leaf.space, spaces.Box)]
+        return all(guess_layout(box) == legacy.guess_layout(box) for box in boxes)
+
+    def _with(self, leaves: list[Leaf]) -> "Codec":
+        codec = copy.copy(self)
+        codec.leaves = leaves
+        return codec
+
+    def _warn(self) -> None:
+        if self._left_out:
+            names = ", ".join(repr(path[-1]) for path in self._left_out)
+            warnings.warn(
+                f"Leaving out {names} of the {self._role}: not an array. Set keys= to choose.", stacklevel=1
+            )
+        for image in self.images:
+            if image.guessed and COLOUR_STACK in image.layout:
+                warnings.warn(
+                    f"{image.space} is read as {image.stack} colour frames. Set layout to {image.layout!r} to "
+                    f"confirm that, or to {image.axes!r} for {3 * image.stack} grey frames.",
+                    ReadingWarning,
+                    stacklevel=1,
+                )
 
     def _add(self, space: spaces.Space[Any], path: Path, optional: bool) -> Tree:
         """Collect the leaves under `space`. Returns their indices, nested as the space is."""
@@ -147,9 +193,11 @@ class Codec:
             parts = {key: self._add(space[key], (*path, key), optional=True) for key in sorted(space.spaces)}
             return {key: part for key, part in parts.items() if part is not None}
         if isinstance(space, spaces.Tuple):
-            return tuple(self._add(part, (*path, i), optional=False) for i, part in enumerate(space.spaces))
+            items = [self._add(part, (*path, i), optional=True) for i, part in enumerate(space.spaces)]
+            kept = {i: item for i, item in enumerate(items) if item is not None}
+            return tuple(items) if len(kept) == len(items) else kept  # a shorter tuple would renumber them
         if isinstance(space, spaces.Box):
-            self.leaves.append(_box_leaf(path, space, self._layout_for(path, space)))
+            self.leaves.append(self._box_leaf(path, space))
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             self.leaves.append(Categories(path, space))
         elif optional:
@@ -158,6 +206,16 @@ class Codec:
         else:
             raise InputError(f"The {self._role} space {space!r} is not supported. Supported: {_SUPPORTED}.")
         return len(self.leaves) - 1
+
+    def _box_leaf(self, path: Path, space: spaces.Box) -> Leaf:
+        guess, image = (
+            (guess_layout, Image) if self.reading > 1 else (legacy.guess_layout, legacy.DeclaredImage)
+        )
+        layout = self._layout_for(path, space)
+        leaf = box_leaf(path, space, guess(space) if layout is None else layout, image)
+        if isinstance(leaf, Image):
+            leaf.guessed = layout is None
+        return leaf
 
     def _layout_for(self, path: Path, space: spaces.Box) -> str | None:
         if isinstance(self._layout, Mapping):
@@ -172,23 +230,3 @@ def _entries(space: spaces.Space[Any], keys: Sequence[str], option: str) -> Iter
         if key not in space.spaces:
             raise unknown("observation key", key, space.spaces)
     return ((key, space[key]) for key in sorted(set(keys)))
-
-
-def _box_leaf(path: Path, space: spaces.Box, layout: str | None) -> Leaf:
-    if layout is None:
-        layout = guess_axes(space) or "vector"
-        if layout == "HWC" and space.dtype == np.uint8 and max(space.shape) <= _LARGEST_CODE_GRID:
-            layout = "codes"
-    if layout == "vector":
-        return Numbers(path, space)
-    if layout == "codes":
-        if space.dtype != np.uint8:
-            raise InputError(f"layout 'codes' needs a uint8 Box, not {space}.")
-        return Codes(path, space)
-    axes = str(layout).upper()
-    if len(set(axes)) != len(axes) or not set("HW") <= set(axes) <= set(AXES):
-        raise InputError(
-            f"Unknown layout {layout!r}. Choices: vector, codes, or an order of the axes S (stack), "
-            "C (colour), H and W, such as HWC or SHW."
-        )
-    return Image(path, space, axes)

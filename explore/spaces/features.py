@@ -12,9 +12,8 @@ from explore.errors import InputError
 from explore.kernels.interleave import channels_last
 from explore.spaces.codec import Codec
 from explore.spaces.images import Image
+from explore.spaces.leaves import WIDEST_VECTOR
 from explore.state import Stateful
-
-_WIDEST_VECTOR = 200_000
 
 
 class Features(Stateful):
@@ -43,9 +42,9 @@ class Features(Stateful):
         self.shapes: list[tuple[int, ...]] = [image.frame_shape(side, newest) for image in codec.images]
         """The shape of one row of each tensor that `unpack` returns."""
         width = sum(leaf.width for leaf in codec.flats)
-        if width > _WIDEST_VECTOR:
+        if width > WIDEST_VECTOR:
             raise InputError(
-                f"{codec.space} would be {width:,} network inputs, and the limit is {_WIDEST_VECTOR:,}. "
+                f"{codec.space} would be {width:,} network inputs, and the limit is {WIDEST_VECTOR:,}. "
                 "Split it into smaller parts, or choose some with keys=."
             )
         if width:
@@ -57,10 +56,11 @@ class Features(Stateful):
 
     def shrink(self, obs: Tree) -> list[torch.Tensor]:
         """What `pack` gives, left where `obs` is."""
-        tensors = (to_tensor(array) for array in self.codec.split(obs))
         return [
-            leaf.frames(tensor, self._side, self._newest) if isinstance(leaf, Image) else tensor
-            for leaf, tensor in zip(self.codec.leaves, tensors, strict=True)
+            leaf.frames(to_tensor(array), self._side, self._newest)
+            if isinstance(leaf, Image)
+            else leaf.tensor(array)
+            for leaf, array in zip(self.codec.leaves, self.codec.split(obs), strict=True)
         ]
 
     def unpack(
@@ -111,7 +111,7 @@ class UserEncoder(nn.Module):
         if not isinstance(module, nn.Module):
             raise InputError(f"encoder must be a torch.nn.Module, not {module!r}.")
         self._join = codec.join
-        self.module = copy.deepcopy(module).cpu().eval()
+        self.module = copy.deepcopy(module).cpu().float().eval()
         lowest = [
             np.nan_to_num(leaf.low.astype(float), neginf=0).reshape(leaf.shape) for leaf in codec.leaves
         ]

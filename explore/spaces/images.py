@@ -12,51 +12,37 @@ from explore.kernels.halve import halve
 from explore.spaces.leaves import Leaf, Path
 
 AXES = "SCHW"  # stack (newest last), colour, height, width
+COLOUR_STACK = "(SC)"  # one axis that holds red, green and blue for each frame in turn
 _LUMA = (299, 587, 114)  # ITU-R BT.601, in thousandths
 _CHUNK_PIXELS = 1 << 20
-
-
-def guess_axes(space: spaces.Box) -> str | None:
-    """The axis order of a Box that looks like an image, such as "HWC"; None for any other Box."""
-    match space.shape:
-        case (_, _):
-            axes = "HW"
-        case (_, _, 3):
-            axes = "HWC"
-        case (3, _, _):
-            axes = "CHW"
-        case (first, _, last):
-            axes = "SHW" if first < last else "HWS"
-        case (_, _, _, 1 | 3):
-            axes = "SHWC"
-        case (_, 1 | 3, _, _):
-            axes = "SCHW"
-        case _:
-            return None
-    side = min(space.shape[axes.index("H")], space.shape[axes.index("W")])
-    if np.ptp(space.low.astype(float).clip(-1e9, 1e9)) or np.ptp(space.high.astype(float).clip(-1e9, 1e9)):
-        return None
-    bounds = (float(space.low.flat[0]), float(space.high.flat[0]))
-    if np.issubdtype(space.dtype, np.floating):
-        # Frames keep 256 levels, so a small table of floats is safer as a vector.
-        return axes if bounds in ((0, 1), (-1, 1), (0, 255)) and side >= 16 else None
-    return axes if bounds == (0, 255) and side >= 5 else None
+_FAR_TOO_BRIGHT = 16  # for a frame that is said to end at 1
 
 
 class Image(Leaf):
     """A Box of pixels whose axes are named by letters of "SCHW"."""
 
-    def __init__(self, path: Path, space: spaces.Box, axes: str) -> None:
+    guessed = False
+    """Whether the layout was left to the guess."""
+
+    def __init__(self, path: Path, space: spaces.Box, layout: str) -> None:
         super().__init__(path, space)
+        self.layout, axes = layout, layout.replace(COLOUR_STACK, "S")
         if len(axes) != len(self.shape):
-            raise InputError(f"layout {axes!r} names {len(axes)} axes, but {space} has {len(self.shape)}.")
-        self._darkest, self._brightest = float(self.low.min()), float(self.high.max())
-        if not 0 < self._brightest - self._darkest < math.inf:
+            raise InputError(f"layout {layout!r} names {len(axes)} axes, but {space} has {len(self.shape)}.")
+        self.darkest, self.brightest = float(self.low.min()), float(self.high.max())
+        if not 0 < self.brightest - self.darkest < math.inf:
             raise InputError(f"An image needs finite bounds to be scaled by, and {space} has none.")
         self.axes = axes
+        """One letter for each axis of the Box. A stack of colour frames in one axis is an S."""
         self._order = [0] + [1 + axes.index(axis) for axis in AXES if axis in axes]
         sizes = dict(zip(axes, self.shape, strict=True))
         self.stack, self.colours, self.height, self.width = (sizes.get(axis, 1) for axis in AXES)
+        if COLOUR_STACK in layout:
+            if self.stack % 3:
+                raise InputError(
+                    f"layout {layout!r} needs three planes a frame, and {space} has {self.stack}."
+                )
+            self.stack, self.colours = self.stack // 3, 3
 
     def frame_shape(self, side: int, newest: bool) -> tuple[int, int, int]:
         """The shape of one row of `frames`."""
@@ -67,7 +53,7 @@ class Image(Leaf):
 
         With `newest` there is one plane: the newest frame of the stack, in grey.
         """
-        if self.axes == "SHW":  # Atari's, which is worth the short cut
+        if self.layout == "SHW":  # Atari's, which is worth the short cut
             planes = self._to_bytes(tensor[:, -1:] if newest else tensor)
         elif not newest:
             planes = self._to_bytes(self._in_order(tensor).flatten(1, 2))
@@ -78,16 +64,36 @@ class Image(Leaf):
 
     def newest_in_colour(self, tensor: torch.Tensor) -> torch.Tensor:
         """[B, ...] to uint8 [B, colours, H, W]."""
-        return self._to_bytes(self._in_order(tensor)[:, -1])
+        stacks = self._in_order(tensor)
+        newest = self._to_bytes(stacks[:, -1])
+        if not self._may_have_alpha():
+            return newest
+        opaque = newest.amin(dim=(1, 2, 3), keepdim=True) == 255
+        if tensor.is_cpu and not opaque.any():
+            return newest
+        return torch.where(opaque, _grey(self._to_bytes(stacks[:, :3, 0])), newest)
+
+    def _may_have_alpha(self) -> bool:
+        """RGBA has the shape of four grey frames. A fourth plane that is white all over gives it away."""
+        return self.guessed and self.layout == "HWS" and self.stack == 4
 
     def _in_order(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.permute(self._order).reshape(-1, self.stack, self.colours, self.height, self.width)
 
     def _to_bytes(self, planes: torch.Tensor) -> torch.Tensor:
-        if planes.dtype == torch.uint8 and (self._darkest, self._brightest) == (0, 255):
+        if planes.dtype == torch.uint8 and (self.darkest, self.brightest) == (0, 255):
             return planes
-        scaled = (planes.float() - self._darkest) * (255 / (self._brightest - self._darkest))
+        darkest, brightest = self._range_of(planes)
+        scaled = (planes.float() - darkest) * (255 / (brightest - darkest))
         return scaled.round_().clamp_(0, 255).to(torch.uint8)
+
+    def _range_of(self, planes: torch.Tensor) -> tuple[float | torch.Tensor, float | torch.Tensor]:
+        """Black and white. A wrapper that multiplies or divides frames by 255 often leaves the old bounds."""
+        if self.dtype.kind != "f" or self.brightest not in (1, 255):
+            return self.darkest, self.brightest
+        peak = planes.float().amax(dim=(1, 2, 3), keepdim=True)
+        to_255 = (peak > (_FAR_TOO_BRIGHT if self.brightest == 1 else 1)).float()
+        return self.darkest * (1 - to_255 if self.brightest == 1 else to_255), 1 + 254 * to_255
 
 
 def _grey(planes: torch.Tensor) -> torch.Tensor:

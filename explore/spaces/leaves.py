@@ -9,18 +9,23 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, NumpyArray, moved, to_numpy
+from explore.arrays import Array, Constant, NumpyArray, to_numpy, to_tensor
 from explore.errors import InputError
 
 Path: TypeAlias = tuple[str | int, ...]
 
-# Wider bounds usually mean "unknown", and scaling by them would crush the real values.
+WIDEST_VECTOR = 200_000
+"""The most inputs that a network is given, besides frames."""
+
+# Wider bounds often mean "unknown", and scaling by them would crush the real values.
 _LOOSE_BOUND = 1000.0
 
 
 class Leaf:
     """One array-valued space, at `path` inside a Dict or Tuple."""
 
+    layout: str
+    """How it is read, as a saved state records that."""
     low: NumpyArray
     high: NumpyArray
 
@@ -34,20 +39,27 @@ class Leaf:
         if isinstance(space, spaces.Box):
             self.low, self.high = space.low.ravel(), space.high.ravel()
 
-    def check(self, array: Array, lead: tuple[int, ...], valid: NumpyArray | None, name: str) -> None:
-        """Refuse a shape other than `lead` + the space's, or an unusable value in a valid row."""
-        if tuple(array.shape) != lead + self.shape:
-            raise InputError(
-                f"{name}{self.label} has shape {tuple(array.shape)}, but {lead + self.shape} is needed: "
-                f"{lead} rows of {self.space}."
-            )
+    def checked(self, array: Array, lead: tuple[int, ...], valid: NumpyArray | None, name: str) -> Array:
+        """`array` as `lead` + the space's shape. Refuses other shapes, and unusable values in a valid row."""
+        if (shape := tuple(array.shape)) != lead + self.shape:
+            if shape[: len(lead)] != lead or _squeezed(shape[len(lead) :]) != _squeezed(self.shape):
+                raise InputError(
+                    f"{name}{self.label} has shape {shape}, but {lead + self.shape} is needed: "
+                    f"{lead} rows of {self.space}."
+                )
+            array = array.reshape(lead + self.shape)
         faults, cause = self._faults(array, lead)
         if faults is None or not faults.any():
-            return
+            return array
         rows = to_numpy(faults.reshape(*lead, self.size).any(-1))
         found = np.argwhere(rows if valid is None else rows & valid)
         if len(found):
             raise InputError(f"{name}{self.label} holds {cause} in row {found[0].tolist()}.")
+        return array
+
+    def tensor(self, array: Array) -> torch.Tensor:
+        """In the space's own dtype, so that rows that came in different ones can be kept and compared."""
+        return to_tensor(array).to(self._torch_dtype)
 
     def _faults(self, array: Array, lead: tuple[int, ...]) -> tuple[Array | None, str]:
         if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
@@ -64,7 +76,7 @@ class Leaf:
             and self._tightest[0] <= values.min() <= values.max() <= self._tightest[1]
         ):
             return None, ""
-        allowed = (values >= self.low) & (values <= self.high)
+        allowed = (values >= self._limits[0]) & (values <= self._limits[1])
         if values.dtype.kind == "f":
             if not np.isfinite(values).all():
                 return ~allowed | (
@@ -76,16 +88,28 @@ class Leaf:
     @cached_property
     def _trusted_types(self) -> tuple[Any, ...]:
         """A Box's whole numbers are taken as they come, if they come in its own type."""
-        return (
-            (self.dtype, getattr(torch, self.dtype.name))
-            if isinstance(self.space, spaces.Box)
-            else (object, object)
-        )
+        return (self.dtype, self._torch_dtype) if isinstance(self.space, spaces.Box) else (object, object)
+
+    @cached_property
+    def _torch_dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.dtype.name)
+        return dtype
+
+    @property
+    def dtype_range(self) -> tuple[float, float]:
+        if self.dtype.kind in "iu":
+            return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        return (0, 1) if self.dtype.kind == "b" else (-math.inf, math.inf)
+
+    @cached_property
+    def _limits(self) -> tuple[Any, Any]:
+        """Of whole numbers. A Box's bounds may be untrue, so it takes whatever its dtype can hold."""
+        return self.dtype_range if isinstance(self.space, spaces.Box) else (self.low, self.high)
 
     @cached_property
     def _tightest(self) -> tuple[int, int]:
         """A range that every entry allows."""
-        return int(self.low.max()), int(self.high.min())
+        return int(np.max(self._limits[0])), int(np.min(self._limits[1]))
 
     def key_bytes(self, array: Array, bins: int | None) -> NumpyArray:
         """[B, ...] to uint8 [B, n], equal for equal values. `bins` cuts each float's range into cells."""
@@ -97,13 +121,14 @@ class Leaf:
     def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
         """Which of `bins` equal parts of its range each value is in. Unbounded ones are squashed first."""
         values = values.astype(np.float64)
-        low, high = np.where(self._bounded, self.low, -1.0), np.where(self._bounded, self.high, 1.0)
-        values = np.where(self._bounded, values, values / (1 + np.abs(values)))
+        low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
+        values = np.where(self.bounded, values, values / (1 + np.abs(values)))
         share = (values - low) / np.where(high > low, high - low, 1.0)
         return np.asarray(np.clip(share * bins, 0, bins - 1), np.int32)
 
     @cached_property
-    def _bounded(self) -> NumpyArray:
+    def bounded(self) -> NumpyArray:
+        """Which entries have narrow bounds."""
         bounded: NumpyArray = self.high.astype(float) / 2 - self.low.astype(float) / 2 <= _LOOSE_BOUND
         return bounded
 
@@ -126,31 +151,35 @@ class FlatLeaf(Leaf, ABC):
             largest = min(max(int(b) - int(a) for a, b in zip(self.low, self.high, strict=True)), 2**63 - 1)
             levels = values.astype(np.int64) - self.low.astype(np.int64)
         places = max(1, math.ceil(largest.bit_length() / 3))
-        return np.concatenate([levels >> 3 * place & 7 for place in reversed(range(places))], axis=1)
+        return base_8(levels, places)
 
 
 class Numbers(FlatLeaf):
     """A Box that is not an image. Bounded entries are scaled to [−1, 1]; others pass as they are."""
 
+    layout = "Numbers"
+    space: spaces.Box
+
     def __init__(self, path: Path, space: spaces.Box) -> None:
         super().__init__(path, space)
         self.width = self.size
-        low, high = np.where(self._bounded, self.low, -1.0), np.where(self._bounded, self.high, 1.0)
+        low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
         radius = np.where(high > low, (high - low) / 2, 1.0)
         self.centre, self.radius = torch.tensor((low + high) / 2).float(), torch.tensor(radius).float()
+        centred = torch.stack([self.centre, self.radius])
         # A range that starts at 0 maps to [0, 1] unless centring is asked for, so one-hot inputs stay sparse.
-        from_zero = torch.tensor(low == 0)
-        self._origin = torch.where(from_zero, 0.0, self.centre)
-        self._scale = torch.where(from_zero, 2 * self.radius, self.radius)
+        from_zero = torch.stack([torch.zeros_like(self.centre), 2 * self.radius])
+        self._scalings = Constant(torch.where(torch.tensor(low == 0), from_zero, centred)), Constant(centred)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        origin, scale = (self.centre, self.radius) if centred else (self._origin, self._scale)
-        values = tensor.reshape(len(tensor), self.size).float()
-        return (values - moved(origin, values.device)) / moved(scale, values.device)
+        origin, scale = self._scalings[centred].on(tensor.device)
+        return (tensor.reshape(len(tensor), self.size).float() - origin) / scale
 
 
 class Categories(FlatLeaf):
     """Discrete, MultiDiscrete or MultiBinary: `size` independent choices, seen one-hot."""
+
+    layout = "Categories"
 
     def __init__(
         self, path: Path, space: "spaces.Discrete[Any] | spaces.MultiDiscrete[Any] | spaces.MultiBinary"
@@ -165,11 +194,11 @@ class Categories(FlatLeaf):
         self.low = start.astype(np.int64)
         self.high = self.low + self.choices - 1
         self.width = int(self.choices.sum())
-        self._first_column = torch.tensor(np.cumsum(self.choices) - self.choices - self.low)
+        self._first_column = Constant(np.cumsum(self.choices) - self.choices - self.low)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        columns = tensor.reshape(len(tensor), self.size).long() + moved(self._first_column, tensor.device)
-        return torch.zeros(len(tensor), self.width, device=tensor.device).scatter_(1, columns, 1.0)
+        columns = tensor.reshape(len(tensor), self.size).long() + self._first_column.on(tensor.device)
+        return columns.new_zeros((len(tensor), self.width), dtype=torch.float32).scatter_(1, columns, 1.0)
 
 
 class Codes(FlatLeaf):
@@ -179,15 +208,26 @@ class Codes(FlatLeaf):
     holds value/255, so a small true-colour image, whose space looks the same, loses nothing.
     """
 
-    _CLASSES = 11
+    layout = "Codes"
+    COLUMNS = 12
 
     def __init__(self, path: Path, space: spaces.Box) -> None:
         super().__init__(path, space)
-        self.width = self.size * (self._CLASSES + 1)
-        self._table = torch.zeros(256, self._CLASSES + 1)
-        self._table[: self._CLASSES, : self._CLASSES] = torch.eye(self._CLASSES)
-        self._table[self._CLASSES :, -1] = torch.arange(self._CLASSES, 256) / 255
+        self.width, classes = self.size * self.COLUMNS, self.COLUMNS - 1
+        table = np.eye(256, self.COLUMNS, dtype=np.float32)
+        table[classes:, -1] = np.arange(classes, 256, dtype=np.float32) / 255
+        self._table = Constant(table)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        rows = moved(self._table, tensor.device).index_select(0, tensor.reshape(-1).long())
+        rows = self._table.on(tensor.device).index_select(0, tensor.reshape(-1).long())
         return rows.reshape(len(tensor), self.width)
+
+
+def base_8(levels: NumpyArray, places: int) -> NumpyArray:
+    """[B, K] to [B, places·K]: every entry's coarsest digit, then every entry's next."""
+    return np.concatenate([levels >> 3 * place & 7 for place in reversed(range(places))], axis=1)
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    """An env may give a bare number for the shape (1,), or the other way round."""
+    return [length for length in shape if length != 1]

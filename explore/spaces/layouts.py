@@ -1,0 +1,71 @@
+"""What kind of leaf a Box is: as its `layout` says, or as its shape and bounds suggest."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+
+from explore.errors import InputError
+from explore.spaces.images import AXES, COLOUR_STACK, Image
+from explore.spaces.leaves import WIDEST_VECTOR, Codes, Leaf, Numbers, Path
+
+_LARGEST_CODE_GRID = 25  # MiniGrid's largest map
+_LONGEST_IMAGE = 8  # times its shorter side. A longer one is a stack of vectors, such as Atari's RAM
+
+
+def box_leaf(path: Path, space: spaces.Box, layout: str, image: type[Image] = Image) -> Leaf:
+    if layout == "vector":
+        return Numbers(path, space)
+    if layout == "codes":
+        if space.dtype != np.uint8:
+            raise InputError(f"layout 'codes' needs a uint8 Box, not {space}.")
+        return Codes(path, space)
+    axes = str(layout).upper().replace(COLOUR_STACK, "SC")
+    if len(set(axes)) != len(axes) or not set("HW") <= set(axes) <= set(AXES):
+        raise InputError(
+            f"Unknown layout {layout!r}. Choices: vector, codes, or an order of the axes S (stack), "
+            f"C (colour), H and W, such as HWC, SHW or HW{COLOUR_STACK}."
+        )
+    return image(path, space, str(layout).upper())
+
+
+def guess_layout(space: spaces.Box) -> str:
+    axes = guess_axes(space)
+    if axes is None or (axes == "HW" and max(space.shape) >= _LONGEST_IMAGE * min(space.shape)):
+        return "vector"
+    sizes = dict(zip(axes, space.shape, strict=True))
+    if len(axes) == 3 and sizes.get("S", 1) % 3 == 0:
+        axes, sizes["C"] = axes.replace("S", COLOUR_STACK), 3
+    is_grid = is_small_grid(space, sizes["H"], sizes["W"]) and sizes.get("C") == 3
+    return "codes" if is_grid and math.prod(space.shape) * Codes.COLUMNS <= WIDEST_VECTOR else axes
+
+
+def is_small_grid(space: spaces.Box, *sides: int) -> bool:
+    return space.dtype == np.uint8 and max(sides) <= _LARGEST_CODE_GRID
+
+
+def guess_axes(space: spaces.Box) -> str | None:
+    """The axis order of a Box that looks like an image, such as "HWC"; None for any other Box."""
+    match space.shape:
+        case (_, _):
+            axes = "HW"
+        case (_, _, 3):
+            axes = "HWC"
+        case (3, _, _):
+            axes = "CHW"
+        case (first, _, last):
+            axes = "SHW" if first < last else "HWS"
+        case (_, _, _, 1 | 3):
+            axes = "SHWC"
+        case (_, 1 | 3, _, _):
+            axes = "SCHW"
+        case _:
+            return None
+    side = min(space.shape[axes.index("H")], space.shape[axes.index("W")])
+    if np.ptp(space.low.astype(float).clip(-1e9, 1e9)) or np.ptp(space.high.astype(float).clip(-1e9, 1e9)):
+        return None
+    bounds = (float(space.low.flat[0]), float(space.high.flat[0]))
+    if np.issubdtype(space.dtype, np.floating):
+        # Frames keep 256 levels, so a small table of floats is safer as a vector.
+        return axes if bounds in ((0, 1), (-1, 1), (0, 255)) and side >= 16 else None
+    return axes if bounds == (0, 255) and side >= 5 else None

@@ -1,0 +1,165 @@
+"""Numbers whose range is measured, where the declared bounds are missing, far too wide or untrue."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from explore.arrays import Array, Constant, NumpyArray, to_numpy
+from explore.errors import ReadingWarning
+from explore.spaces.leaves import Numbers, Path, base_8
+from explore.state import Stateful
+
+_OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
+_LEAST_FILLED = 0.02  # of wide bounds, before they are believed
+
+
+class MeasuredNumbers(Numbers, Stateful):
+    """Scales each entry by its bounds where they can be believed, and otherwise by the values seen.
+
+    A measured entry therefore reads the same whatever its offset and unit. Nothing is clipped: outside
+    its range a value grows as a logarithm. `Ranges` decides when the ranges move.
+
+    Args:
+        linear: features are linear up to this many half-ranges from the centre.
+    """
+
+    stateful = ("seen", "range", "believed")
+
+    def __init__(self, path: Path, space: spaces.Box, linear: float) -> None:
+        super().__init__(path, space)
+        self._linear, self._warned = linear, False
+        self._bounds = np.stack([self.low, self.high]).astype(float).clip(-1e300, 1e300)
+        self._allowed = self._bounds + [[-_OVERSHOOT], [_OVERSHOOT]] * np.ptp(self._bounds, axis=0)
+        self.seen = np.repeat([[math.inf], [-math.inf]], self.size, axis=1)
+        """Each entry's least and greatest value so far."""
+        self.measuring = False
+        """Until this is set or a value is seen, an entry without bounds passes as it is."""
+        self._use(np.where(self.bounded, self._bounds, math.nan), self.bounded.copy())
+
+    @property
+    def has_still_entries(self) -> bool:
+        """Whether some measured entry has had only one value, and so has no unit yet."""
+        return len(self._still) > 0
+
+    def outside(self, values: NumpyArray) -> NumpyArray:
+        """[..., size]: which values their bounds rule out."""
+        return np.asarray((values < self._allowed[0]) | (values > self._allowed[1]))
+
+    def doubted(self, values: NumpyArray) -> NumpyArray:
+        """[size]: the entries that are measured, or that `values` will cause to be."""
+        return np.asarray(~self.believed | ~self.bounded | self.outside(values).any(axis=(0, 1)))
+
+    def first_outside(self, values: NumpyArray) -> NumpyArray:
+        """Of values [fields, B, size], the rows in which an entry first leaves bounds that were believed."""
+        return _first_rows(self.outside(values) & ~self._left_bounds())
+
+    def first_moves(self, values: NumpyArray, among: NumpyArray | None = None) -> NumpyArray:
+        """The rows in which an entry first has a second value. By default, of the measured entries."""
+        entries = self._still if among is None else np.flatnonzero(among & (self.seen[0] >= self.seen[1]))
+        origin = np.where(np.isfinite(self.seen[0, entries]), self.seen[0, entries], values[0, 0, entries])
+        return _first_rows(values[:, :, entries] != origin)
+
+    def see(self, values: NumpyArray) -> bool:
+        """Take in [fields, B, size]. Returns whether they show some bounds to be untrue."""
+        before = self._left_bounds()
+        least, greatest = values.min(axis=(0, 1)), values.max(axis=(0, 1))
+        self.seen = np.stack([np.minimum(self.seen[0], least), np.maximum(self.seen[1], greatest)])
+        untrue = bool((self._left_bounds() & ~before).any())
+        if untrue:
+            self._warn_of(self.seen)
+        return untrue
+
+    def revise(self) -> bool:
+        """Move the ranges to what has been seen. Returns whether any moved."""
+        filled = np.ptp(self.seen, axis=0) >= _LEAST_FILLED * np.ptp(self._bounds, axis=0)
+        believed = ~self._left_bounds() & (self.bounded | filled)
+        before = self.range
+        self._use(np.where(believed, self._bounds, self.seen), believed)
+        return not np.array_equal(before, self.range)
+
+    def take_units(self, values: NumpyArray) -> None:
+        """An entry's first move becomes its unit. Its earlier values still read as 0, so no count is upset."""
+        moves = np.abs(values[:, :, self._still] - self.range[0, self._still]).max(axis=(0, 1))
+        if moves.any():
+            ranges = self.range.copy()
+            ranges[:, self._still] += [-moves, moves]
+            self._use(ranges, self.believed)
+
+    def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
+        if self._as_declared or (self._blank and not self.measuring):
+            return super().features(tensor, centred)
+        origin, scale = self._measured_scalings[centred].on(tensor.device)
+        moves = (tensor.reshape(len(tensor), self.size).double() - origin).nan_to_num_(1.0)
+        scaled = torch.where(scale > 0, moves / scale, moves.sign())
+        excess = (scaled.abs() / self._linear).clamp_(1, 1e300).log_()
+        return (scaled.clamp(-self._linear, self._linear) * (1 + excess)).float()
+
+    def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
+        """Which of `bins` equal parts of its range each value is in. Ever wider cells go on past both ends."""
+        if self._blank and not self.measuring:
+            return super().cells(values, bins)
+        moves = values.astype(float) - self.range[0]
+        share = np.where(self._span > 0, moves / np.where(self._span > 0, self._span, 1), 0.5)
+        if self._blank or self.has_still_entries:
+            share = np.where(self._span > 0, share, (np.sign(np.nan_to_num(moves, nan=1)) + 1) / 2)
+        cells = np.clip(share * bins, 0, bins - 1)
+        if (beyond := np.abs(share - 0.5) > 0.5 + _OVERSHOOT).any():
+            self._warn_of(values)
+            distance = 2 * share[beyond] - 1
+            cells[beyond] = np.floor(bins / 2 * (1 + np.sign(distance) * (1 + np.log(np.abs(distance)))))
+        return cells.astype(np.int64).astype(np.int32)
+
+    def digits(self, array: Array) -> NumpyArray:
+        """Floats with no narrow bounds get a third digit, for what lies outside their range."""
+        if self.dtype.kind != "f":
+            return super().digits(array)
+        places = 2 if self.bounded.all() else 3
+        levels = self.cells(to_numpy(array).reshape(len(array), self.size), 64) + (8**places - 64) // 2
+        # Cells past the last level fold back, so that they still differ from their neighbours.
+        folded = levels % (2 * 8**places)
+        return base_8(np.minimum(folded, 2 * 8**places - 1 - folded), places)
+
+    def load_state_dict(self, state: Any) -> None:
+        super().load_state_dict(state)
+        self._use(self.range, self.believed)
+
+    def _use(self, ranges: NumpyArray, believed: NumpyArray) -> None:
+        self.range, self.believed = ranges, believed
+        """The [2, size] ends in use, NaN before an entry's first value; and whether they are its bounds."""
+        span = ranges[1] - ranges[0]
+        self._span = np.where(believed & (span == 0), 1.0, span)
+        self._still = np.flatnonzero(self._span == 0)
+        self._blank = bool(np.isnan(span).any())
+        self._as_declared = bool((believed & self.bounded).all())
+        centred = np.stack([ranges.mean(axis=0), self._span / 2])
+        usual = np.where(believed & (ranges[0] == 0), [ranges[0], self._span], centred)
+        self._measured_scalings = Constant(usual), Constant(centred)
+
+    def _left_bounds(self) -> NumpyArray:
+        return np.asarray((self.seen[0] < self._allowed[0]) | (self.seen[1] > self._allowed[1]))
+
+    def _warn_of(self, values: NumpyArray) -> None:
+        if not self._warned and len(untrue := values[self.outside(values)]):
+            self._warned = True
+            warnings.warn(
+                f"A value of {untrue[0]:g} is outside the bounds of {self.space}. It is not clipped, but the "
+                "bonus scales its input best with true bounds, or with none.",
+                ReadingWarning,
+                stacklevel=1,
+            )
+
+
+def may_need_measuring(leaf: Numbers) -> bool:
+    """False for narrow bounds that the dtype itself enforces, such as those of bytes."""
+    least, greatest = leaf.dtype_range
+    return not (leaf.bounded.all() and (leaf.low <= least).all() and (leaf.high >= greatest).all())
+
+
+def _first_rows(events: NumpyArray) -> NumpyArray:
+    """Of [fields, B, entries], the row of each entry's first event."""
+    rows = events.any(axis=0)
+    return np.asarray(rows.argmax(axis=0)[rows.any(axis=0)])
