@@ -15,7 +15,6 @@ from explore.errors import InputError, integer
 from explore.modes import in_default_modes
 from explore.seeding import seeded_globals
 from explore.spaces import Codec, Layout
-from explore.spaces.codec import READING
 from explore.state import State, Stateful
 from explore.transitions import Batch, Transitions
 from explore.warm_up import WarmUp
@@ -100,7 +99,7 @@ class Bonus(Stateful):
         device: str | torch.device = "auto",
         keys: Sequence[str] | None = None,
         layout: Layout = None,
-        reading: int = READING,
+        reading: int = 1,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.seed = integer("seed", seed, low=0)
