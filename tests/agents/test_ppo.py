@@ -88,6 +88,25 @@ def test_acting_gives_the_outputs_that_training_sees(space):
     )
 
 
+def test_forward_hooks_fire_while_acting():
+    agent, rows = PPO(Idle(), rollout_steps=8), []
+    agent.model.actor.register_forward_hook(lambda layer, inputs, output: rows.append(len(output)))
+    agent.collect(until=3)
+    assert rows == [1, 1, 1]
+
+
+def test_the_env_is_stepped_outside_the_agents_autocast_and_no_grad(monkeypatch):
+    class Watches(Idle):
+        def step(self, action):
+            modes.add((torch.is_autocast_enabled("cpu"), torch.is_grad_enabled()))
+            return super().step(action)
+
+    modes = set()
+    monkeypatch.setattr("explore.models.precision.has_bf16", lambda device: True)
+    PPO(Watches(), precision="bf16", device="cpu").collect(until=2)
+    assert modes == {(False, True)}
+
+
 def test_the_nature_network_is_that_of_the_paper():
     agent = PPO(Idle(OBSERVATION_SPACES["stack"]), network="nature")
     shapes = [weight.shape for weight in agent.model.body.parameters() if weight.ndim > 1]

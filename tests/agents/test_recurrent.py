@@ -1,3 +1,5 @@
+import functools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -64,3 +66,22 @@ def test_sequences_hold_each_step_once_and_one_env_each():
 def test_evaluation_carries_the_memory(tmp_path):
     train(env=f"{__name__}:Cue", agent_options={"recurrent": True}, steps=20_000, out=tmp_path / "run")
     assert evaluate(tmp_path / "run", episodes=40, deterministic=True)["episode_return"] == 1
+
+
+def test_compiling_learns_the_same_and_is_done_once_for_all_lengths_of_sequence(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    def weights(compile):
+        env = vector(Cue, 4, AutoresetMode.NEXT_STEP)
+        agent = PPO(
+            env, recurrent=True, compile=compile, hidden=[4], rollout_steps=8, sequence_steps=4, epochs=1
+        )
+        return list(agent.learn(32).learn(8).learn(12).model.parameters())
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    torch.testing.assert_close(weights(True), weights(False))
+    assert len(graphs) == 1

@@ -1,6 +1,7 @@
 """PPO's loop: collect a rollout, pay its bonus, estimate advantages, update."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from explore.seeding import seeded_weights
 from explore.transitions import Transitions
 from explore_agents.collector import Step
 from explore_agents.deep import DeepAgent
+from explore_agents.memory import require_memory
 from explore_agents.ppo import maths
 from explore_agents.ppo.memory import Recall
 from explore_agents.ppo.minibatches import Minibatch, minibatches, sequences
@@ -45,6 +47,7 @@ class PPO(DeepAgent):
         with seeded_weights(self.seed, "ppo"):
             self.model = ActorCritic(self.features.shapes, self.policy, self.settings).to(self.device)
         self.optimise(self.model)
+        self._require_room()
         self.rollout = Rollout(self.settings.rollout_steps)
         on_gpu = self.device.type == "cuda"
         self._uploads = Uploads(
@@ -53,11 +56,15 @@ class PPO(DeepAgent):
         self._memory = self._empty_memory(self.env.num_envs)
         self._prediction_memory = self._empty_memory(0)
         self._loss = self.loss
-        if self.settings.compile:
+        self._encoder: Callable[[Sequence[torch.Tensor]], torch.Tensor] = self.model.body
+        if self.settings.compile and self.settings.recurrent:
+            # The GRU's loop would be unrolled, and compiled again for each length of sequence.
+            self._encoder = torch.compile(self.model.body, dynamic=True)
+        elif self.settings.compile:
             self._loss = torch.compile(self.loss, mode="reduce-overhead" if on_gpu else None)
 
     def advance(self, until: int) -> None:
-        with self.acting(), self.computing(), torch.no_grad():
+        with self.acting():
             self.collect(until)
         if self.rollout["valid"].any():
             bonus_rewards = self.bonus_rewards()
@@ -93,18 +100,19 @@ class PPO(DeepAgent):
 
     def collect(self, until: int) -> None:
         self.rollout.clear()
-        act = self.model.acting()
+        act, sample = self.model.acting(), self.policy.sampler()
         while self.rollout.steps < self.settings.rollout_steps and self.steps < until:
             packed = tuple(self.features.pack(self._uploads.obs(self.collector.obs)))
             inputs, recall = self.features.unpack(packed, self.dtype), {}
-            if self.settings.recurrent:
-                recall = {"memory": self._memory, "first": self.collector.decoder.first}
-                *heads, self._memory = self._recalling(inputs, self._memory, self.collector.decoder.first)
-                outputs = to_numpy(torch.cat(heads, dim=1))
-            else:
-                outputs = act(inputs)
+            with self.computing(), torch.no_grad():  # not around the env, which may run torch itself
+                if self.settings.recurrent:
+                    recall = {"memory": self._memory, "first": self.collector.decoder.first}
+                    *heads, self._memory = self._recalling(inputs, self._memory, self.collector.decoder.first)
+                    outputs = to_numpy(torch.cat(heads, dim=1))
+                else:
+                    outputs = act(inputs)
             # Ranks on unlike hardware could round their way to different actions.
-            draws = self.ranks.leaders(self.policy.sample(outputs[:, : self.policy.width], self.random))
+            draws = self.ranks.leaders(sample(outputs[:, : self.policy.width], self.random))
             step = self.step_envs(self.policy.to_env(draws))
             self.rollout.add(
                 packed=packed,
@@ -196,7 +204,9 @@ class PPO(DeepAgent):
         settings, (old_log_prob, draws, advantage, returns) = self.settings, targets
         with self.computing():
             outputs, values = (
-                self.model(inputs) if recall is None else self.model.recalling(inputs, recall)[:2]
+                self.model(inputs)
+                if recall is None
+                else self.model.recalling(self._encoder(inputs), recall)[:2]
             )
         if learned is not None:
             outputs, values = outputs[learned], values[learned]
@@ -214,6 +224,20 @@ class PPO(DeepAgent):
     @property
     def _sequence_steps(self) -> int:
         return min(self.settings.sequence_steps, self.rollout.steps) if self.settings.recurrent else 1
+
+    def _require_room(self) -> None:
+        """A rollout holds the networks' inputs and outputs, and for a bonus each observation and its successor."""
+        row = sum(map(math.prod, self.features.shapes[: len(self.observations.images)])) + 64
+        row += (
+            sum(leaf.size * leaf.dtype.itemsize for leaf in self.observations.flats) + 4 * self.policy.width
+        )
+        if self.payer is not None:
+            row += 2 * sum(
+                leaf.size * leaf.dtype.itemsize for leaf in self.collector.decoder.observations.leaves
+            )
+        if self.can_learn:
+            steps = self.settings.rollout_steps
+            require_memory(steps * self.env.num_envs * row, "rollout_steps", steps, self.device)
 
     def _descend(
         self, minibatch: Minibatch, packed: Sequence[torch.Tensor], recalls: Sequence[torch.Tensor]
@@ -266,7 +290,9 @@ class PPO(DeepAgent):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """One step of the recurrent model."""
         opens = np.zeros(len(memory), bool) if first is None else first
-        return self.model.recalling(inputs, Recall(memory, to_tensor(opens[None], self.device)))
+        return self.model.recalling(
+            self.model.body(inputs), Recall(memory, to_tensor(opens[None], self.device))
+        )
 
     def _empty_memory(self, rows: int) -> torch.Tensor:
         return torch.zeros(rows, self.model.body.width, device=self.device)

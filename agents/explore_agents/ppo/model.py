@@ -43,11 +43,11 @@ class ActorCritic(nn.Module):
         )
 
     def recalling(
-        self, inputs: Sequence[torch.Tensor], recall: Recall
+        self, features: torch.Tensor, recall: Recall
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """What `forward` gives, for a recurrent model, and its memory afterwards."""
+        """What `forward` gives, for a recurrent model and its body's `features`, and its memory afterwards."""
         assert self.memory is not None
-        hidden, memory = self.memory(self.body(inputs), recall)
+        hidden, memory = self.memory(features, recall)
         return self.actor(hidden), self.critic(hidden), memory
 
     def acting(self) -> Callable[[Sequence[torch.Tensor]], NumpyArray]:
@@ -59,6 +59,7 @@ class ActorCritic(nn.Module):
             not self.actor.weight.is_cpu
             or not self._one_vector
             or max(layer.weight.numel() for layer in linears) > _FEW_WEIGHTS
+            or any(layer._forward_hooks or layer._forward_pre_hooks for layer in self.modules())
         ):
             return lambda inputs: to_numpy(self.actor(self.body(inputs)))
         *hidden, last = ((to_numpy(layer.weight).T, to_numpy(layer.bias)) for layer in linears)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
         """[B, width] to [B, size] draws; with no generator, the most likely."""
+
+    def sampler(self) -> Callable[[NumpyArray, np.random.Generator], NumpyArray]:
+        """`sample`, for as long as the weights stay as they are."""
+        return self.sample
 
     @abstractmethod
     def to_env(self, draws: NumpyArray) -> NumpyArray:
@@ -75,9 +80,11 @@ class Gaussian(Policy):
         self.log_std = nn.Parameter(torch.zeros(leaf.size))
 
     def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
-        if random is None:
-            return outputs
-        return gaussian_noise(outputs, np.exp(to_numpy(self.log_std)), random)
+        return outputs if random is None else self.sampler()(outputs, random)
+
+    def sampler(self) -> Callable[[NumpyArray, np.random.Generator], NumpyArray]:
+        deviation = np.exp(to_numpy(self.log_std))  # read once, since each reading waits for a GPU
+        return lambda outputs, random: gaussian_noise(outputs, deviation, random)
 
     def to_env(self, draws: NumpyArray) -> NumpyArray:
         leaf = self._leaf
