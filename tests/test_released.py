@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 import explore
 import explore_agents
 from explore.registry import BONUSES
+from explore_agents.runs.sweeps.manifest import add_to_manifest
+from explore_agents.runs.sweeps.plan import load_sweep
 from tests import released
 
 ARCHIVE = Path(__file__).parent / "data/0.1.0.zip"
@@ -72,3 +74,11 @@ def test_a_finished_sweep_is_still_finished(files, tmp_path):
     assert explore_agents.sweep(released.SWEEP, cores=1, out=out)["finished"] == [
         str(out / "wide/count/seed-0")
     ]
+
+
+def test_a_sweeps_new_seeds_read_observations_as_its_old_ones_did(files, tmp_path):
+    out = shutil.copytree(files / "sweep", tmp_path / "sweep")
+    runs = load_sweep(released.SWEEP, {"seeds": 2, "bonuses": ["count", "none"]})[1]
+    for _ in range(2):  # the second time, from the manifest as it is written today
+        readings = [run.config.migrated().agent_options.get("reading") for run in add_to_manifest(out, runs)]
+        assert readings == [1, None, 1, None]

@@ -1,6 +1,5 @@
 """What every agent shares: its env, its bonus, its curves, and saving."""
 
-import itertools
 import os
 import time
 import warnings
@@ -14,7 +13,6 @@ import psutil
 import torch
 from ale_py.env import AtariEnv
 from ale_py.vector_env import AtariVectorEnv
-from gymnasium.vector import VectorEnv
 
 from explore.arrays import NumpyArray, Tree, resolve_device
 from explore.bonus import Bonus
@@ -27,9 +25,11 @@ from explore.seeding import generator
 from explore.spaces import Codec
 from explore.state import Stateful, load_state, restore, save_state, snapshot
 from explore.transitions import Transitions
-from explore.wrappers import find_wrapper, find_wrappers
+from explore.wrappers import find_wrapper
+from explore_agents import saving
 from explore_agents.collector import Collector, Step, Timers
-from explore_agents.environments import AnyVectorEnv, vectorise
+from explore_agents.env_state import BONUS, EnvState
+from explore_agents.environments import AnyVectorEnv, agent_env
 from explore_agents.ranks import ranks_of
 from explore_agents.ring import Ring
 from explore_agents.settings import AgentSettings
@@ -38,7 +38,8 @@ from explore_envs import AtariGame
 
 ROUND = 1000
 """Steps between points on the curves, for agents that have no rollouts."""
-_MAY_NAME_CODE = ("bonus", "bonus_options", "key", "cells", "cell_options")
+SEEN_AS = ("keys", "layout", "reading")
+"""The settings that say how observations are read, which the bonus shares."""
 _PAID_TWICE = "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
 
 
@@ -64,8 +65,8 @@ class Agent(Stateful, ABC):
     """The steps that each of its actions is held for."""
     spans_ranks = False
     """Whether it can learn on an `AcrossRanks` env."""
-    bonus_update_every: int
-    """Transitions between updates of the bonus."""
+    bonus_update_every = 512
+    """Transitions between updates of the bonus, unless `update_every` is set."""
     bonus_defaults: ClassVar[Mapping[str, Any]] = {}
     """Options for a bonus given by name, where it takes them and they are not given."""
     default_beta: ClassVar[float | None] = None
@@ -86,23 +87,21 @@ class Agent(Stateful, ABC):
         probes: Mapping[str, Tree] | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(env, gymnasium.Env | VectorEnv):
-            raise InputError(f"env must be a gymnasium Env or VectorEnv, not {env!r}.")
-        self.env = env if isinstance(env, VectorEnv) else vectorise(env)
+        self.env = agent_env(env)
         self.seed, self.device = integer("seed", seed, low=0), resolve_device(device)
         self.ranks = ranks_of(self.env)
         self.curves, self.timers = Curves(None if self.ranks.own else log_dir), Timers()
         self.collector = Collector(self.env, self.seed, self.curves, self.timers)
         # Predictions have their own stream, so that evaluating never changes how training goes on.
         self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
-        self.observations = Codec(
-            self.env.single_observation_space, keys=options.get("keys"), layout=options.get("layout")
-        )
+        seen_as = {name: options[name] for name in SEEN_AS if name in options}
+        self.observations = Codec(self.env.single_observation_space, **seen_as)
         defaults = self._common_defaults() | self.defaults(options)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self._check_ranks()
         self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
         self.payer = self._make_payer(bonus, beta, normalize, dict(bonus_options or {}), probes)
+        self._env_state, self._lacking = EnvState(self.env), ""
         self.build()
 
     def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -167,11 +166,15 @@ class Agent(Stateful, ABC):
         `callback(agent)` is called every thousand steps or so. Training stops if it returns True.
         """
         until = self.steps + integer("steps", steps, low=0)
+        if self._lacking:
+            raise InputError(self._lacking)
         while self.steps < until:
             before, start = self.steps, time.perf_counter()
             with self.timers.phase("learner"):
                 self.advance(until)
             self.curves.set("time/steps_per_second", (self.steps - before) / (time.perf_counter() - start))
+            if self.episode_return is not None:
+                self.curves.set("episode/return_last_100", self.episode_return)
             self.curves.set("memory/megabytes", psutil.Process().memory_info().rss / 1e6)
             for phase, seconds in self.timers.seconds.items():
                 self.curves.set(f"time/{phase}", seconds)
@@ -213,10 +216,13 @@ class Agent(Stateful, ABC):
     def checkpoint(self, *, logs: bool = True) -> dict[str, Any]:
         """The whole state. Without `logs`, their rows are left for the caller to fill in."""
         settings = self.settings.model_dump()
-        recipe = {"seed": self.seed} | {name: value for name, value in settings.items() if _is_plain(value)}
+        recipe = {"seed": self.seed} | {
+            name: value for name, value in settings.items() if saving.is_plain(value)
+        }
         if self.payer is not None:
             recipe |= {"beta": plain_coefficient(self.payer.beta), "normalize": self.payer.normalize}
-            recipe |= self._bonus_recipe if _is_plain(self._bonus_recipe) else {}
+            recipe |= self._bonus_recipe if saving.is_plain(self._bonus_recipe) else {}
+        env_state = self._env_state.state_dict()
         spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
         return {
             "agent": type(self).__name__,
@@ -228,7 +234,8 @@ class Agent(Stateful, ABC):
                 name: {"start": ring.start, "end": ring.end, "pieces": list(ring.pieces()) if logs else []}
                 for name, ring in self.logs.items()
             },
-            "wrappers": [wrapper.state_dict() for wrapper in find_wrappers(self.env)],
+            "wrappers": env_state.pop(BONUS),
+            "normalizers": env_state,
         }
 
     @classmethod
@@ -242,6 +249,8 @@ class Agent(Stateful, ABC):
 
         `changes` are constructor arguments, such as `device` or `log_dir`. A bonus that was given
         as an object or as "module:Class", or with code among its options, must be given again.
+        An agent that was saved on a wrapped env learns on only in one that is wrapped alike, unless
+        `bonus` says what takes the wrapper's place.
         """
         return cls.from_checkpoint(load_state(path), env, **changes)
 
@@ -252,28 +261,14 @@ class Agent(Stateful, ABC):
         env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
         **changes: Any,
     ) -> Self:
-        if saved.get("agent") != cls.__name__:
-            raise InputError(f"That file holds {saved.get('agent', 'no agent')}, not {cls.__name__}.")
-        arguments = saved["recipe"] | changes
-        # A file never chooses which code is imported.
-        code = {name for name in _MAY_NAME_CODE if _names_code(saved["recipe"].get(name))} - set(changes)
-        if env is None and code & {"bonus", "bonus_options"}:
-            arguments["bonus"], code = None, code - {"bonus", "bonus_options"}
-        for name in code | set(saved["unsaved"]) - set(changes):
-            raise InputError(f"The saved {name} held or named code of yours. Pass it again as {name}=.")
+        saved = saving.migrated(saved)
+        saving.require_loadable(saved, cls)
+        arguments = saving.arguments_for(saved, changes, has_env=env is not None)
         if env is None:
             env = SpacesOnly(*map(rebuild_space, restore(None, saved["spaces"])))
-            if "bonus" not in arguments or arguments.get("beta") is None:
-                arguments["bonus"] = None
-        elif "bonus" not in arguments and saved["state"]["payer"] is not None:
-            raise InputError("The saved bonus was not built from plain options. Pass it again as bonus=.")
-        elif (
-            arguments.get("bonus") is not None and arguments.get("beta", 0) is None and "beta" not in changes
-        ):
-            raise InputError("The saved beta was a function. Pass it again as beta=.")
-        if arguments.get("bonus") is None:
-            arguments |= {"beta": None, "normalize": None, "bonus_options": None}
         agent = cls(env, **arguments)
+        if "bonus" in changes and not agent._env_state.count(BONUS):
+            saved = {**saved, "wrappers": []}
         if agent.logs and any(
             log["end"] > log["start"] and not log["pieces"] for log in saved["logs"].values()
         ):
@@ -287,6 +282,8 @@ class Agent(Stateful, ABC):
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Take over what `checkpoint` returned."""
         state = dict(saved["state"])
+        if saved["agent"] != type(self).__name__:  # what a subclass adds starts afresh
+            state = self.state_dict() | state
         if self.payer is None or state["payer"] is None:
             state["payer"] = snapshot(self.payer)
         try:
@@ -296,8 +293,7 @@ class Agent(Stateful, ABC):
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
         self.curves.go_on_from(self.steps)
-        for wrapper, wrapper_state in zip(find_wrappers(self.env), itertools.cycle(saved["wrappers"])):
-            wrapper.load_state_dict(wrapper_state)
+        self._lacking = self._env_state.take_over(saving.env_state_of(saved), learning=self.can_learn)
 
     def step_envs(self, action: NumpyArray, meanwhile: Callable[[], None] | None = None) -> Step:
         """Step the envs, with the task's reward clipped if the settings ask for that."""
@@ -339,6 +335,7 @@ class Agent(Stateful, ABC):
         return {
             "clip_reward": isinstance(self.base_env, AtariVectorEnv | AtariEnv | AtariGame),
             "task_weight": getattr(find_wrapper(self.env), "task_weight", 1.0),
+            "update_every": self.bonus_update_every,
         }
 
     def _make_payer(
@@ -364,7 +361,7 @@ class Agent(Stateful, ABC):
         if find_wrapper(self.env) is not None:
             raise InputError(_PAID_TWICE)
         spaces = self.env.single_observation_space, self.env.single_action_space
-        seen_as: dict[str, Any] = {"keys": self.settings.keys, "layout": self.settings.layout}
+        seen_as: dict[str, Any] = {name: getattr(self.settings, name) for name in SEEN_AS}
         built = resolve_bonus(
             bonus, *spaces, options, seed=self.seed, device=self.device, **seen_as, **self.bonus_defaults
         )
@@ -373,20 +370,7 @@ class Agent(Stateful, ABC):
             self.curves,
             beta=self.default_beta if beta is None else beta,
             normalize=self.normalize_by_default if normalize is None else normalize,
-            update_every=self.bonus_update_every,
+            gamma=self.settings.normalizer_gamma(),
+            update_every=self.settings.update_every,
             probes=probes,
         )
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
-    return value is None or type(value) in (bool, int, float, str)
-
-
-def _names_code(value: Any) -> bool:
-    return (
-        any(map(_names_code, value.values()))
-        if isinstance(value, Mapping)
-        else isinstance(value, str) and ":" in value
-    )

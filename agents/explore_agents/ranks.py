@@ -20,6 +20,20 @@ from explore.wrappers import find_wrapper
 Value = TypeVar("Value")
 
 
+class RankLost(ConnectionError):
+    """Another rank has ended, and the cause is in its output."""
+
+
+@contextmanager
+def _exchange() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # gloo raises a plain one
+        if isinstance(error, distributed.DistError) or "gloo" in str(error):
+            raise RankLost(f"Rank {distributed.get_rank()} stops, because another rank has.") from error
+        raise
+
+
 class Ranks(NamedTuple):
     """This process's place among all. The default is a process on its own."""
 
@@ -29,14 +43,16 @@ class Ranks(NamedTuple):
     def everyones(self, value: Value) -> list[Value]:
         values = [value] * self.size
         if self.size > 1:
-            distributed.all_gather_object(values, value)
+            with _exchange():
+                distributed.all_gather_object(values, value)
         return values
 
     def leaders(self, value: Any = None) -> Any:
         """What rank 0 passed."""
         values = [value]
         if self.size > 1:
-            distributed.broadcast_object_list(values)
+            with _exchange():
+                distributed.broadcast_object_list(values)
         return values[0]
 
     def leaders_state(self, state: State | None = None) -> State:
@@ -48,7 +64,8 @@ class Ranks(NamedTuple):
     def summed(self, tensors: Sequence[torch.Tensor], weight: float) -> list[torch.Tensor]:
         """Each tensor's weighted sum over the ranks, in one exchange."""
         flat = torch.cat([tensor.flatten() for tensor in tensors])
-        distributed.all_reduce(flat.mul_(weight))
+        with _exchange():
+            distributed.all_reduce(flat.mul_(weight))
         parts = flat.split([tensor.numel() for tensor in tensors])
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
@@ -59,10 +76,16 @@ def launched_ranks() -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield Ranks()
         return
+    from torch.distributed.elastic.multiprocessing.errors import get_error_handler
+
     connected = distributed.is_initialized()
     ranks = _connect()
     try:
         yield ranks
+    except Exception as error:
+        if not isinstance(error, RankLost):  # torchrun's own report comes last, and then ends with the cause
+            get_error_handler().record_exception(error)
+        raise
     finally:
         if not connected:
             distributed.destroy_process_group()

@@ -1,12 +1,16 @@
 """Validated settings, with errors that name the key and the choices."""
 
+import reprlib
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from explore.errors import InputError, unknown
 from explore.schedule import LinearSchedule
+
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 2, 100, 100
 
 
 def _refuse_flags(value: Any) -> Any:
@@ -20,7 +24,7 @@ def _schedule_as_fields(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_refuse_flags), Field(ge=0)]
-Count = Annotated[Whole, Field(ge=1)]
+Count = Annotated[Whole, Field(ge=1, lt=2**63)]
 Real = Annotated[float, BeforeValidator(_refuse_flags)]
 Weight = Annotated[Real, Field(ge=0)]
 Positive = Annotated[Real, Field(gt=0)]
@@ -44,13 +48,18 @@ class Settings(BaseModel):
         except ValidationError as error:
             fault = error.errors()[0]
             cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            cause = "should be a smaller number" if fault["type"] == "int_parsing_size" else cause
+            if fault["type"] == "int_parsing_size" or fault.get("ctx") == {"lt": 2**63}:
+                cause = "should be a smaller number"
+            elif fault["type"] == "string_type" and callable(fault["input"]):
+                cause = "should be a name, or code that is defined at the top of a module"
+            elif fault["type"] == "int_parsing":
+                cause = "should be a whole number, written as 500000, 500_000 or 5e5"
             bounds = [fault.get("ctx", {}).get(side) for side in ("ge", "le")]
             hint = "".join(f" The nearest valid value is {bound:g}." for bound in bounds if bound is not None)
             if fault["type"] == "missing":
                 raise InputError(f"The {kind} {fault['loc'][0]!r} is required.") from None
             raise InputError(
-                f"The {kind} {fault['loc'][0]!r} {cause}, not {fault['input']!r}.{hint}"
+                f"The {kind} {fault['loc'][0]!r} {cause}, not {_SHORT.repr(fault['input'])}.{hint}"
             ) from None
 
 
@@ -61,3 +70,12 @@ class AgentSettings(Settings):
     layout: dict[str, str] | str | None = None
     clip_reward: bool
     task_weight: Weight
+    update_every: Count
+    normalize_gamma: Annotated[Share, Field(lt=1)] | None = None
+    reading: Literal[1, 2] = 2
+
+    def normalizer_gamma(self) -> float:
+        """The bonus's own discount unless set. At 1 the sum would grow without end, and scale the bonus away."""
+        if self.normalize_gamma is not None:
+            return self.normalize_gamma
+        return min(float(getattr(self, "bonus_gamma", getattr(self, "gamma", 0.99))), 0.999)

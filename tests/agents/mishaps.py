@@ -28,3 +28,7 @@ class Mishap(gymnasium.Wrapper):
                 psutil.Process().ppid() if self.kind == "kills its parent" else os.getpid(), signal.SIGKILL
             )
         return super().step(action)
+
+
+def too_large():
+    return bytearray(2**60)

@@ -3,9 +3,16 @@
 import pytest
 
 import explore
+from explore_agents.cli.options import overrides
 from explore_agents.runs.config import load_config
+from explore_agents.runs.sweeps.plan import load_sweep
 
 CLEAN = "env: CartPole-v1\nbonus: rnd\nagent: dqn\nsteps: 1000000\nagent_options:\n  learning_rate: 0.0001\n"
+
+
+def doubling(item):
+    """A list in which each item holds the one before it twice."""
+    return "[&a0 {a: 1}" + "".join(f", &a{index + 1} {item.format(index)}" for index in range(40)) + "]"
 
 
 def read(tmp_path, text, encoding="utf-8"):
@@ -26,6 +33,7 @@ def read(tmp_path, text, encoding="utf-8"):
         ("rnd", "RND"),
         (": rnd", ":\xa0rnd"),
         ("dqn", "Dqn"),
+        ("rnd\n", "rnd\nbonus_options: &none {}\nprobes: *none\nout:\n"),
         (": rnd", ":\trnd"),
         ("  learning", "\tlearning"),
     ],
@@ -43,9 +51,42 @@ def test_a_typed_file_reads_like_a_clean_one(tmp_path, old, new):
         (CLEAN + "seed: !!python/object/apply:os.getpid []\n", "line 7"),
         (CLEAN + "#" * 1_000_000, "1,000,0.. bytes"),
         ("- env\n", "key: value"),
+        (CLEAN.replace("1000000", "500.000"), "line 4: steps is 500.000.* Write 500_000 or 500"),
+        (CLEAN + "  replay_size: 100.000\n", "line 7: replay_size is 100.000"),
+        (CLEAN.replace("1000000", "500,000"), "whole number, written as 500000"),
+        (CLEAN + "num_envs: 1e9\n", "nearest valid value is 65536"),
+        (CLEAN.replace("1000000", "1" * 400), "smaller number"),
+        (CLEAN + f"seed: {doubling('[*a{0}, *a{0}]')}\n", "aliases stand for over 2,000,000"),
+        (CLEAN + f"seed: {doubling('{{<<: [*a{0}, *a{0}]}}')}\n", "aliases stand for over 2,000,000"),
+        (CLEAN + "probes: &loop {again: *loop}\n", "aliases stand for over 2,000,000"),
     ],
-    ids=["repeated", "unknown", "out of range", "code", "large", "a list"],
+    ids=lambda value: value[-24:],
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(explore.InputError, match=message):
         read(tmp_path, text)
+
+
+def test_three_decimals_are_a_plain_number_where_the_key_is_no_count(tmp_path):
+    assert read(tmp_path, CLEAN + "beta: 10.000\n").beta == 10
+    with pytest.raises(explore.InputError, match="Write 500_000 or 500"):
+        overrides(None, {}, {"steps": "500.000"})
+
+
+@pytest.mark.parametrize("typed", ["2024_01_15", "1.10", "12:30", "007", "1e3", "no"])
+def test_a_folders_name_stays_as_typed(tmp_path, typed):
+    assert read(tmp_path, f"{CLEAN}out: {typed}\n").out == typed
+    assert overrides([f"out={typed}"], {}, {}) == {"out": typed}
+
+
+def test_an_empty_out_is_the_default():
+    assert load_sweep({"envs": "CartPole-v1", "out": None}, {})[0].out == "runs/sweep"
+
+
+def test_a_config_of_version_1_keeps_its_behaviour(tmp_path):
+    old = read(tmp_path, f"version: 1\n{CLEAN}")
+    assert (old.version, old.agent_options) == (
+        2,
+        {"learning_rate": 1e-4, "reading": 1, "normalize_gamma": 0.99},
+    )
+    assert read(tmp_path, CLEAN).agent_options == {"learning_rate": 1e-4}

@@ -17,6 +17,7 @@ from tests.agents.test_resume import newest, steps_of
 from tests.helpers import Idle
 
 SETTINGS = {"rollout_steps": 16, "batch_size": 24, "epochs": 2, "device": "cpu"}
+SEA = {"env": "explore/DeepSea-v0", "bonus": "count", "steps": 1024}
 CASES = {
     "count": ("explore/DeepSea-v0", {}),
     "rnd": ("Pendulum-v1", {}),
@@ -46,10 +47,10 @@ def learned(bonus, num_envs, join=lambda env: env):
 
 
 @pytest.fixture(scope="module")
-def of_each_rank(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    torchrun("-m", __name__, folder)
-    return [explore.load_state(folder / f"{rank}.pt") for rank in range(2)]
+def launched(tmp_path_factory):
+    """The folder that two ranks wrote, running the end of this file."""
+    torchrun("-m", __name__, folder := tmp_path_factory.mktemp("ranks"))
+    return folder
 
 
 def tensors(state):
@@ -60,22 +61,27 @@ def tensors(state):
     return [torch.as_tensor(state)] if hasattr(state, "shape") else []
 
 
-def test_two_ranks_learn_and_count_as_one_process_does(of_each_rank):
+def test_two_ranks_learn_and_count_as_one_process_does(launched):
+    of_each_rank = [explore.load_state(launched / f"{rank}.pt") for rank in range(2)]
     for bonus in CASES:
         first, second = (tensors(state[bonus]) for state in of_each_rank)
         torch.testing.assert_close(first, second, rtol=0, atol=0)
         torch.testing.assert_close(first, tensors(learned(bonus, 4)), rtol=1e-4, atol=1e-5)
 
 
-def test_the_command_trains_and_resumes_a_run_across_ranks(tmp_path):
-    flags = ["--env", "explore/DeepSea-v0", "--bonus", "count", "--steps", "1024"]
-    torchrun("-m", "explore_agents", "train", *flags, "--out", tmp_path / "two")
-    train(env="explore/DeepSea-v0", bonus="count", steps=1024, out=tmp_path / "one")
-    torchrun("-m", "explore_agents", "train", "--resume", tmp_path / "two", "--steps", "2048")
-    train(resume=tmp_path / "one", steps=2048)
-    assert steps_of(tmp_path / "two") == steps_of(tmp_path / "one")
-    one, two = (tensors(newest(tmp_path / name)["state"]) for name in ("one", "two"))
+def test_a_run_trains_across_ranks_and_the_command_resumes_it(launched):
+    train(SEA, out=launched / "one")
+    torchrun("-m", "explore_agents", "train", "--resume", launched / "two", "--steps", "2048")
+    train(resume=launched / "one", steps=2048)
+    assert steps_of(launched / "two") == steps_of(launched / "one")
+    one, two = (tensors(newest(launched / name)["state"]) for name in ("one", "two"))
     torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-5)
+
+
+def test_only_the_rank_that_fails_reports_a_cause(launched):
+    leader, follower = ((launched / f"error-{rank}.txt").read_text() for rank in range(2))
+    assert "is in use" in leader
+    assert follower == "Rank 1 stops, because another rank has."
 
 
 def test_ranks_need_a_launcher():
@@ -87,5 +93,10 @@ if __name__ == "__main__":
     states = {bonus: learned(bonus, 2, AcrossRanks) for bonus in CASES}
     with pytest.raises(explore.InputError, match="DQN"):
         DQN(AcrossRanks(make_vector_env("CartPole-v1", 2, {})))
-    explore.save_state(states, Path(sys.argv[1]) / f"{distributed.get_rank()}.pt")
+    folder, rank = Path(sys.argv[1]), distributed.get_rank()
+    explore.save_state(states, folder / f"{rank}.pt")
+    train(SEA, out=folder / "two")
+    with pytest.raises((explore.InputError, ConnectionError)) as failure:
+        train(SEA, out=folder / "two")
+    (folder / f"error-{rank}.txt").write_text(str(failure.value))
     distributed.destroy_process_group()

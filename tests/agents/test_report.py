@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from scipy import stats
 
 import explore
 from explore_agents import report, train
+from explore_agents.runs.reports.gathering import gather
 from explore_agents.runs.reports.statistics import interquartile_mean, on_grid
 from explore_agents.runs.reports.table import escaped
 
@@ -18,8 +20,9 @@ def test_the_interquartile_mean_ignores_the_best_and_worst_quarter():
 @pytest.mark.parametrize("seeds", [1, 3, 5, 8])
 def test_the_interquartile_mean_is_scipys_and_waits_for_every_run(seeds):
     runs = np.random.default_rng(0).normal(size=(seeds, 6))
-    runs[0, :2] = np.nan
-    np.testing.assert_allclose(interquartile_mean(runs).value, stats.trim_mean(runs, 0.25))
+    expected = stats.trim_mean(runs, 0.25)
+    runs[0, :2] = expected[:2] = np.nan
+    np.testing.assert_allclose(interquartile_mean(runs).value, expected)
 
 
 def test_the_interval_covers_the_truth_about_95_times_in_100():
@@ -64,6 +67,25 @@ def test_an_unfinished_run_is_left_out_and_counted(runs, tmp_path):
     assert "| none | 3 of 4 |" in report([runs, tmp_path], tmp_path / "report").read_text()
     with pytest.raises(explore.InputError, match="None of these runs has finished"):
         report(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["{}", "[]", "", '{"finished": true}'])
+def test_a_damaged_summary_is_named_and_its_run_left_out(text, runs, tmp_path, capsys):
+    shutil.copytree(runs / "plain-0", tmp_path / "run")
+    (tmp_path / "run/summary.json").write_text(text)
+    assert gather([tmp_path], None)["explore/DeepSea-v0"]["none"] == ([], [tmp_path / "run"])
+    assert "summary.json is damaged" in capsys.readouterr().err
+
+
+def test_the_score_curve_is_the_mean_of_recent_episodes_however_few_a_round_ends(tmp_path):
+    """Each round ends one episode, so a round's own mean jumps between 0 and 1."""
+    options = {"num_envs": 1, "agent_options": {"rollout_steps": 2, "epochs": 1}, "steps": 60}
+    summary = train(env="explore/DeepSea-v0", env_options={"size": 2}, out=tmp_path, **options)
+    [result] = gather([tmp_path], None)["explore/DeepSea-v0"]["none"].results
+    returns = result.curves["episode/return"][:, 1]
+    assert np.ptp(returns) > 0.9
+    np.testing.assert_allclose(result.scores[:, 1], returns.cumsum() / np.arange(1, 31), atol=1e-6)
+    assert result.scores[-1, 1] == pytest.approx(summary["episode_return"])
 
 
 def test_a_folder_without_runs_is_named(tmp_path):

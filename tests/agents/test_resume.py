@@ -16,7 +16,7 @@ import torch
 import explore
 from explore_agents import DQN, PPO, evaluate, tabular, train
 from explore_agents.runs.folder import RunFolder, locked
-from tests.helpers import read_curves
+from tests.helpers import Constant, read_curves
 
 ROOT = Path(__file__).parents[2]
 SEA = {
@@ -127,6 +127,88 @@ def test_a_full_disk_stops_the_run_and_says_how_to_go_on(command, monkeypatch):
     assert "safe up to step 1,000" in printed
     assert command("train --resume run")[0] == 0
     assert steps_of("run") == [1000, 2000, 3000]
+
+
+def test_a_run_is_not_finished_until_its_last_checkpoint_is_written(tmp_path, monkeypatch):
+    def full_after_the_first(saved, path):
+        if list(tmp_path.glob("checkpoints/*")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        explore.save_state(saved, path)
+
+    monkeypatch.setattr("explore_agents.runs.checkpoints.save_state", full_after_the_first)
+    with pytest.raises(OSError, match="safe up to step 0"):
+        train(SEA, steps=64, out=tmp_path)
+    assert RunFolder(tmp_path).read_summary().items() >= {"steps": 0, "finished": False}.items()
+
+
+class Spoils(Constant):
+    """Its second update leaves NaN in what it saves, unless it is mended. It always has a NaN that means no harm."""
+
+    stateful = ("weight", "updates", "unused")
+    weight, updates, unused, mended = 1.0, 0, float("nan"), False
+
+    def update(self):
+        self.updates += 1
+        self.weight = float("nan") if self.updates == 2 and not self.mended else self.weight
+        return {}
+
+
+def test_a_state_with_nan_is_never_saved_or_resumed_from(tmp_path, monkeypatch, capsys):
+    with pytest.raises(explore.InputError, match=r"(?s)NaN in payer.bonus.weight.*safe up to step 16\."):
+        train(SEA, bonus=Spoils, agent_options={"rollout_steps": 4}, steps=64, out=tmp_path)
+    spoilt = newest(tmp_path)  # as an earlier release would have written it
+    next(iter(spoilt["state"]["model"].values())).fill_(np.nan)
+    explore.save_state(spoilt, tmp_path / "checkpoints/step-000000000016.pt")
+    assert evaluate(tmp_path, 1)["steps"] == 0
+    monkeypatch.setattr(Spoils, "mended", True)
+    assert train(resume=tmp_path)["finished"]
+    assert "Resuming from step 0" in capsys.readouterr().err
+
+
+def test_copies_of_checkpoints_and_replay_are_neither_used_nor_deleted(tmp_path):
+    train(SEA_DQN, steps=200, out=tmp_path)
+    first, piece = min(tmp_path.glob("checkpoints/*")), min(tmp_path.glob("replay/*"))
+    names = ("step-best", "step-9", f"{first.stem} copy")
+    copies = [shutil.copy(first, first.with_stem(name)) for name in names]
+    copies.append(shutil.copy(piece, piece.with_stem(f"{piece.stem} (1)")))
+    shutil.copy(first, first.with_stem("step-000000009999"))
+    assert evaluate(tmp_path, 1)["steps"] == 200
+    for steps in (300, 400, 500):
+        train(resume=tmp_path, steps=steps)
+    assert steps_of(tmp_path) == [200, 300, 400, 500]
+    assert all(path.exists() for path in copies)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  gamma: 0.99", "  gamma: 0.9", "agent_options.gamma was 0.99 and is 0.9"),
+        ("seed: 0\n", "seed: 1\n", "seed was 0 and is 1"),
+        ("  width: 4", "  width: 8", "bonus_options.width was 4 and is 8"),
+        ("normalize: true", "normalize: false", "normalize was True and is False"),
+        ("checkpoint_seconds", "#", "cut short"),
+    ],
+)
+@pytest.mark.parametrize("version", [1, 2])
+def test_resuming_notices_an_edited_config(version, old, new, message, tmp_path):
+    if version == 1:
+        shutil.copytree(ROOT / "tests/data/v1-ppo", tmp_path, dirs_exist_ok=True)
+    else:
+        train(SEA, bonus="rnd", bonus_options={"width": 4}, steps=8, out=tmp_path)
+    config = tmp_path / "config.yaml"
+    text = config.read_text()
+    config.write_text(text.replace(old, new))
+    with pytest.raises(explore.InputError, match=message):
+        train(resume=tmp_path, steps=64)
+    config.write_text(f"# my note\n{text}")
+    assert train(resume=tmp_path, steps=64)["finished"]
+
+
+def test_resuming_notices_another_env_option(tmp_path):
+    train(SEA, steps=8, out=tmp_path)
+    RunFolder(tmp_path).change_config({"env_options": {"size": 5, "mapping_seed": 3}})
+    with pytest.raises(explore.InputError, match="mapping_seed was unset and is 3"):
+        train(resume=tmp_path)
 
 
 def test_replay_rows_are_written_once_and_dropped_when_no_checkpoint_needs_them(tmp_path):

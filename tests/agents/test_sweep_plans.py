@@ -10,6 +10,7 @@ import explore
 from explore_agents.runs.sweeps import local
 from explore_agents.runs.sweeps.attempt import Job
 from explore_agents.runs.sweeps.plan import load_sweep
+from explore_agents.runs.sweeps.running import _usable_cores
 
 ROOT = Path(__file__).parents[2]
 POLE = {"envs": "CartPole-v1", "seeds": 1}
@@ -71,6 +72,8 @@ def test_a_name_cannot_lead_out_of_the_sweeps_folder():
         ({"bonuses": "rnd", "options": {"bonus_options.widht": [8]}}, "widht.*width"),
         ({"options": {"agent_options.gama": [0.9]}}, "gama.*gamma"),
         ({"options": {"seed": [1, 2]}}, "Set 'seeds'"),
+        ({"seeds": 10**9}, "at most 100,000 seeds"),
+        ({"options": {f"env_options.{key}": list(range(10)) for key in "abcdefg"}}, "10,000,000 runs"),
         ({"seeds": 0}, "at least one seed"),
         ({"options": {"agent_options": {"gamma": [0.9]}}}, "dotted key"),
         ({"bonuses": "count * e3b", "bonus_options": {"e3b": {"rigde": 1}}}, "rigde.*ridge"),
@@ -101,3 +104,10 @@ def test_the_pool_fills_its_cores_and_gpus_and_no_more(cores, threads, gpus, mos
     assert len(list(local.LocalPool(cores, runs_per_gpu=2).run(jobs, threading.Event()))) == 3 * most
     assert max(map(len, peaks)) == most
     assert not gpus or all(sorted(peak) == ["5", "5", "7", "7"] for peak in peaks)
+
+
+def test_cores_beyond_the_machines_are_not_used(monkeypatch, capsys):
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    assert (_usable_cores(3, for_one_run=1), capsys.readouterr().err) == (3, "")
+    assert _usable_cores(5000, for_one_run=1) == 4
+    assert "has 4 cores" in capsys.readouterr().err

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -101,6 +102,8 @@ def test_a_users_own_env_and_bonus_are_found_in_the_working_folder(command):
         ("--env CartPole-v1 --steps 5 --set steps=6", "'steps' is repeated"),
         ("--env os:system --set env_options.command=true", "standard library"),
         ("--env ALE/Freeway-v5 --agent dqn --set agent_options.replay_size=1e12", "GB, and"),
+        ("--env CartPole-v1 --set agent_options.rollout_steps=1e11", "Set rollout_steps below"),
+        ("--env tests.agents.mishaps:too_large", "not enough memory"),
         ("--env CartPole-v1 --bonus rnd --set probes.up=[0,0,0,0]", "Probes need a bonus that counts"),
         ("--env CartPole-v1 --bonus cts --set probes.up=[0,0]", "The probe 'up' has shape"),
         ("--env CartPole-v1 --bonus cts --set probes.up=no.npy", "no.npy"),
@@ -115,6 +118,22 @@ def test_bad_input_is_one_message_and_leaves_no_folder(command, arguments, messa
     assert message in printed
     assert len(printed.splitlines()) == 1
     assert not list(Path().iterdir())
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    np.save(home / "start.npy", np.zeros((4, 4), np.uint8))
+    (home / "sea.yaml").write_text(json.dumps(SEA | {"steps": 64, "probes": {"start": "~/start.npy"}}))
+    for line in (
+        "train ~/sea.yaml --out ~/run",
+        "train --resume ~/run",
+        "eval ~/run --episodes 1 --gif ~/sea.gif",
+        "plot ~/run --tag bonus/raw --out ~/curves.svg",
+    ):
+        assert command(line)[0] == 0
+    assert {"run", "sea.gif", "curves.svg"} < {path.name for path in home.iterdir()}
+    assert list(tmp_path.iterdir()) == [home]
 
 
 def test_a_new_run_never_overwrites_an_old_one(tmp_path):
@@ -134,7 +153,7 @@ def test_a_stopped_run_writes_its_summary_and_checkpoint(tmp_path, stop):
         "--env",
         "CartPole-v1",
         "--steps",
-        "1e9",
+        "1e18",
         "--out",
         tmp_path,
     ]

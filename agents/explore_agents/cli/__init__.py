@@ -27,10 +27,10 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))  # so that module:callable finds the user's own files
     try:
         app()
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, MemoryError) as error:
         from explore.errors import InputError
 
-        if not isinstance(error, InputError | OSError):
+        if not isinstance(error, InputError | OSError | MemoryError):
             raise
         typer.echo("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]), err=True)
         sys.exit(2)

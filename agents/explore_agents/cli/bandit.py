@@ -15,7 +15,7 @@ def command(
     means: Annotated[str | None, Option(help="Such as 0.9,0.6. Otherwise each run draws its own.")] = None,
     arms: Annotated[int, Option(help="How many, unless --means says.")] = 10,
     runs: Annotated[int, Option(help="Independent problems to average over.")] = 1000,
-    steps: Annotated[int, Option(min=1, help="Rounds in each.")] = 1000,
+    steps: Annotated[int, Option(min=1, max=10**8, help="Rounds in each.")] = 1000,
     seed: Annotated[int, Option(min=0, help="Fixes the problems and the policies' choices.")] = 0,
     out: Annotated[Path, Option(help="The picture: .png, .svg or .pdf.")] = Path("regret.png"),
 ) -> None:

@@ -34,5 +34,5 @@ def overrides(
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}.")
         if key in values:
             raise InputError(f"The key {key!r} is repeated on the command line.")
-        values[key] = parse_yaml(text, f"The value of {key}")
+        values[key] = parse_yaml(text, f"The value of {key}", key)
     return values

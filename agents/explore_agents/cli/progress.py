@@ -32,7 +32,8 @@ def progress_display() -> Iterator[Callable[[Agent, int], None]]:
             return
         rate = max((agent.steps - first[1]) / (now - first[0]), 1e-3)
         score = "-" if agent.episode_return is None else f"{agent.episode_return:.4g}"
-        left = timedelta(seconds=round(max(total - agent.steps, 0) / rate))
+        seconds = max(total - agent.steps, 0) / rate
+        left = timedelta(seconds=round(seconds)) if seconds < 1e8 else "years"
         line = f"{agent.steps:,}/{total:,}  {rate:,.0f} steps/s  score {score}  {left} left"
         bar.update(task, total=total, completed=agent.steps, description=line)
         if not console.is_terminal and now - last_line >= _SECONDS_BETWEEN_LINES:

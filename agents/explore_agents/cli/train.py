@@ -29,11 +29,13 @@ def command(
     settings: options.Settings = None,
 ) -> None:
     """Train an agent, and write its curves, checkpoints and summary to a run folder."""
+    from explore.models.memory import keep_freed_memory
     from explore_agents.cli.progress import progress_display
     from explore_agents.runs.training import run
 
     texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out}
     overrides = options.overrides(settings, texts, {"steps": steps, "seed": seed, "beta": beta})
+    keep_freed_memory()
     if os.environ.get("RANK", "0") != "0":  # under torchrun, the first rank speaks for all
         run(config, resume, overrides)
         return

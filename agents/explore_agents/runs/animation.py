@@ -29,7 +29,7 @@ class Animation:
     def save(self, path: Path) -> None:
         frames = self._frames()
         milliseconds = 60 if len(self._pictures) > 50 else 200
-        with replaced_whole(path) as file:
+        with replaced_whole(path.expanduser()) as file:
             next(frames).save(file, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0)
 
     def _frames(self) -> Iterator[Image.Image]:

@@ -39,6 +39,7 @@ PROBLEMS: dict[str, tuple[type[Bandit], list[str]]] = {
     "drifting": (DriftingBandit, ["epsilon-greedy", "epsilon-greedy:step_size=0.1", "ucb1:c=2"]),
 }
 """Each with the policies that are compared on it unless others are named."""
+_MOST_ARMS = 10**8  # over all runs
 
 
 def policy_options(cls: type[bandits.Policy]) -> dict[str, Any]:
@@ -69,6 +70,8 @@ def make_policy(text: str, problem: Bandit, steps: int, seed: int) -> bandits.Po
 def make_problem(name: str, means: list[float] | None, arms: int, runs: int, seed: int) -> Bandit:
     if name not in PROBLEMS:
         raise unknown("problem", name, PROBLEMS)
+    if runs * (len(means) if means else arms) > _MOST_ARMS:
+        raise InputError(f"Runs × arms may be at most {_MOST_ARMS:,}. Lower --runs or --arms.")
     try:
         return PROBLEMS[name][0](means, arms=arms, runs=runs, seed=seed)
     except ValueError as error:

@@ -13,10 +13,12 @@ from explore_agents.agent import Agent
 from explore_agents.deep import torch_threads
 from explore_agents.dqn import DQN
 from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
+from explore_agents.memory import explaining_lack_of_memory
 from explore_agents.ppo import PPO
 from explore_agents.ranks import AcrossRanks
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.probe_sources import own_probes, ready_probes
+from explore_agents.runs.user_code import register_classes, registered_classes
 from explore_envs import is_atari
 
 AGENTS: dict[str, type[Agent]] = {
@@ -49,12 +51,14 @@ def agent_class(config: RunConfig) -> type[Agent]:
 def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iterator[Agent]:
     """The config's agent on its envs, which are closed afterwards."""
     cls = agent_class(config)
+    register_classes(config.bonus_classes)
     num_envs = config.num_envs or -(-cls.default_envs // ranks) * ranks
     if num_envs % ranks:
         raise InputError(
             f"num_envs is the total over all ranks, and {ranks} ranks cannot share {num_envs} evenly."
         )
     with ExitStack() as stack:
+        stack.enter_context(explaining_lack_of_memory())
         env_options = config.env_options
         if config.threads is not None:
             stack.enter_context(torch_threads(config.threads))
@@ -92,6 +96,7 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
     if agent.payer is not None:
         filled |= {
             "bonus_options": complete_options(config.bonus, agent.payer.bonus, config.bonus_options),
+            "bonus_classes": registered_classes(config.bonus),
             "beta": plain_coefficient(agent.payer.beta),
             "normalize": agent.payer.normalize,
         }

@@ -1,6 +1,8 @@
 """A run's checkpoints, and the pieces of replay that they share."""
 
 import itertools
+import re
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -25,28 +27,39 @@ class Checkpoints:
         self._starts: dict[Path, dict[str, int]] = {}
 
     def paths(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self._folder.glob("step-*.pt"), reverse=True)
+        """Newest first. A copy under another name, such as step-best.pt, is the user's, and is left alone."""
+        paths = (path for path in self._folder.glob("step-*.pt") if re.fullmatch(r"step-\d{12,}", path.stem))
+        return sorted(paths, key=_step_of, reverse=True)
 
-    def write(self, agent: Agent, extras: State) -> None:
+    def has(self, step: int) -> bool:
+        """Whether that step's file is there, and is not cut short."""
+        return zipfile.is_zipfile(self._path(step))
+
+    def write(self, agent: Agent, saved: State) -> None:
+        """`saved` is the agent's checkpoint without its logs."""
         for name, ring in agent.logs.items():
             written = max((end for _, end, _ in self._pieces_of(name)), default=0)
             for first, rows in ring.pieces(since=written):
                 save_state({"rows": rows}, self._pieces / f"{name}-{first:012d}-{first + len(rows):012d}.pt")
-        path = self._folder / f"step-{agent.steps:012d}.pt"
-        save_state(agent.checkpoint(logs=False) | extras, path)
+        save_state(saved, path := self._path(agent.steps))
         self._starts[path] = {name: ring.start for name, ring in agent.logs.items()}
         self._prune()
 
-    def newest_whole(self, use: Callable[[State], Any], warn: Callable[[str], None]) -> tuple[Path, State]:
-        """The newest checkpoint that can be read, and that `use` can read the replay of.
+    def newest_whole(
+        self,
+        use: Callable[[State], Any],
+        warn: Callable[[str], None],
+        check: Callable[[State], None] = lambda _: None,
+    ) -> tuple[Path, State]:
+        """The newest checkpoint that can be read, that passes `check`, and that `use` can read the replay of.
 
         Old replay is shared by all of them. If that is damaged, the newest is taken with what is left of it.
         """
         faults, readable = [], None
         for path in self.paths():
             try:
-                saved = load_state(path)
+                saved = _read(path)
+                check(saved)
                 readable = readable or (path, saved)
                 use(self._with_pieces(saved))
             except (DamagedFile, FileNotFoundError) as error:  # a live run may prune it meanwhile
@@ -73,6 +86,9 @@ class Checkpoints:
                     piece.unlink()
         self._starts[path] = {name: log["start"] for name, log in saved["logs"].items()}
 
+    def _path(self, step: int) -> Path:
+        return self._folder / f"step-{step:012d}.pt"
+
     def _prune(self) -> None:
         paths = self.paths()
         for path in paths[_KEPT:]:
@@ -85,8 +101,10 @@ class Checkpoints:
                     piece.unlink()
 
     def _pieces_of(self, name: str) -> list[tuple[int, int, Path]]:
-        paths = sorted(self._pieces.glob(f"{name}-*-*.pt"))
-        return [(int(path.stem.split("-")[1]), int(path.stem.split("-")[2]), path) for path in paths]
+        named = (
+            (re.fullmatch(rf"{name}-(\d+)-(\d+)", path.stem), path) for path in self._pieces.glob("*.pt")
+        )
+        return sorted((int(match[1]), int(match[2]), path) for match, path in named if match)
 
     def _with_pieces(self, saved: State) -> State:
         for name, log in saved["logs"].items():
@@ -111,3 +129,14 @@ class Checkpoints:
                 start = last
         if start < end:
             raise DamagedFile(f"{self._pieces} lacks the rows of {name} from {start:,} on.")
+
+
+def _step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("step-"))
+
+
+def _read(path: Path) -> State:
+    saved = load_state(path)
+    if "events" not in saved or saved["state"]["collector"]["steps"] != _step_of(path):
+        raise DamagedFile(f"{path} is not a run's checkpoint of step {_step_of(path):,}.")
+    return saved

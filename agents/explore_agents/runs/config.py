@@ -10,7 +10,9 @@ from pydantic import BeforeValidator, Field
 
 from explore.errors import InputError
 from explore_agents.collector import RECENT_EPISODES
+from explore_agents.runs.user_code import reference_to
 from explore_agents.runs.yaml_files import read_yaml
+from explore_agents.saving import VERSION_1_SETTINGS
 from explore_agents.settings import Count, Lowercase, Options, Real, Settings, Weight, Whole
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
@@ -18,23 +20,33 @@ BONUS_KEYS = ("bonus_options", "beta", "normalize", "probes")
 """The keys that mean something only beside a bonus."""
 MAY_CHANGE = ("steps", "stop_at_return", "device", "threads", "checkpoint_seconds")
 """The keys that a resumed run may change."""
+MOST_ENVS = 65_536
 
 
 def _bonus_name(name: Any) -> Any:
     if name is None:
         return "none"
+    name = reference_to(name)
     return name.strip().lower() if isinstance(name, str) and ":" not in name else name
+
+
+def folder_name(out: Any) -> Any:
+    """None for an empty one."""
+    return str(out) or None if isinstance(out, str | os.PathLike | int | float) else out
 
 
 class RunConfig(Settings):
     """docs/runs.md describes each key."""
 
-    version: Literal[1] = 1
-    env: str
+    version: Literal[1, 2] = 2
+    env: Annotated[str, BeforeValidator(reference_to)]
     env_options: Options = Field(default_factory=dict)
-    num_envs: Count | None = None
+    num_envs: Annotated[Count, Field(le=MOST_ENVS)] | None = None
     bonus: Annotated[str, BeforeValidator(_bonus_name)] = "none"
     bonus_options: Options = Field(default_factory=dict)
+    bonus_classes: Annotated[dict[str, str], BeforeValidator(lambda names: names or {})] = Field(
+        default_factory=dict
+    )
     beta: Real | dict[str, Any] | None = None
     normalize: bool | None = None
     probes: Options = Field(default_factory=dict)
@@ -46,7 +58,15 @@ class RunConfig(Settings):
     device: Annotated[str, Lowercase] = "auto"
     threads: Annotated[Count, Field(le=4096)] | None = None
     checkpoint_seconds: Weight = 60
-    out: Annotated[str | None, BeforeValidator(lambda out: out if out is None else str(out))] = None
+    out: Annotated[str | None, BeforeValidator(folder_name)] = None
+
+    def migrated(self) -> "RunConfig":
+        """The same run, in today's format."""
+        if self.version == 2:
+            return self
+        return self.model_copy(
+            update={"version": 2, "agent_options": VERSION_1_SETTINGS | self.agent_options}
+        )
 
     def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
         """A few lucky episodes are not enough to stop early."""
@@ -66,17 +86,20 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Ru
         _forget(values, "agent", ("agent_options",))
     for dotted, value in overrides.items():
         set_dotted(values, dotted, value)
-    return RunConfig.parse(values, "config key")
+    return RunConfig.parse(values, "config key").migrated()
 
 
 def read_values(source: ConfigSource | None) -> dict[str, Any]:
     """A config's keys, unchecked, as a copy that may be changed."""
     if source is None or isinstance(source, Mapping):
         return copy.deepcopy(dict(source or {}))
-    values = read_yaml(Path(source))
+    file = Path(source).expanduser()
+    values = read_yaml(file)
     if isinstance(probes := values.get("probes"), dict):  # a file's paths start from its own folder
         probes |= {
-            name: str(Path(source).parent / path) for name, path in probes.items() if isinstance(path, str)
+            name: str(file.parent / Path(path).expanduser())
+            for name, path in probes.items()
+            if isinstance(path, str)
         }
     return values
 
@@ -90,6 +113,17 @@ def set_dotted(values: dict[str, Any], dotted: str, value: Any) -> None:
         if not isinstance(values, dict):
             raise InputError(f"Cannot set {dotted!r}: {section!r} is one value, not a section.")
     values[key] = value
+
+
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each single value under its dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{inner}": leaf for inner, leaf in flattened(value).items()}
+        else:
+            flat[str(key)] = value
+    return flat
 
 
 def _forget(values: dict[str, Any], choice: str, keys: tuple[str, ...]) -> None:

@@ -15,10 +15,12 @@ from explore.logs.curves import Curves
 from explore.payer import Payer, resolve_bonus
 from explore.registry import option_defaults
 from explore.seeding import derive_seed
+from explore_agents.agent import SEEN_AS
 from explore_agents.collector import Collector, Timers
 from explore_agents.environments import make_vector_env, resolve_env_name
 from explore_agents.runs.building import agent_class
 from explore_agents.runs.config import RunConfig
+from explore_agents.runs.user_code import register_classes
 from explore_envs import is_atari
 
 _ENVS, _UPDATE_EVERY, _FEWEST_STEPS, _HORIZON = 8, 256, 1024, 100
@@ -48,10 +50,13 @@ class Play:
 def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[Finding]]:
     """Play for `steps`, or about `seconds` if that is sooner. Returns the steps played and what they show."""
     agent_class(config)
+    register_classes(config.bonus_classes)
     if config.bonus == "none":
         raise InputError("There is nothing to check without a bonus. Give one with --bonus.")
     with closing(make_vector_env(config.env, _ENVS, config.env_options)) as env:
-        seen_as: dict[str, Any] = {key: config.agent_options.get(key) for key in ("keys", "layout")}
+        seen_as: dict[str, Any] = {
+            key: config.agent_options[key] for key in SEEN_AS if key in config.agent_options
+        }
         spaces = env.single_observation_space, env.single_action_space
         bonus = resolve_bonus(
             config.bonus, *spaces, config.bonus_options, seed=config.seed, device=config.device, **seen_as

@@ -13,12 +13,18 @@ from explore.arrays import NumpyArray, to_numpy
 from explore.errors import InputError, integer
 from explore.logs.curves import Curves
 from explore.seeding import derive_seed, generator
+from explore.state import State
+from explore_agents import saving
 from explore_agents.agent import Agent
 from explore_agents.collector import Collector, Step, Timers
+from explore_agents.env_state import EnvState
 from explore_agents.environments import AnyVectorEnv, make_vector_env
 from explore_agents.runs.animation import Animation
 from explore_agents.runs.building import agent_class
+from explore_agents.runs.config import RunConfig
 from explore_agents.runs.folder import RunFolder
+from explore_agents.runs.soundness import require_sound_policy
+from explore_agents.runs.user_code import register_classes
 
 
 def evaluate(
@@ -39,19 +45,27 @@ def evaluate(
         max_steps: an episode that has not ended by then counts as it stands.
         gif: a file for up to `gif_steps` steps of one more episode, with the bonus traced beneath.
     """
-    episodes, seed = integer("episodes", episodes), integer("seed", seed, low=0)
+    episodes, seed = integer("episodes", episodes, high=10**7), integer("seed", seed, low=0)
     max_steps, gif_steps = integer("max_steps", max_steps), integer("gif_steps", gif_steps)
     folder = RunFolder.existing(run)
     config = folder.read_config()
-    path, saved = folder.checkpoints.newest_whole(lambda _: None, lambda text: print(text, file=sys.stderr))
+    register_classes(config.bonus_classes)
+    path, saved = folder.checkpoints.newest_whole(
+        lambda _: None, lambda text: print(text, file=sys.stderr), require_sound_policy
+    )
+    statistics = saving.migrated(saved)["normalizers"]
     agent = agent_class(config).from_checkpoint(
-        saved, device=device, bonus=config.bonus, bonus_options=config.bonus_options, **config.agent_options
+        {**saving.migrated(saved), "normalizers": {}},
+        device=device,
+        bonus=config.bonus,
+        bonus_options=config.bonus_options,
+        **config.agent_options,
     )
     player = _Player(agent, seed, deterministic)
     if gif is not None:
-        with closing(make_vector_env(config.env, 1, config.env_options, render=True)) as env:
+        with closing(_envs(config, 1, statistics, render=True)) as env:
             player.film(env, min(gif_steps, max_steps)).save(Path(gif))
-    with closing(make_vector_env(config.env, min(episodes, agent.default_envs), config.env_options)) as env:
+    with closing(_envs(config, min(episodes, agent.default_envs), statistics)) as env:
         returns, lengths = zip(*player.episodes(env, episodes, max_steps), strict=True)
     return {
         "episode_return": float(np.mean(returns)),
@@ -62,6 +76,16 @@ def evaluate(
         "steps": agent.steps,
         "checkpoint": str(path),
     }
+
+
+def _envs(config: RunConfig, count: int, statistics: State, *, render: bool = False) -> AnyVectorEnv:
+    """Where the run's envs normalised their observations, these do it by the same statistics."""
+    env = make_vector_env(config.env, count, config.env_options, render=render)
+    if statistics.get("obs_rms"):
+        wrappers = EnvState(env)
+        wrappers.load_state_dict(statistics)
+        wrappers.freeze_statistics()
+    return env
 
 
 class _Player:

@@ -5,13 +5,14 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
 from explore.errors import InputError
 from explore.logs.curves import FILE_SUFFIX
@@ -21,7 +22,19 @@ from explore_agents.runs.config import RunConfig, load_config
 from explore_agents.runs.probe_sources import read_probe_file
 from explore_agents.runs.yaml_files import dump_yaml, read_yaml
 
+Model = TypeVar("Model", bound=BaseModel)
+
 _CONFIG, _SUMMARY, _LOCK, _PROBES = "config.yaml", "summary.json", ".lock", "probes"
+
+
+class _Summary(BaseModel):
+    steps: int
+    seconds: float
+    steps_per_second: float
+    episode_return: float | None
+    episodes: int
+    first_reward_step: int | None
+    finished: bool
 
 
 class RunFolder:
@@ -63,12 +76,18 @@ class RunFolder:
     def read_config(self, overrides: Mapping[str, Any] | None = None) -> RunConfig:
         return load_config(self.path / _CONFIG, overrides or {})
 
+    def require_whole_config(self) -> None:
+        """Defaults would stand in for whatever was cut off the file."""
+        if missing := {"steps", "checkpoint_seconds"} - read_yaml(self.path / _CONFIG).keys():
+            raise InputError(f"{self.path / _CONFIG} has been cut short: it lacks {max(missing)!r}.")
+
     def change_config(self, changes: Mapping[str, Any]) -> None:
         self._write_text(_CONFIG, dump_yaml(read_yaml(self.path / _CONFIG) | dict(changes)))
 
     def read_summary(self) -> dict[str, Any] | None:
-        """None before the first checkpoint."""
-        return read_json(self.path / _SUMMARY)
+        """The run as of its newest checkpoint; None before the first."""
+        summary = read_json(self.path / _SUMMARY, _Summary)
+        return None if summary is None else summary.model_dump()
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_json(self.path / _SUMMARY, summary)
@@ -81,10 +100,11 @@ class RunFolder:
     def go_back_to(self, event_sizes: Mapping[str, int]) -> None:
         """Cut the event files to these sizes. TensorBoard's own purging leaves old points on some curves."""
         for name, size in self.event_sizes().items():
+            if size > event_sizes.get(name, 0):
+                os.truncate(self.path / name, event_sizes.get(name, 0))
             if name not in event_sizes:
-                (self.path / name).unlink()
-            elif size > event_sizes[name]:
-                os.truncate(self.path / name, event_sizes[name])
+                with suppress(PermissionError):  # Windows keeps a file that TensorBoard has open
+                    (self.path / name).unlink()
         # TensorBoard reads files in the order of their names, which start with the second they were made in.
         newest = max((int(name.split(".")[3]) for name in event_sizes), default=0)
         time.sleep(min(max(newest + 1 - time.time(), 0), 1))
@@ -119,11 +139,12 @@ def locked(folder: Path, patience: float = 0) -> Iterator[None]:
         yield
 
 
-def read_json(path: Path) -> dict[str, Any] | None:
+def read_json(path: Path, model: type[Model]) -> Model | None:
     try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else None
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        return model.model_validate_json(path.read_text("utf-8-sig", "replace")) if path.exists() else None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(": ".join([f"{path} is damaged", *map(str, fault["loc"]), fault["msg"]])) from None
 
 
 def write_json(path: Path, values: Mapping[str, Any]) -> None:

@@ -47,6 +47,7 @@ def check_picture_path(out: Path) -> None:
 
 def save_figure(figure: Figure, out: Path) -> None:
     check_picture_path(out)
+    out = out.expanduser()
     out.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(out, dpi=110)
 
@@ -73,7 +74,7 @@ def _figure(runs: dict[str, dict[str, NumpyArray]], tags: Sequence[str]) -> Figu
 
 
 def _folders_with_curves(path: Path) -> list[Path]:
-    folders = sorted({file.parent for file in path.rglob("events.out.tfevents.*")})
+    folders = sorted({file.parent for file in path.expanduser().rglob("events.out.tfevents.*")})
     if not folders:
         raise InputError(f"There are no TensorBoard curves in or under {path}.")
     return folders

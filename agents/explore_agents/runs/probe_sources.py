@@ -1,5 +1,6 @@
 """A config's probes, as observations."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def ready_probes(config: RunConfig) -> dict[str, NumpyArray]:
 
 def read_probe_file(name: str, path: str) -> NumpyArray:
     try:
-        return np.array(np.lib.format.open_memmap(path, mode="r"))
+        return np.array(np.lib.format.open_memmap(Path(path).expanduser(), mode="r"))
     except (OSError, ValueError) as error:
         raise InputError(
             f"The probe {name!r} must be an observation or a .npy file of some: {error}"

@@ -4,16 +4,18 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from explore.errors import InputError
+from explore.state import DamagedFile, State
 from explore_agents.agent import Agent
 from explore_agents.ranks import Ranks, launched_ranks
 from explore_agents.runs.building import built_agent, completed
 from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig, load_config
 from explore_agents.runs.folder import RunFolder, config_text, locked
+from explore_agents.runs.soundness import changed_settings, places_with_nan
 from explore_agents.runs.stopping import stop_requests
+from explore_agents.runs.user_code import changed_code, fingerprints
 
 Report = Callable[[Agent, int], None]
 """Called as a run goes on, with its agent and the steps that it is to reach."""
@@ -77,6 +79,7 @@ def _resume(
     folder: RunFolder, overrides: Mapping[str, Any], report: Report | None, ranks: Ranks
 ) -> dict[str, Any]:
     with locked(folder.path):
+        folder.require_whole_config()
         saved_config, config = folder.read_config(), folder.read_config(overrides)
         for key in RunConfig.model_fields.keys() - {*MAY_CHANGE, "out"}:
             if getattr(config, key) != getattr(saved_config, key):
@@ -99,11 +102,14 @@ class _Training:
         self.folder, self.config, self.agent = folder, config, agent
         self._saved_step: int | None = None
         self._earlier_seconds, self._started, self._saved_at = 0.0, time.perf_counter(), 0.0
+        self._code = fingerprints(config.bonus, config.bonus_options, config.agent_options)
+        self._placeholders = places_with_nan(agent.checkpoint(logs=False))
+        """Where a new agent has NaN, which there means "none yet"."""
 
     def restore(self) -> None:
         folder, event_sizes = self.folder, {}
         if folder.checkpoints.paths():
-            path, saved = folder.checkpoints.newest_whole(self.agent.restore, _say)
+            path, saved = folder.checkpoints.newest_whole(self.agent.restore, _say, self._check)
             if self.config.steps + self.agent.env.num_envs <= self.agent.steps:
                 raise InputError(
                     f"This run is at step {self.agent.steps:,} already, "
@@ -116,6 +122,8 @@ class _Training:
                 saved["events"],
             )
             _say(f"Resuming from step {self.agent.steps:,} of {self.config.steps:,}: {path}")
+            if changed := changed_code(saved.get("code", {}), self._code):
+                _say(f"The code of {changed} has changed since then, and the run goes on with the new code.")
         elif (folder.path / "summary.json").exists():  # it is first written after the first checkpoint
             raise InputError(f"{folder.path} has lost its checkpoints. Its config.yaml can start a new run.")
         else:
@@ -139,18 +147,19 @@ class _Training:
 
             try:
                 self._save()
+                self.folder.write_summary(
+                    self._summary()
+                )  # a resumed run may have new steps, or have gone back
                 steps = 0 if self._finished else self.config.steps - self.agent.steps
                 if self.agent.ranks.size > 1:
                     self.agent.ranks.leaders_state(self.agent.checkpoint() | {"steps_to_go": steps})
                 self.agent.learn(steps, after_each_round)
                 self._save()
             except BaseException as error:
-                with suppress(OSError):
-                    if self._saved_step is not None:
-                        self.folder.write_summary(self._summary())
-                error.add_note(
-                    f"The run is safe up to step {self._saved_step or 0:,}. Go on with --resume {self.folder.path}"
-                )
+                if self._saved_step is not None:
+                    error.add_note(
+                        f"The run is safe up to step {self._saved_step:,}. Go on with --resume {self.folder.path}"
+                    )
                 raise
         summary = self._summary()
         self.folder.write_summary(summary)
@@ -165,11 +174,31 @@ class _Training:
         scores = self.agent.collector.scores
         return self.config.is_finished(self.agent.steps, scores.episodes, scores.mean)
 
+    def _check(self, saved: State) -> None:
+        if changes := changed_settings(saved, self.config, self.agent):
+            raise InputError(
+                f"The config.yaml of {self.folder.path} is not the one that its checkpoint was trained with: "
+                f"{'; '.join(changes)}. Put that back, or start a new run from this file."
+            )
+        if spoilt := places_with_nan(saved) - self._placeholders:
+            raise DamagedFile(f"It holds NaN in {min(spoilt)}.")
+
     def _save(self) -> None:
+        """The summary follows the checkpoint, so it never tells of steps that are not on the disk."""
         if self.agent.steps != self._saved_step:
             self.agent.curves.flush()
-            extras = {"seconds": self._earlier_seconds + self._age, "events": self.folder.event_sizes()}
-            self.folder.checkpoints.write(self.agent, extras)
+            saved = self.agent.checkpoint(logs=False) | {
+                "seconds": self._earlier_seconds + self._age,
+                "events": self.folder.event_sizes(),
+                "config": config_text(self.config),
+                "code": self._code,
+            }
+            if spoilt := places_with_nan(saved) - self._placeholders:
+                raise InputError(
+                    f"After {self.agent.steps:,} steps there is NaN in {min(spoilt)}, so no checkpoint is written. "
+                    "Look for huge observations or rewards, or lower the learning rate."
+                )
+            self.folder.checkpoints.write(self.agent, saved)
             self._saved_step, self._saved_at = self.agent.steps, self._age
             self.folder.write_summary(self._summary())
 

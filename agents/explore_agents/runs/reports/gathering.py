@@ -14,7 +14,16 @@ from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.plots import read_curves
 from explore_agents.runs.sweeps.manifest import experiment, read_manifest
 
-_NOT_A_VARIANT = {"env", "env_options", "seed", "device", "threads", "checkpoint_seconds", "out"}
+_NOT_A_VARIANT = {
+    "env",
+    "env_options",
+    "seed",
+    "device",
+    "threads",
+    "checkpoint_seconds",
+    "out",
+    "bonus_classes",
+}
 
 
 class Result(NamedTuple):
@@ -31,6 +40,11 @@ class Result(NamedTuple):
     @property
     def solved(self) -> bool:
         return self.score is not None and self.solved_at is not None and self.score >= self.solved_at
+
+    @property
+    def scores(self) -> NumpyArray | None:
+        """The curve that ends in `score`. Older runs have only each round's mean, which spikes if few episodes end."""
+        return self.curves.get("episode/return_last_100", self.curves.get("episode/return"))
 
     @property
     def coverage(self) -> NumpyArray | None:
@@ -54,13 +68,15 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
     experiments: dict[tuple[str, str], dict[str, Any] | None] = {}
     for folder, entry in entries.items():
         # Runs from two places may share a name and nothing else.
-        own, place = (experiment(entry), folder.parents[2]) if entry else (None, "single runs")
+        own, place = (
+            (experiment(entry) | entry["code"], folder.parents[2]) if entry else (None, "single runs")
+        )
         entry = entry or _entry_for(loose[folder], list(loose.values()))
         env, variant = entry["env"], entry["variant"]
         if experiments.setdefault((env, variant), own) != own:
             variant = f"{variant} ({place})"
         group = groups.setdefault(env, {}).setdefault(variant, Group([], []))
-        summary = RunFolder(folder).read_summary()
+        summary = _summary(folder)
         if summary is None or not summary["finished"]:
             group.left_out.append(folder)
             continue
@@ -73,6 +89,14 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
         mark = next((mark for mark in marks if mark is not None), None)
         group.results.append(Result(config, summary, read_curves(folder), mark))
     return groups
+
+
+def _summary(folder: Path) -> dict[str, Any] | None:
+    try:
+        return RunFolder(folder).read_summary()
+    except InputError as error:
+        print(f"Leaving out a run, since {error}. --resume writes it again.", file=sys.stderr)
+        return None
 
 
 def _entries(path: Path) -> dict[Path, dict[str, Any]]:

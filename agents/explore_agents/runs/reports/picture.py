@@ -29,7 +29,7 @@ def picture(env: str, groups: Mapping[str, Group]) -> Figure:
     for row, results in enumerate(variants.values()):
         colour, dashes = f"C{row % 10}", ("-", "--", ":", "-.")[row // 10 % 4]
         kinds = (
-            [result.curves.get("episode/return") for result in results],
+            [result.scores for result in results],
             [result.coverage for result in results],
         )
         for axes, runs in zip(curves, kinds, strict=False):

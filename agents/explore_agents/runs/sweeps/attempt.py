@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 MANIFEST = "sweep.json"
+FAILED = 3
+"""The exit status of a run that raised an error."""
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -41,10 +43,19 @@ def attempt(job: Job, stop: threading.Event | None = None, gpu: str | None = Non
             stderr=printed,
             cwd=job.working_folder if job.working_folder.is_dir() else None,
             env=variables,
+            # Ctrl-C must reach the sweep alone. Each system ignores the other's way to say so.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         ) as process:
             stop = stop or threading.Event()
             while process.poll() is None and not stop.wait(0.05):
                 pass
         printed.seek(0)
-        return printed.read().decode(errors="replace") if process.returncode > 0 else None
+        output = printed.read().decode(errors="replace")
+    # Only POSIX gives a killed process a negative status.
+    failed = (
+        process.returncode > 0
+        if os.name == "posix"
+        else process.returncode == FAILED or "Traceback" in output
+    )
+    return output if failed else None

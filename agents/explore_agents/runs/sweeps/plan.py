@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
@@ -14,12 +15,22 @@ from explore.formula import is_formula
 from explore.registry import known_options
 from explore_agents.environments import complete_env_options
 from explore_agents.runs.building import agent_class
-from explore_agents.runs.config import BONUS_KEYS, ConfigSource, RunConfig, read_values, set_dotted
+from explore_agents.runs.config import (
+    BONUS_KEYS,
+    ConfigSource,
+    RunConfig,
+    folder_name,
+    read_values,
+    set_dotted,
+)
 from explore_agents.runs.folder import config_text
+from explore_agents.runs.user_code import reference_to, register_classes, registered_classes, users_names
 from explore_agents.settings import Count, Options, Real, Settings, Whole
 
 _INSTEAD = {"env": "envs", "bonus": "bonuses", "seed": "seeds"}
+_OF_AN_ENV = ("bonuses", "solved_at")
 _MOST_RUNS = 100_000
+_USUAL_FOLDER = "runs/sweep"
 
 
 def _listed(value: Any) -> Any:
@@ -30,6 +41,7 @@ def _by_name(names: Any) -> Any:
     names = _listed(names)
     if isinstance(names, Mapping):
         return names
+    names = [reference_to(name) for name in names]
     if not all(isinstance(name, str | None) for name in names):
         raise ValueError("Input should be a list of names, or 'name: {its config keys}' lines")
     return {"none" if name is None else name: {} for name in names}
@@ -44,7 +56,9 @@ def _values(values: Any) -> Any:
 def _seed_list(seeds: Any) -> Any:
     if seeds in (0, []):
         raise ValueError("Input should give at least one seed")
-    return range(seeds) if type(seeds) is int and seeds <= _MOST_RUNS else seeds
+    if (seeds if type(seeds) is int else len(seeds) if isinstance(seeds, range) else 0) > _MOST_RUNS:
+        raise ValueError(f"Input should be at most {_MOST_RUNS:,} seeds")
+    return range(seeds) if type(seeds) is int else seeds
 
 
 Named = Annotated[dict[str, Options], BeforeValidator(_by_name), Field(min_length=1)]
@@ -53,7 +67,7 @@ Named = Annotated[dict[str, Options], BeforeValidator(_by_name), Field(min_lengt
 class SweepConfig(Settings):
     """docs/sweeps.md describes each key."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     envs: Named
     bonuses: Named = Field(default_factory=lambda: _by_name("none"))
     options: dict[str, Annotated[list[Any], BeforeValidator(_values), Field(min_length=1)]] = Field(
@@ -64,7 +78,7 @@ class SweepConfig(Settings):
     )
     solved_at: Real | None = None
     runs_per_gpu: Count = 4
-    out: Annotated[str, BeforeValidator(str)] = "runs/sweep"
+    out: Annotated[str, BeforeValidator(lambda out: folder_name(out) or _USUAL_FOLDER)] = _USUAL_FOLDER
 
 
 class Run(NamedTuple):
@@ -96,6 +110,12 @@ def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tup
             raise unknown("sweep key", key, known.keys() - _INSTEAD)
     own = {key: shared.pop(key) for key in SweepConfig.model_fields if key in shared}
     sweep = SweepConfig.parse(own, "sweep key")
+    pairs = sum(len(_on_env(name, keys, sweep).bonuses) for name, keys in sweep.envs.items())
+    if (size := pairs * len(sweep.seeds) * math.prod(map(len, sweep.options.values()))) > _MOST_RUNS:
+        raise InputError(
+            f"Envs × bonuses × options × seeds come to {size:,} runs, and a sweep may have {_MOST_RUNS:,}."
+        )
+    shared["version"] = sweep.version
     runs: dict[str, Run] = {}
     for run in itertools.chain(*(_runs_on(name, keys, sweep, shared) for name, keys in sweep.envs.items())):
         if (other := runs.setdefault(run.folder, run)) != run:
@@ -130,12 +150,16 @@ def _chosen(in_file: Any, value: Any) -> Any:
     return value
 
 
+def _on_env(env: str, keys: Mapping[str, Any], sweep: SweepConfig) -> SweepConfig:
+    own = {key: keys.get(key, getattr(sweep, key)) for key in _OF_AN_ENV}
+    return SweepConfig.parse({"envs": env, **own}, f"key of {env}")
+
+
 def _runs_on(
     env: str, keys: Mapping[str, Any], sweep: SweepConfig, shared: Mapping[str, Any]
 ) -> Iterator[Run]:
-    own = {key: keys.get(key, getattr(sweep, key)) for key in ("bonuses", "solved_at")}
-    here = SweepConfig.parse({"envs": env, **own}, f"key of {env}")
-    env_keys = {"env": env} | {key: value for key, value in keys.items() if key not in own}
+    here = _on_env(env, keys, sweep)
+    env_keys = {"env": env} | {key: value for key, value in keys.items() if key not in _OF_AN_ENV}
     for bonus, bonus_keys in here.bonuses.items():
         bonus_keys = {"bonus": bonus} | sweep.bonuses.get(bonus, {}) | bonus_keys
         for values in itertools.product(*sweep.options.values()):
@@ -172,8 +196,17 @@ def _checked(config: RunConfig) -> RunConfig:
         raise InputError(
             "A sweep shares out the GPUs. Use device: cuda, and choose with CUDA_VISIBLE_DEVICES."
         )
+    register_classes(config.bonus_classes)
     if config.bonus != "none":
         _check_names(config.bonus, config.bonus_options)
+    config = config.model_copy(update={"bonus_classes": registered_classes(config.bonus)})
+    for name in [config.env, *users_names(config.bonus)]:
+        home = config.bonus_classes.get(name, name)
+        if home.startswith("__main__:") or (name != config.env and ":" not in home):
+            raise InputError(
+                f"Each run is a process of its own, which cannot import {name}. "
+                "Define it at the top of a module other than the main script."
+            )
     config_text(config)
     return config
 

@@ -1,5 +1,6 @@
 """Taking a sweep to its end, from wherever it stands."""
 
+import os
 import re
 import sys
 import threading
@@ -44,8 +45,10 @@ def sweep(
     out = Path(settings.out).expanduser()
     if RunFolder(out).is_run:
         raise InputError(f"{out} holds a single run. Choose another --out.")
+    if cores is not None and ray is None:
+        cores = _usable_cores(integer("cores", cores), max(run.config.threads or 1 for run in runs))
     with closing(_pool(cores, ray, settings.runs_per_gpu)) as pool, locked(out), stop_requests() as stop:
-        add_to_manifest(out, runs)
+        runs = add_to_manifest(out, runs)
         progress = _Progress(out, {run.folder: run.config for run in runs})
         for tries_left in reversed(range(_TRIES)):
             if progress.unfinished and not stop.is_set():
@@ -59,9 +62,18 @@ def sweep(
     }
 
 
+def _usable_cores(asked: int, for_one_run: int) -> int:
+    """More runs at once than the machine has cores would only use up its memory."""
+    present = os.cpu_count() or 1
+    if asked <= max(present, for_one_run):
+        return asked
+    print(f"This machine has {present} cores, so the sweep does not use {asked}.", file=sys.stderr)
+    return max(present, for_one_run)
+
+
 def _pool(cores: int | None, ray: str | None, runs_per_gpu: int) -> Pool:
     if ray is None:
-        return LocalPool(None if cores is None else integer("cores", cores), runs_per_gpu)
+        return LocalPool(cores, runs_per_gpu)
     if cores is not None:
         raise InputError("A cluster shares out its own cores. Give cores or ray, not both.")
     from explore_agents.runs.sweeps.cluster import RayPool
@@ -70,7 +82,7 @@ def _pool(cores: int | None, ray: str | None, runs_per_gpu: int) -> Pool:
 
 
 class _Progress:
-    """Only a run's own summary says that it is finished, however its process ended."""
+    """Only a run's own summary and checkpoint say that it is finished, however its process ended."""
 
     def __init__(self, out: Path, configs: Mapping[str, RunConfig]) -> None:
         self._out, self._configs = out, configs
@@ -113,6 +125,8 @@ class _Progress:
         if summary is None or not summary["finished"]:
             return False
         config, steps = self._configs[folder], summary["steps"]
+        if not RunFolder(self._out / folder).checkpoints.has(steps):
+            return False
         if RunFolder(self._out / folder).read_config().steps > config.steps < steps:
             raise InputError(
                 f"{self._out / folder} has trained for {steps:,} steps, so it cannot stand for {config.steps:,}. "

@@ -6,9 +6,14 @@ import sys
 import threading
 from pathlib import Path
 
+import scipy.linalg  # noqa: F401  numba loads it late, and on Windows that would wait for the read below
+
 from explore.errors import InputError
-from explore_agents.runs.config import MAY_CHANGE
+from explore.models.memory import keep_freed_memory
+from explore_agents.runs.config import MAY_CHANGE, load_config
 from explore_agents.runs.folder import RunFolder, locked
+from explore_agents.runs.sweeps.attempt import FAILED
+from explore_agents.runs.sweeps.manifest import require_same_code
 from explore_agents.runs.training import train
 from explore_agents.runs.yaml_files import parse_yaml
 
@@ -22,6 +27,7 @@ def _stop_when_input_closes() -> None:
 
 def _start_or_resume(folder: Path, text: str) -> None:
     config = parse_yaml(text, "The run's config")
+    require_same_code(folder, load_config(config, {}))
     if folder.exists():
         with locked(folder, _PATIENCE):  # an earlier try may still be saving
             pass
@@ -33,7 +39,9 @@ def _start_or_resume(folder: Path, text: str) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    keep_freed_memory()
     try:
         _start_or_resume(Path(sys.argv[1]), sys.argv[2])
     except InputError as error:
-        sys.exit(str(error))
+        print(error, file=sys.stderr)
+        sys.exit(FAILED)

@@ -1,0 +1,140 @@
+"""The user's own code in a config: naming it so that another process finds it, and noticing that it has changed."""
+
+import ast
+import hashlib
+import inspect
+import pkgutil
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from explore.formula import is_formula, parse_formula
+from explore.imports import import_object
+from explore.registry import BONUSES, register_bonus
+from explore_agents.saving import code_references
+
+_OUR_PACKAGES = ("explore", "explore_agents", "explore_envs")
+_LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+
+
+def reference_to(value: Any) -> Any:
+    """A class or a function as the text that names it in a config. Anything else stays as it is."""
+    if not (inspect.isclass(value) or inspect.isfunction(value)):
+        return value
+    return next((name for name, cls in BONUSES.items() if cls is value), None) or _reference(value) or value
+
+
+def registered_classes(bonus: str) -> dict[str, str]:
+    """Where each name in `bonus` that the user has registered comes from, if it can be imported."""
+    found = {name: _reference(BONUSES[name]) for name in users_names(bonus) if name in BONUSES}
+    return {name: reference for name, reference in found.items() if reference is not None}
+
+
+def register_classes(classes: Mapping[str, str]) -> None:
+    """Do in this process what `register_bonus` did in the one that wrote a config."""
+    for name, reference in classes.items():
+        if name not in BONUSES:
+            register_bonus(name, import_object(reference))
+
+
+def users_names(bonus: str) -> list[str]:
+    """The names in a bonus or a formula that are not built in."""
+    names = [name for term in parse_formula(bonus) for name in term.names] if is_formula(bonus) else [bonus]
+    return [
+        name for name in names if ":" in name or (name in BONUSES and not _is_ours(BONUSES[name].__module__))
+    ]
+
+
+def fingerprints(bonus: str, *options: Mapping[str, Any]) -> dict[str, str]:
+    """A hash of the source of each of the user's bonuses and key functions, by its name in the config.
+
+    It covers whatever they use by name in the user's own modules. Comments and layout do not count.
+    """
+    hashes = {}
+    for name in [*users_names(bonus), *(name for each in options for name in code_references(each))]:
+        code = import_object(name) if ":" in name else BONUSES[name]
+        if (module := inspect.getmodule(code)) and not _is_ours(module.__name__):
+            own_name = getattr(code, "__qualname__", name.rpartition(":")[2]).partition(".")[0]
+            source = "\n".join(sorted(set(_statements_behind(module, own_name, set()))))
+            hashes[name] = hashlib.sha256(source.encode()).hexdigest()[:16]
+    return hashes
+
+
+def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    """The names whose fingerprints differ, as text."""
+    return " and ".join(name for name in before if now.get(name, before[name]) != before[name])
+
+
+def _reference(code: Any) -> str | None:
+    reference = f"{code.__module__}:{code.__qualname__}"
+    with suppress(ImportError, AttributeError, ValueError):
+        if pkgutil.resolve_name(reference) is code:
+            return reference
+    return None
+
+
+def _statements_behind(module: ModuleType, name: str, seen: set[tuple[str, str]]) -> Iterator[str]:
+    """The top-level statements that make `module.name`, and those behind each name that they use."""
+    if (module.__name__, name) in seen:
+        return
+    seen.add((module.__name__, name))
+    value = getattr(module, name, None)
+    home = inspect.getmodule(value) if inspect.isclass(value) or inspect.isroutine(value) else None
+    if home is not None and home is not module:
+        if _is_users(home, module):
+            yield from _statements_behind(home, getattr(value, "__name__", name), seen)
+        return
+    for statement in _top_level(module):
+        if name in _names_bound(statement):
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                yield f"{name} = {value!r}" if isinstance(value, int | float | str) else name
+                continue
+            yield ast.unparse(statement)
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Name):
+                    yield from _statements_behind(module, node.id, seen)
+                elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+                    owner = getattr(module, node.value.id, None)
+                    if inspect.ismodule(owner) and _is_users(owner, module):
+                        yield from _statements_behind(owner, node.attr, seen)
+
+
+def _top_level(module: ModuleType) -> list[ast.stmt]:
+    """Nothing, where there is no source to read, as in a notebook."""
+    try:
+        return ast.parse(Path(module.__file__ or "").read_bytes()).body
+    except (AttributeError, OSError, SyntaxError, ValueError):
+        return []
+
+
+def _names_bound(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        yield node.name
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif not (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
+        for child in ast.iter_child_nodes(node):
+            yield from _names_bound(child)
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] in _OUR_PACKAGES
+
+
+def _is_users(module: ModuleType, importer: ModuleType) -> bool:
+    """Whether `module` is in its importer's package, or else is no installed library."""
+    package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
+    if package == importer.__name__.partition(".")[0]:
+        return True
+    return (
+        file is not None
+        and not _is_ours(package)
+        and package not in sys.stdlib_module_names
+        and not any(Path(file).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+    )
