@@ -109,6 +109,7 @@ def test_a_users_own_env_and_bonus_are_found_in_the_working_folder(command):
         ("--env CartPole-v1 --bonus cts --set probes.up=no.npy", "no.npy"),
         ("--resume nowhere", "no run at nowhere"),
         ("--bonus cts", "'env' is required"),
+        ("~draft.yaml", "no config file at ~draft.yaml"),
         ("missing.yaml", "no config file at missing.yaml"),
     ],
 )

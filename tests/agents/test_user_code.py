@@ -18,13 +18,13 @@ import numpy as np
 
 import explore
 import my_parts
-from my_parts import halved
+from my_parts import OFFSET, halved
 
 SIZE = 2
 
 
 def amount():
-    return halved(SIZE) * my_parts.FACTOR
+    return halved(SIZE) * my_parts.FACTOR + OFFSET
 
 
 class Base(explore.Bonus):
@@ -39,7 +39,7 @@ class Flat(Base):
 class Other(Base):
     pass
 """
-PARTS = "FACTOR = 3\n\n\ndef halved(number):\n    return number / 2\n"
+PARTS = "FACTOR = 3\nOFFSET = 0\n\n\ndef halved(number):\n    return number / 2\n"
 RUN = {"num_envs": 1, "steps": 8, "agent_options": {"hidden": [4]}}
 ENV = "tests.helpers:Chain"
 
@@ -88,6 +88,7 @@ def trained_here(monkeypatch):
         ("0.5", "0.25", True),
         ("number / 2", "number / 3", True),
         ("FACTOR = 3", "FACTOR = 5", True),
+        ("OFFSET = 0", "OFFSET = 1", True),
         ("SIZE = 2", "# why\nSIZE = ( 2 )", False),
         ("    pass", "    default_beta = 1", False),
         ("import explore\n", "import os\nimport explore\n", False),
@@ -99,6 +100,13 @@ def test_a_fingerprint_follows_what_the_bonus_uses_and_nothing_else(write, old, 
     write(old, new)
     assert list(before) == ["my_bonus:Flat"]
     assert (fingerprints("count + my_bonus:Flat") != before) == matters
+
+
+def test_a_key_function_has_a_fingerprint_and_other_text_with_a_colon_has_none(write):
+    write()
+    assert list(fingerprints("count", {"key": "my_parts:halved"}, {"key": "arm:joints"})) == [
+        "my_parts:halved"
+    ]
 
 
 def test_a_class_trains_and_is_named_in_the_config(write, tmp_path):

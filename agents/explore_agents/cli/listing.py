@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument
 
-_COMMON = ("seed", "device", "keys", "layout")
+_COMMON = ("seed", "device", "keys", "layout", "reading")
 
 
 def command(

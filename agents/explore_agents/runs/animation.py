@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 
 from explore.arrays import NumpyArray
 from explore.state import replaced_whole
+from explore_agents.runs.paths import user_path
 
 _WIDTH, _TRACE_HEIGHT, _TEXT_HEIGHT, _MARGIN = 320, 56, 18, 4
 _BACKGROUND, _PAST, _FUTURE, _REWARD = (24, 24, 32), (253, 231, 37), (80, 80, 92), (90, 200, 250)
@@ -29,7 +30,7 @@ class Animation:
     def save(self, path: Path) -> None:
         frames = self._frames()
         milliseconds = 60 if len(self._pictures) > 50 else 200
-        with replaced_whole(path.expanduser()) as file:
+        with replaced_whole(user_path(path)) as file:
             next(frames).save(file, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0)
 
     def _frames(self) -> Iterator[Image.Image]:

@@ -3,13 +3,13 @@
 import copy
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from explore.errors import InputError
 from explore_agents.collector import RECENT_EPISODES
+from explore_agents.runs.paths import user_path
 from explore_agents.runs.user_code import reference_to
 from explore_agents.runs.yaml_files import read_yaml
 from explore_agents.saving import VERSION_1_SETTINGS
@@ -93,13 +93,11 @@ def read_values(source: ConfigSource | None) -> dict[str, Any]:
     """A config's keys, unchecked, as a copy that may be changed."""
     if source is None or isinstance(source, Mapping):
         return copy.deepcopy(dict(source or {}))
-    file = Path(source).expanduser()
+    file = user_path(source)
     values = read_yaml(file)
     if isinstance(probes := values.get("probes"), dict):  # a file's paths start from its own folder
         probes |= {
-            name: str(file.parent / Path(path).expanduser())
-            for name, path in probes.items()
-            if isinstance(path, str)
+            name: str(file.parent / user_path(path)) for name, path in probes.items() if isinstance(path, str)
         }
     return values
 

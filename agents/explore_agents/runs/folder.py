@@ -19,6 +19,7 @@ from explore.logs.curves import FILE_SUFFIX
 from explore.state import PARTIAL, replaced_whole
 from explore_agents.runs.checkpoints import Checkpoints
 from explore_agents.runs.config import RunConfig, load_config
+from explore_agents.runs.paths import user_path
 from explore_agents.runs.probe_sources import read_probe_file
 from explore_agents.runs.yaml_files import dump_yaml, read_yaml
 
@@ -47,13 +48,13 @@ class RunFolder:
     def for_new_run(cls, config: RunConfig) -> "RunFolder":
         """Where the run will go. Nothing is written yet."""
         name = re.sub(r"\W+", "-", f"{config.env} {config.bonus} {config.agent} seed{config.seed}").lower()
-        folder = cls(Path(config.out or f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}").expanduser())
+        folder = cls(user_path(config.out or f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}"))
         folder._require_unused()
         return folder
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
-        folder = cls(Path(path).expanduser())
+        folder = cls(user_path(path))
         if not folder.is_run:
             raise InputError(f"There is no run at {path}: it has no {_CONFIG}.")
         return folder

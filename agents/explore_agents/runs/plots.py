@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from explore.arrays import NumpyArray
 from explore.errors import InputError, unknown
+from explore_agents.runs.paths import user_path
 
 _USUAL_TAGS = ("episode/return", "bonus/scaled", "pseudo_count/mean", "coverage/rooms", "coverage/keys")
 _FORMATS, _MOST_POINTS = ("png", "svg", "pdf", "jpg"), 300
@@ -47,7 +48,7 @@ def check_picture_path(out: Path) -> None:
 
 def save_figure(figure: Figure, out: Path) -> None:
     check_picture_path(out)
-    out = out.expanduser()
+    out = user_path(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(out, dpi=110)
 
@@ -74,7 +75,7 @@ def _figure(runs: dict[str, dict[str, NumpyArray]], tags: Sequence[str]) -> Figu
 
 
 def _folders_with_curves(path: Path) -> list[Path]:
-    folders = sorted({file.parent for file in path.expanduser().rglob("events.out.tfevents.*")})
+    folders = sorted({file.parent for file in user_path(path).rglob("events.out.tfevents.*")})
     if not folders:
         raise InputError(f"There are no TensorBoard curves in or under {path}.")
     return folders

@@ -1,6 +1,5 @@
 """A config's probes, as observations."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from explore.arrays import NumpyArray
 from explore.errors import InputError
 from explore_agents.environments import complete_env_options, resolve_env_name
 from explore_agents.runs.config import RunConfig
+from explore_agents.runs.paths import user_path
 
 
 def own_probes(config: RunConfig) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def ready_probes(config: RunConfig) -> dict[str, NumpyArray]:
 
 def read_probe_file(name: str, path: str) -> NumpyArray:
     try:
-        return np.array(np.lib.format.open_memmap(Path(path).expanduser(), mode="r"))
+        return np.array(np.lib.format.open_memmap(user_path(path), mode="r"))
     except (OSError, ValueError) as error:
         raise InputError(
             f"The probe {name!r} must be an observation or a .npy file of some: {error}"

@@ -1,6 +1,7 @@
 """The user's own code in a config: naming it so that another process finds it, and noticing that it has changed."""
 
 import ast
+import functools
 import hashlib
 import inspect
 import pkgutil
@@ -8,15 +9,18 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from explore.errors import InputError
 from explore.formula import is_formula, parse_formula
 from explore.imports import import_object
 from explore.registry import BONUSES, register_bonus
 from explore_agents.saving import code_references
 
+_parse = functools.lru_cache(ast.parse)
 _OUR_PACKAGES = ("explore", "explore_agents", "explore_envs")
 _LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 
@@ -56,11 +60,13 @@ def fingerprints(bonus: str, *options: Mapping[str, Any]) -> dict[str, str]:
     """
     hashes = {}
     for name in [*users_names(bonus), *(name for each in options for name in code_references(each))]:
-        code = import_object(name) if ":" in name else BONUSES[name]
-        if (module := inspect.getmodule(code)) and not _is_ours(module.__name__):
-            own_name = getattr(code, "__qualname__", name.rpartition(":")[2]).partition(".")[0]
-            source = "\n".join(sorted(set(_statements_behind(module, own_name, set()))))
-            hashes[name] = hashlib.sha256(source.encode()).hexdigest()[:16]
+        reference = name if ":" in name else f"{BONUSES[name].__module__}:{BONUSES[name].__qualname__}"
+        home, _, path = reference.partition(":")
+        with suppress(InputError):  # an option of the user's own may hold a colon and be no code
+            import_object(reference)
+        if home in sys.modules and not _is_ours(home):
+            statements = set(_statements_behind(sys.modules[home], path.partition(".")[0], set()))
+            hashes[name] = hashlib.sha256("\n".join(sorted(statements)).encode()).hexdigest()[:16]
     return hashes
 
 
@@ -89,24 +95,33 @@ def _statements_behind(module: ModuleType, name: str, seen: set[tuple[str, str]]
             yield from _statements_behind(home, getattr(value, "__name__", name), seen)
         return
     for statement in _top_level(module):
-        if name in _names_bound(statement):
-            if isinstance(statement, ast.Import | ast.ImportFrom):
-                yield f"{name} = {value!r}" if isinstance(value, int | float | str) else name
-                continue
+        if name not in _names_bound(statement):
+            continue
+        if isinstance(statement, ast.ImportFrom):
+            source = resolve_name("." * statement.level + (statement.module or ""), module.__package__)
+            original = next(alias.name for alias in statement.names if (alias.asname or alias.name) == name)
+            if source in sys.modules and _is_users(sys.modules[source], module):
+                yield from _statements_behind(sys.modules[source], original, seen)
+        elif not isinstance(statement, ast.Import):
             yield ast.unparse(statement)
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Name):
-                    yield from _statements_behind(module, node.id, seen)
-                elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-                    owner = getattr(module, node.value.id, None)
-                    if inspect.ismodule(owner) and _is_users(owner, module):
-                        yield from _statements_behind(owner, node.attr, seen)
+            for owner, used in _names_used(statement, module):
+                yield from _statements_behind(owner, used, seen)
+
+
+def _names_used(statement: ast.stmt, module: ModuleType) -> Iterator[tuple[ModuleType, str]]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name):
+            yield module, node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            owner = getattr(module, node.value.id, None)
+            if inspect.ismodule(owner) and _is_users(owner, module):
+                yield owner, node.attr
 
 
 def _top_level(module: ModuleType) -> list[ast.stmt]:
     """Nothing, where there is no source to read, as in a notebook."""
     try:
-        return ast.parse(Path(module.__file__ or "").read_bytes()).body
+        return _parse(Path(module.__file__ or "").read_bytes()).body
     except (AttributeError, OSError, SyntaxError, ValueError):
         return []
 

@@ -11,6 +11,7 @@ from explore.arrays import NumpyArray
 from explore.errors import InputError
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.folder import RunFolder
+from explore_agents.runs.paths import user_path
 from explore_agents.runs.plots import read_curves
 from explore_agents.runs.sweeps.manifest import experiment, read_manifest
 
@@ -101,7 +102,7 @@ def _summary(folder: Path) -> dict[str, Any] | None:
 
 def _entries(path: Path) -> dict[Path, dict[str, Any]]:
     """Each run in or under `path`, with its sweep's entry if it has one."""
-    path = path.expanduser().resolve()
+    path = user_path(path).resolve()
     sweeps = [*(file.parent for file in sorted(path.rglob("sweep.json"))), *path.parents[:3]]
     entries = {sweep / folder: entry for sweep in sweeps for folder, entry in read_manifest(sweep).items()}
     entries = {folder: entry for folder, entry in entries.items() if folder.is_relative_to(path)}

@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib
 
 from explore.errors import InputError, number
+from explore_agents.runs.paths import user_path
 from explore_agents.runs.plots import save_figure
 from explore_agents.runs.reports.gathering import Group, gather
 from explore_agents.runs.reports.picture import picture
@@ -35,7 +36,7 @@ def report(
     envs = gather(paths, None if solved_at is None else number("solved_at", solved_at))
     if not any(group.results for groups in envs.values() for group in groups.values()):
         raise InputError("None of these runs has finished. `explore plot` draws runs that are under way.")
-    folder = (paths[0] / "report" if out is None else Path(out)).expanduser()
+    folder = user_path(paths[0] / "report" if out is None else out)
     sections = ["# Report", _LEGEND]
     for index, (env, groups) in enumerate(envs.items(), start=1):
         sections += [f"## {escaped(env)}", *_remarks(groups), table(groups)]

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from explore.errors import InputError, integer
 from explore_agents.runs.config import ConfigSource, RunConfig
 from explore_agents.runs.folder import RunFolder, config_text, locked
+from explore_agents.runs.paths import user_path
 from explore_agents.runs.stopping import stop_requests
 from explore_agents.runs.sweeps.attempt import Job
 from explore_agents.runs.sweeps.local import LocalPool
@@ -42,7 +43,7 @@ def sweep(
         overrides: keys that replace the config's.
     """
     settings, runs = load_sweep(config, overrides)
-    out = Path(settings.out).expanduser()
+    out = user_path(settings.out)
     if RunFolder(out).is_run:
         raise InputError(f"{out} holds a single run. Choose another --out.")
     if cores is not None and ray is None:
