@@ -29,8 +29,15 @@ class Cue(gymnasium.Env):
 
 
 @pytest.fixture(scope="module")
-def trained():
-    return PPO(vector(Cue, 16), recurrent=True).learn(20_000)
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    train(env=Cue, agent_options={"recurrent": True}, steps=20_000, out=folder)
+    return folder
+
+
+@pytest.fixture
+def trained(run):
+    return PPO.load(max(run.glob("checkpoints/*.pt")))
 
 
 def test_memory_solves_what_a_plain_policy_can_only_guess(trained):
@@ -63,9 +70,8 @@ def test_sequences_hold_each_step_once_and_one_env_each():
     assert sequences(np.ones((3, 2), bool), 2).tolist() == [[0, 2], [1, 3], [4, -1], [5, -1]]
 
 
-def test_evaluation_carries_the_memory(tmp_path):
-    train(env=f"{__name__}:Cue", agent_options={"recurrent": True}, steps=20_000, out=tmp_path / "run")
-    assert evaluate(tmp_path / "run", episodes=40, deterministic=True)["episode_return"] == 1
+def test_evaluation_carries_the_memory(run):
+    assert evaluate(run, episodes=40, deterministic=True)["episode_return"] == 1
 
 
 def test_compiling_learns_the_same_and_is_done_once_for_all_lengths_of_sequence(monkeypatch):

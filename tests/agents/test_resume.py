@@ -59,12 +59,20 @@ def test_a_run_resumed_between_episodes_is_the_unbroken_run(config, bonus, tmp_p
     assert read_curves(tmp_path / "whole")["bonus/scaled"] == read_curves(tmp_path / "broken")["bonus/scaled"]
 
 
+@pytest.fixture(scope="module")
+def dqn_run(tmp_path_factory):
+    train(SEA_DQN, steps=3000, out=(folder := tmp_path_factory.mktemp("dqn")))
+    return folder
+
+
 @pytest.mark.parametrize(
     "damage", [flip_a_byte, lambda path: os.truncate(path, 100), lambda path: os.truncate(path, 0)]
 )
 @pytest.mark.parametrize("victim", ["checkpoints/step-*", "replay/frames0-*"])
-def test_a_damaged_newest_file_costs_one_checkpoint_and_no_curve_repeats(victim, damage, tmp_path, capsys):
-    train(SEA_DQN, steps=3000, out=tmp_path)
+def test_a_damaged_newest_file_costs_one_checkpoint_and_no_curve_repeats(
+    victim, damage, dqn_run, tmp_path, capsys
+):
+    shutil.copytree(dqn_run, tmp_path, dirs_exist_ok=True)
     damage(max(tmp_path.glob(victim)))
     assert train(resume=tmp_path, steps=4000)["steps"] == 4000
     said = capsys.readouterr().err
