@@ -1,17 +1,39 @@
-"""The one place that knows how vector envs reset: it turns their output into true transitions."""
+"""The one place that knows how envs reset: it turns their output into true transitions."""
 
-from collections.abc import Mapping
+import functools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from numpy.typing import ArrayLike
 
-from explore.arrays import NumpyArray, Tree, to_numpy
+from explore.arrays import NumpyArray, Tree, map_tree
+from explore.boundary.batches import read_actions, read_batch, read_final, read_partial_reset
+from explore.boundary.infos import entry, final_observations
+from explore.boundary.modes import autoreset_outlives_reset, declared_mode, has_autoreset_wrapper
+from explore.boundary.values import per_env
 from explore.errors import InputError
 from explore.spaces import Codec
 from explore.transitions import Transitions
+
+_DECLARE = "Set its metadata['autoreset_mode'] to NextStep, SameStep or Disabled."
+_NEXT_STEP_ASSUMED = f"The env does not say how it resets, so next-step autoreset is assumed. {_DECLARE}"
+_SAME_STEP_ASSUMED = (
+    "The env does not say how it resets, and the step after an episode's end was a real one, so same-step "
+    f"autoreset is assumed from here on. {_DECLARE}"
+)
+_STEPPED_ON = (
+    "The env was stepped after an episode's end without a reset. That step opens a new episode, unless it only "
+    "shows the last reset's observation again. If the env resets itself, put gymnasium.wrappers.Autoreset on it."
+)
+_NO_FINAL_OBS = (
+    "An episode ended under same-step autoreset with no observation of the right shape in info['final_obs'], "
+    "info['final_observation'] or info['terminal_observation'], so the bonus never sees such last states."
+)
 
 
 class StepDecoder:
@@ -20,7 +42,8 @@ class StepDecoder:
     Observations are copied, since an env may reuse its buffers, and reduced to their array leaves.
 
     Args:
-        stale_autoreset: the env autoresets after an episode's end even if it was reset by hand since.
+        declared: whether the env declares `mode`. If not, its steps may show that it is same-step.
+        stale_autoreset: tells whether the env autoresets after an episode's end even if it was reset since.
     """
 
     def __init__(
@@ -30,29 +53,47 @@ class StepDecoder:
         num_envs: int,
         mode: AutoresetMode,
         *,
-        stale_autoreset: bool = False,
+        declared: bool = True,
+        stale_autoreset: Callable[[], bool] | None = None,
     ) -> None:
         self.observations = Codec(observation_space, layout="vector", warn=False)
         self.actions = Codec(action_space, layout="vector", role="action")
-        self.num_envs, self.mode, self._stale_autoreset = num_envs, mode, stale_autoreset
+        self.num_envs, self.mode = num_envs, mode
+        self.unseen: NumpyArray | None = None
+        """The rows of the latest step whose last state the env withheld. Their `next_obs` repeats `obs`."""
+        self._declared, self._stale_autoreset = declared, stale_autoreset
         self._obs: list[NumpyArray] = []
+        self._reset_obs: list[NumpyArray] = []
         self._first = np.ones(num_envs, bool)
         self._finished = np.zeros(num_envs, bool)
         self._game_starts: NumpyArray | None = None
-        self._reward_count = np.zeros(num_envs, np.int64)
+        self.reward_count = np.zeros(num_envs, np.int64)
+        self._warned: set[str] = set()
 
     @classmethod
-    def for_env(cls, env: VectorEnv[Any, Any, Any]) -> "StepDecoder":
-        base = env.unwrapped
-        if getattr(base, "batch_size", base.num_envs) != base.num_envs:
+    def for_env(cls, env: VectorEnv[Any, Any, Any] | gymnasium.Env[Any, Any]) -> "StepDecoder":
+        if not isinstance(env, VectorEnv):
+            autoreset = has_autoreset_wrapper(env)
+            own = AutoresetMode.NEXT_STEP if autoreset else AutoresetMode.DISABLED
+            return cls(env.observation_space, env.action_space, 1, own, declared=autoreset)
+        base, mode, stale = env.unwrapped, declared_mode(env), None
+        batch_size = getattr(base, "batch_size", None)  # ale-py's; envpool has `is_async`
+        if (isinstance(batch_size, int) and 0 < batch_size < base.num_envs) or getattr(
+            base, "is_async", False
+        ):
             raise InputError(
                 "With batch_size below num_envs, a row is not always the same env. Leave it at 0."
             )
-        # ale-py writes its mode into metadata that all vector envs share, so the attribute comes first.
-        mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
-        stale = isinstance(base, AsyncVectorEnv) and not base.shared_memory
-        spaces = env.single_observation_space, env.single_action_space
-        return cls(*spaces, env.num_envs, AutoresetMode(mode), stale_autoreset=stale)
+        if isinstance(base, AsyncVectorEnv) and not base.shared_memory and mode is AutoresetMode.NEXT_STEP:
+            stale = functools.partial(autoreset_outlives_reset, base.context)
+        return cls(
+            env.single_observation_space,
+            env.single_action_space,
+            env.num_envs,
+            mode or AutoresetMode.NEXT_STEP,
+            declared=mode is not None,
+            stale_autoreset=stale,
+        )
 
     @property
     def obs(self) -> Tree:
@@ -69,17 +110,21 @@ class StepDecoder:
         """Which envs will spend the next step on a reset, and ignore their action."""
         return self._finished
 
-    def reset(self, obs: Tree, mask: NumpyArray | None = None) -> NumpyArray:
+    def reset(self, obs: Tree, mask: ArrayLike | None = None) -> NumpyArray:
         """Note a reset of the envs in `mask` (by default, all). Returns which were reset."""
-        arrays = self._copy(obs)
-        restarted = np.ones(self.num_envs, bool)
-        if mask is not None and self._obs:
-            restarted = np.array(mask, bool)
+        if mask is None or not self._obs:
+            restarted, arrays = (
+                np.ones(self.num_envs, bool),
+                read_batch(self.observations, obs, self.num_envs),
+            )
+        else:
+            restarted = per_env(mask, self.num_envs, bool, "reset_mask")
+            arrays = read_partial_reset(self.observations, obs, self._obs, restarted)
             for new, old in zip(arrays, self._obs, strict=True):  # some envs ignore the mask and reset all
-                restarted |= (new != old).reshape(self.num_envs, -1).any(axis=1)
-        self._obs, self._game_starts = arrays, None
+                restarted |= _rows_differ(new, old)
+        self._obs, self._reset_obs, self._game_starts = arrays, arrays, None
         self._first = self._first | restarted
-        if not (self._stale_autoreset and self.mode is AutoresetMode.NEXT_STEP):
+        if (self._finished & restarted).any() and not (self._stale_autoreset and self._stale_autoreset()):
             self._finished = self._finished & ~restarted
         return restarted
 
@@ -87,47 +132,64 @@ class StepDecoder:
         """A copy of `action`, for `step`. Call this first: a bad action hangs the Atari emulator."""
         if not self._obs:
             raise InputError("Call reset() before step().")
-        arrays = self.actions.checked(action, (self.num_envs,), "action")
-        return self.actions.join([np.array(to_numpy(array))[None] for array in arrays])
+        return map_tree(lambda rows: rows[None], read_actions(self.actions, action, self.num_envs))
 
     def step(
-        self, action: Tree, obs: Tree, ended: NumpyArray, info: Mapping[str, Any], reward: ArrayLike = 0.0
+        self, action: Tree, obs: Tree, ended: NumpyArray, info: Any, reward: ArrayLike = 0.0
     ) -> Transitions:
         """Note a step. `action` comes from `checked_action`, and `ended` is terminated or truncated."""
+        arrays = successors = read_batch(self.observations, obs, self.num_envs)
         self._check_atari_restarts(ended, info)
-        arrays = successors = self._copy(obs)
-        valid, first = ~self._finished, self._first & ~self._finished
+        filler, first, self.unseen = self._finished, self._first, None
+        if np.count_nonzero(filler):
+            filler = self._filler(arrays, ended | np.not_equal(reward, 0))
+            first = (first | self._finished) & ~filler
+        valid, any_ended = ~filler, np.count_nonzero(ended)
+        if any_ended and not self._declared and _shows_same_step(info):
+            self.mode = AutoresetMode.SAME_STEP
         if self.mode is AutoresetMode.SAME_STEP:
-            if ended.any():
+            if any_ended:
                 successors = self._with_final_obs(arrays, ended, info)
-            self._first = ended.copy()
+            self._first, self._finished = ended.copy(), np.zeros(self.num_envs, bool)
         else:
-            self._first = self._finished
-            self._finished = ended & valid if self.mode is AutoresetMode.NEXT_STEP else ended | self._finished
+            self._first, self._finished = filler, ended & valid
         before, self._obs = self._obs, arrays
-        self._reward_count = self._reward_count * ~first + np.greater(reward, 0)
+        self.reward_count = self.reward_count * ~first + np.greater(reward, 0)
         states = self._one_step(before), action, self._one_step(successors)
-        return Transitions(*states, first[None], valid[None], self._reward_count[None])
+        return Transitions(*states, first[None], valid[None], self.reward_count[None])
 
-    def _with_final_obs(
-        self, arrays: list[NumpyArray], ended: NumpyArray, info: Mapping[str, Any]
-    ) -> list[NumpyArray]:
-        if "final_obs" not in info:
-            raise InputError(
-                "The env declares same-step autoreset, but an episode ended with no info['final_obs']."
+    def _filler(self, arrays: list[NumpyArray], eventful: NumpyArray) -> NumpyArray:
+        """Which of the finished envs have spent this step on a reset. Such a step neither pays nor ends."""
+        if self.mode is AutoresetMode.DISABLED:
+            self._warn_once(_STEPPED_ON)
+            moved = np.any(
+                [_rows_differ(*pair) for pair in zip(arrays, self._reset_obs, strict=True)], axis=0
             )
-        successors, final = [array.copy() for array in arrays], info["final_obs"]
-        # Gymnasium gives an object array with one observation per env; native envs give an ordinary batch.
-        one_per_env = isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object)
-        for env in np.flatnonzero(ended):
-            parts = self.observations.split(final[env] if one_per_env else final, "final_obs")
+            return np.asarray(self._finished & ~eventful & ~moved)
+        if self._declared:
+            return self._finished
+        if (self._finished & eventful).any():
+            self._warn_once(_SAME_STEP_ASSUMED)
+            self.mode = AutoresetMode.SAME_STEP
+            return np.zeros(self.num_envs, bool)
+        self._warn_once(_NEXT_STEP_ASSUMED)
+        return self._finished
+
+    def _with_final_obs(self, arrays: list[NumpyArray], ended: NumpyArray, info: Any) -> list[NumpyArray]:
+        final, unseen = final_observations(info), np.zeros(self.num_envs, bool)
+        successors = [array.copy() for array in arrays]
+        for env in np.flatnonzero(ended).tolist():
+            parts = read_final(self.observations, final, env, ended)
+            if parts is None:
+                self._warn_once(_NO_FINAL_OBS)
+                parts, unseen[env], self.unseen = [array[env, None] for array in self._obs], True, unseen
             for successor, part in zip(successors, parts, strict=True):
-                successor[env] = to_numpy(part if one_per_env else part[env])
+                successor[env] = part[0]
         return successors
 
-    def _check_atari_restarts(self, ended: NumpyArray, info: Mapping[str, Any]) -> None:
+    def _check_atari_restarts(self, ended: NumpyArray, info: Any) -> None:
         """ale-py's native env can end an episode and not reset, and only its frame counters show that."""
-        if self.mode is AutoresetMode.DISABLED or not {"env_id", "episode_frame_number"} <= info.keys():
+        if not (isinstance(info, dict) and "env_id" in info and "episode_frame_number" in info):
             return
         before, self._game_starts = self._game_starts, info["frame_number"] - info["episode_frame_number"]
         restarted = ended if self.mode is AutoresetMode.SAME_STEP else self._finished
@@ -136,8 +198,18 @@ class StepDecoder:
                 "An Atari episode ended but its game went on. life_loss_info=True is not supported."
             )
 
-    def _copy(self, obs: Tree) -> list[NumpyArray]:
-        return [np.array(to_numpy(array)) for array in self.observations.split(obs)]
-
     def _one_step(self, arrays: list[NumpyArray]) -> Tree:
         return self.observations.join([array[None] for array in arrays])
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=1)
+
+
+def _shows_same_step(info: Any) -> bool:
+    return final_observations(info) is not None or entry(info, "final_info") is not None
+
+
+def _rows_differ(new: NumpyArray, old: NumpyArray) -> NumpyArray:
+    return np.asarray((new != old).reshape(len(new), -1).any(axis=1))

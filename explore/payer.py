@@ -63,18 +63,15 @@ class Payer(Stateful):
     def pay(self, steps: Transitions) -> NumpyArray:
         """Observe `steps`, and return the scaled bonus as float32 [T, N]."""
         valid = to_numpy(steps.valid)
-        per_step = valid.sum(axis=1)
-        betas = np.array(
-            [self._beta_at(step) for step in (self.steps + per_step.cumsum() - per_step).tolist()]
-        )
+        betas: Any = self._scheduled(valid) if callable(self.beta) else np.float64(self.beta)
         raw = self.last_raw = to_numpy(self.bonus.observe(PaidOnHost(**vars(steps))))
-        scaled: NumpyArray = (
-            betas[:, None] * (self.scale.advance(raw, valid) if self.normalize else raw)
-        ).astype(np.float32)
+        scaled: NumpyArray = (betas * (self.scale.advance(raw, valid) if self.normalize else raw)).astype(
+            np.float32
+        )
         self.log.add(steps.next_obs, valid, raw, scaled)
         if callable(self.beta):
-            self.curves.set("bonus/beta", betas[-1])
-        before, self.steps = self.steps, self.steps + int(per_step.sum())
+            self.curves.set("bonus/beta", betas[-1, 0])
+        before, self.steps = self.steps, self.steps + int(np.count_nonzero(valid))
         if self.steps // self.update_every > before // self.update_every:
             self.curves.add_losses(self.bonus.update())
         return scaled
@@ -88,6 +85,12 @@ class Payer(Stateful):
             )
         raw = to_numpy(self.bonus.score(PaidOnHost(**vars(steps))))
         return (self.beta_now * (self.scale.scale(raw) if self.normalize else raw)).astype(np.float32)
+
+    def _scheduled(self, valid: NumpyArray) -> NumpyArray:
+        """The coefficient of each of T steps, as [T, 1]."""
+        per_step = valid.sum(axis=1)
+        starts = self.steps + per_step.cumsum() - per_step
+        return np.array([[self._beta_at(step)] for step in starts.tolist()])
 
     def _beta_at(self, step: int) -> float:
         return number("beta", self.beta(step)) if callable(self.beta) else self.beta

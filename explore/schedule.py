@@ -1,5 +1,6 @@
 """Coefficients that change as training goes on."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -33,7 +34,20 @@ def checked_coefficient(name: str, value: Coefficient) -> float | Callable[[int]
         fields: dict[str, Any] = dict(value)
         return LinearSchedule(**fields)
     number(name, value(0) if callable(value) else value)
+    if callable(value) and takes_progress(value) and value(0) != value(1):
+        raise InputError(
+            f"{name} is called with the steps so far, but {value!r} is a schedule of the progress remaining, "
+            "as Stable-Baselines3's are. Use explore.LinearSchedule."
+        )
     return value if callable(value) else float(value)
+
+
+def takes_progress(schedule: Callable[..., float]) -> bool:
+    """Whether `schedule` names its argument as Stable-Baselines3's do."""
+    try:
+        return "progress_remaining" in inspect.signature(schedule).parameters
+    except ValueError:  # some built-in functions have no signature
+        return False
 
 
 def plain_coefficient(value: float | Callable[[int], float]) -> float | dict[str, float] | None:

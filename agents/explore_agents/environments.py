@@ -1,20 +1,26 @@
 """Vector envs for the agents, from an id, a function or a single env."""
 
-import copy
 import dataclasses
 import difflib
 import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, SupportsFloat
 
 import gymnasium
+import numpy as np
+import torch
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 import explore_envs
+from explore.arrays import map_tree, to_tensor
+from explore.boundary.batched import as_vector_env, is_batched
+from explore.boundary.infos import final_observations
+from explore.boundary.values import device_of, fitted_value, read_reset, read_step
 from explore.errors import InputError, flag, unknown
 from explore.imports import import_object
 
@@ -51,7 +57,7 @@ def make_vector_env(
             if isinstance(error, LookupError)
             else f"Cannot make {name}: {error}"
         ) from error
-    if not isinstance(envs[0], gymnasium.Env):
+    if not isinstance(envs[0], gymnasium.Env) or is_batched(envs[0]):
         raise InputError(f"{name} must return one gymnasium.Env, not {envs[0]!r}.")
     return vectorise(*map(explore_envs.show_grid_cell, envs))
 
@@ -63,13 +69,21 @@ def _renders(name: str) -> bool:
 
 def agent_env(env: object) -> AnyVectorEnv:
     """What an agent was given, as a vector env."""
-    if not isinstance(env, gymnasium.Env | VectorEnv):
-        raise InputError(f"env must be a gymnasium Env or VectorEnv, not {env!r}.")
-    return env if isinstance(env, VectorEnv) else vectorise(env)
+    if hasattr(env, "step_wait") and hasattr(env, "env_method"):
+        raise InputError(
+            "Agents take a Gymnasium env, not an SB3 VecEnv. Give that to an SB3 model, and use attach."
+        )
+    if is_batched(env):
+        return as_vector_env(env)
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(
+            f"env must be a gymnasium Env or VectorEnv, or another env with num_envs, not {env!r}."
+        )
+    return vectorise(env)
 
 
 def vectorise(*envs: gymnasium.Env[Any, Any]) -> AnyVectorEnv:
-    makers = [functools.partial(_CopyLastObservation, env) for env in envs]
+    makers = [functools.partial(_SubEnv, env) for env in envs]
     return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
 
 
@@ -155,15 +169,48 @@ def _keywords(creator: Callable[..., Any] | str | None, also: str | None = None)
     return {*parameters, also} if also else set(parameters)
 
 
-class _CopyLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A same-step vector env resets before it copies, so a reused array would lose its last observation."""
+class _SubEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives a `SyncVectorEnv` the exact shapes and types that it needs.
 
-    last_picture: Any = None
-    """How the latest episode ended, if the env renders."""
+    A last observation is a copy: that env resets before it copies, so a reused array would lose it.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.last_picture: Any = None
+        """How the latest episode ended, if the env renders."""
+        self._device: torch.device | None = None
+        self._usual = env.observation_space.shape, env.observation_space.dtype
+
+    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = read_reset(self.env.reset(**keywords))
+        self._device = device_of(obs)
+        return self._fitted(obs), info or {}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            obs = copy.deepcopy(obs)
+        if self._device is not None:
+            action = map_tree(lambda part: to_tensor(np.array(part), self._device), action)
+        result = self.env.step(action)
+        if self._needs_nothing(result):
+            return result
+        outcome = read_step(result, 1)
+        obs, info = self._fitted(outcome.obs), outcome.info or {}
+        if outcome.done[0]:
             self.last_picture = self.render() if self.render_mode == "rgb_array" else None
-        return obs, reward, terminated, truncated, info
+            if (final := final_observations(info)) is not None:  # it has reset itself
+                info = {key: value for key, value in info.items() if value is not final}
+                with suppress(InputError):
+                    obs = self._fitted(final)
+        return obs, outcome.reward[0], outcome.terminated[0], bool(result[3]), info
+
+    def _needs_nothing(self, result: Any) -> bool:
+        """True of most steps, and far quicker to see than they are to convert."""
+        match result:
+            case (np.ndarray() as obs, float() | int(), False | np.False_, False | np.False_, dict()):
+                return (obs.shape, obs.dtype) == self._usual
+            case (int(), float() | int(), False | np.False_, False | np.False_, dict()):
+                return self._usual[0] == ()
+        return False
+
+    def _fitted(self, obs: Any) -> Any:
+        return fitted_value(obs, self.observation_space, "The env's observation")

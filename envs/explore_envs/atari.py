@@ -76,6 +76,7 @@ def make_atari(
         protocol: fields of `AtariProtocol` to change.
     """
     rules = AtariProtocol(**protocol)
+    shared = dict(VectorEnv.metadata)
     env = AtariVectorEnv(
         game_of(env_id),
         num_envs,
@@ -92,5 +93,9 @@ def make_atari(
         episodic_life=rules.life_loss_ends_game,
         reward_clipping=rules.reward_clipping,
     )
-    env.metadata = dict(env.metadata)  # until now shared with every other vector env
+    # ale-py has written its mode into the dict that every vector env without its own shares.
+    env.metadata = dict(env.metadata)
+    VectorEnv.metadata.clear()
+    VectorEnv.metadata.update(shared)
+    vars(env).update(game=game_of(env_id), reward_clipping=rules.reward_clipping)  # as an `AtariGame` has
     return env

@@ -1,5 +1,6 @@
 """One ALE game under the same protocol as the native vector env, with its RAM and colour frames."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class AtariGame(gymnasium.Env[Bytes, Any]):
         if not isinstance(diagonals, bool):
             raise ValueError(f"diagonals must be true or false, not {diagonals!r}.")
         self.game, self.rules, self.render_mode = game_of(env_id), AtariProtocol(**protocol), render_mode
+        self.reward_clipping = self.rules.reward_clipping
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.ale = ALEInterface()
         self.ale.setFloat("repeat_action_probability", float(self.rules.sticky_actions))
@@ -114,7 +116,15 @@ class AtariGame(gymnasium.Env[Bytes, Any]):
         return {"ram": ram, "lives": self.ale.lives(), **room}
 
 
-@numba.njit(cache=True)
+def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+    try:
+        function = numba.njit(cache=True)(function)
+    except RuntimeError:  # a read-only install, with no writable home to cache in either
+        function = numba.njit(cache=False)(function)
+    return function
+
+
+@_compiled
 def _shrink(screen: Bytes, frame: Bytes) -> None:
     """Fill `frame` with the area means of `screen`. Lengths are in 84ths of a source pixel."""
     height, width = screen.shape

@@ -1,6 +1,7 @@
 """What this project knows about Montezuma's Revenge: where things are in its RAM, and which of them matter."""
 
 from bisect import bisect
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,13 @@ _PHASE_STARTS = dict.fromkeys((0, 7, 12), (12, 24, 36)) | dict.fromkeys((8, 10, 
 _DOOR_ROOMS = (1, 5, 17)
 _SKULL_FLOORS = {1: 148, 5: 202, 18: 235}  # the player's height beside each rolling skull
 _CELL, _SIGHT, _SKULL_OFFSET, _PAIR_GAP, _JUMP_HEIGHT, _MAIN_FLOOR = 4, 28, 32, 16, 20, 235  # pixels
+
+
+def check_game(function: object, env: Any) -> None:
+    """Refuse one of the functions here for another Atari game, whose RAM means something else."""
+    game = getattr(env, "game", None) or getattr(env, "_game", GAME)  # ours, and ale-py's `AtariEnv`
+    if function in (room, cell) and hasattr(env, "ale") and game != GAME:
+        raise ValueError(f"That key reads the RAM of Montezuma's Revenge, but this game is {game}.")
 
 
 def room(ram: NDArray[np.uint8]) -> int:

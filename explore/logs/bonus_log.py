@@ -33,13 +33,14 @@ class BonusLog:
         log_scaled(curves, scaled[valid])
         if bonus.last_counts is not None:
             finite = np.isfinite(bonus.last_counts)
-            curves.add("pseudo_count/mean", bonus.last_counts[finite])
-            curves.add("pseudo_count/no_gain", ~finite)
-            self._counts.extend(bonus.last_counts[finite].tolist())
+            counts = bonus.last_counts[finite]
+            curves.add("pseudo_count/mean", counts)
+            curves.add_ratio("pseudo_count/no_gain", finite.size - counts.size, finite.size)
+            self._counts.extend(counts.tolist())
         if self._novel is not None:
             self._novel.add(next_obs, raw, valid)
         gauges = bonus.gauges()
-        self._since_probing += int(valid.sum())
+        self._since_probing += int(np.count_nonzero(valid))
         if self._since_probing >= _PROBE_EVERY:
             gauges, self._since_probing = gauges | self.probes.read(), 0
         for tag, value in gauges.items():

@@ -1,11 +1,13 @@
 """Where an agent has been: a heat map of a grid or a 2-D state, and the rooms of a game."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from explore.arrays import NumpyArray, Tree, to_numpy
+from explore.boundary.infos import reached
 from explore.logs.curves import Curves
 from explore.logs.drawing import enlarged, heat
 from explore.spaces import Categories, Codec, Leaf
@@ -15,6 +17,7 @@ CELL, ROOM = "grid_cell", "room"
 """Keys of an env's info: a (row, column) to draw, and a number to count."""
 
 _BINS, _LARGEST_SIDE = 40, 128
+_WIDEST_RANGE = 1e6  # wider bounds mean "unknown"
 
 
 class Coverage(Stateful):
@@ -32,7 +35,7 @@ class Coverage(Stateful):
         self.rooms: set[int] = set()
         curves.painters.append(self._paint)
 
-    def add(self, next_obs: Tree, valid: NumpyArray, info: Mapping[str, Any]) -> None:
+    def add(self, next_obs: Tree, valid: NumpyArray, info: Any) -> None:
         """Note a step of N envs: `next_obs` is [1, N, ...] and `valid` is [N]."""
         if self._curves.log_dir is None:
             return
@@ -62,14 +65,26 @@ def _locator(leaf: Leaf) -> tuple[Callable[[NumpyArray], NumpyArray | None], tup
     if isinstance(leaf, Categories) or leaf.dtype.kind in "iu":
         spans = leaf.high.astype(float) - leaf.low + 1
         if leaf.size == 2 and spans.max() <= _LARGEST_SIDE:
-            return lambda values: values.reshape(-1, 2).astype(int) - leaf.low, (int(spans[0]), int(spans[1]))
-    if leaf.size == 2:  # as in a plot: the first entry runs to the right, and the second upwards
-        return lambda values: (leaf.cells(values.reshape(-1, 2), _BINS) * [1, -1] + [0, _BINS - 1])[
-            :, ::-1
-        ], (_BINS, _BINS)
+            return functools.partial(_grid_cells, leaf), (int(spans[0]), int(spans[1]))
+    if leaf.size == 2:
+        return functools.partial(_plane_cells, leaf), (_BINS, _BINS)
     if len(leaf.shape) == 2 and max(leaf.shape) <= _LARGEST_SIDE:
         return _lit_cells, (leaf.shape[0], leaf.shape[1])
     return None
+
+
+def _grid_cells(leaf: Leaf, values: NumpyArray) -> NumpyArray:
+    return np.asarray(values.reshape(-1, 2).astype(int) - leaf.low, int)
+
+
+def _plane_cells(leaf: Leaf, values: NumpyArray) -> NumpyArray:
+    """As in a plot: the first entry runs to the right, and the second upwards. Unbounded ones are squashed."""
+    points, low, high = values.reshape(-1, 2).astype(float), leaf.low.astype(float), leaf.high.astype(float)
+    bounded = (low < high) & (high / 2 - low / 2 <= _WIDEST_RANGE / 2)
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    shares = (np.where(bounded, points, points / (1 + np.abs(points))) - low) / (high - low)
+    columns, heights = np.clip(shares * _BINS, 0, _BINS - 1).astype(int).T
+    return np.stack([_BINS - 1 - heights, columns], axis=1)
 
 
 def _lit_cells(grids: NumpyArray) -> NumpyArray | None:
@@ -79,26 +94,10 @@ def _lit_cells(grids: NumpyArray) -> NumpyArray | None:
     return np.stack(np.unravel_index(lit, grids.shape)[1:], axis=1)
 
 
-def _whole_numbers(
-    info: Mapping[str, Any], key: str, valid: NumpyArray, shape: tuple[int, ...]
-) -> NumpyArray | None:
+def _whole_numbers(info: Any, key: str, valid: NumpyArray, shape: tuple[int, ...]) -> NumpyArray | None:
     """The key's values for the states just reached. None if the env gives none, or means something else by it."""
-    found = []
-    # With same-step autoreset, an episode's last info is in final_info, and the top level is the next one's.
-    for source, rows in (
-        (info, valid & ~info.get("_final_info", np.False_)),
-        (info.get("final_info", {}), valid),
-    ):
-        values = source.get(key)
-        if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.shape[1:] == shape:
-            found.append(values[rows & source.get(f"_{key}", True)])
-    return np.concatenate(found) if found else None
-
-
-def batched_info(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The keys that `Coverage` reads, from one info per env."""
-    return {
-        key: np.array([info[key] for info in infos])
-        for key in (CELL, ROOM)
-        if all(key in info for info in infos)
-    }
+    values = reached(info, key, len(valid), shape)
+    if values is None:
+        return None
+    whole = (np.isfinite(values) & (values == values.round())).reshape(len(valid), -1).all(axis=1)
+    return values[valid & whole].astype(np.int64) if whole.any() else None

@@ -1,22 +1,21 @@
-"""The TensorBoard writer."""
+"""Curves and pictures for TensorBoard."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from explore.arrays import NumpyArray
+from explore.errors import InputError
+from explore.logs.event_file import FILE_SUFFIX, EventFile
 
-if TYPE_CHECKING:
-    from torch.utils.tensorboard import SummaryWriter
+__all__ = ["FILE_SUFFIX", "Curves", "Painter"]
 
 Painter = Callable[[], Mapping[str, NumpyArray]]
 """Returns pictures by tag: RGB uint8 [H, W, 3], or the values [n] of a histogram."""
 
-FILE_SUFFIX = ".explore"
 _LAYOUT = {
     "Is it learning?": {"True score": ["episode/return$"], "Episode length": ["episode/length$"]},
     "Is it exploring?": {
@@ -33,18 +32,30 @@ class Curves:
     """Averages values by tag, and writes each mean as one point. With no `log_dir` it only averages."""
 
     def __init__(self, log_dir: str | os.PathLike[str] | None = None) -> None:
-        self.log_dir = None if log_dir is None else Path(log_dir)
+        self.log_dir = None if log_dir is None else _checked_folder(log_dir)
         self.latest: dict[str, float] = {}
         """The newest point of each curve."""
+        self.gauges: set[str] = set()
+        """The tags whose points are `set`, and not averaged."""
         self.painters: list[Painter] = []
-        self._first_step: int | None = None
-        self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        self._resumed_at = 0
+        self._totals: dict[str, list[float]] = {}
         self._painted_at: int | None = None
-        self._writer: SummaryWriter | None = None
+        self._file: EventFile | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Once unpickled, it writes a file of its own."""
+        return vars(self) | {"_file": None, "_resumed_at": 0}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Curves":
+        """A copy writes nothing, so that looking ahead in one leaves no trace."""
+        twin = memo[id(self)] = Curves()
+        return twin
 
     def go_on_from(self, step: int) -> None:
-        """Have TensorBoard drop what an earlier writer put after `step`."""
-        self._first_step = step + 1 if step else None
+        """Continue the latest run in `log_dir`, and have TensorBoard drop what that wrote after `step`."""
+        self.flush()
+        self._resumed_at, self._file, self._painted_at = step, None, None
 
     def add(self, tag: str, values: NumpyArray | float) -> None:
         """Count `values` towards the tag's next point."""
@@ -53,7 +64,7 @@ class Curves:
 
     def add_ratio(self, tag: str, numerator: float = 0.0, denominator: float = 0.0) -> None:
         """The next point is the ratio of the two sums, and waits until the second is positive."""
-        total = self._totals[tag]
+        total = self._totals.setdefault(tag, [0.0, 0.0])
         total[0] += numerator
         total[1] += denominator
 
@@ -64,6 +75,7 @@ class Curves:
     def set(self, tag: str, value: float) -> None:
         """Make `value` the tag's next point."""
         self._totals[tag] = [value, 1]
+        self.gauges.add(tag)
 
     def write(self, step: int, *, last: bool = False) -> dict[str, float]:
         """Write one point for each tag that has values, and pictures if they are due. Returns the points."""
@@ -72,37 +84,21 @@ class Curves:
             del self._totals[tag]
         self.latest.update(points)
         if self.log_dir is not None and points:
-            for tag, value in points.items():
-                self.writer.add_scalar(tag, value, step)
-        if self._writer is not None and self._pictures_are_due(step, last):
-            self._paint(step)
+            self._file = self._file or EventFile(self.log_dir, self._resumed_at, _LAYOUT)
+            self._file.add_scalars(points, step)
+        if self._file is not None and self._pictures_are_due(step, last):
+            self._painted_at = step
+            for painter in self.painters:
+                self._file.add_pictures(painter(), step)
+        self.flush()
         return points
 
-    @property
-    def writer(self) -> "SummaryWriter":
-        if self._writer is None:
-            from torch.utils.tensorboard import SummaryWriter
-
-            self._writer = SummaryWriter(
-                str(self.log_dir), purge_step=self._first_step, flush_secs=5, filename_suffix=FILE_SUFFIX
-            )
-            if self._first_step is None:
-                self._writer.add_custom_scalars(
-                    {
-                        section: {title: ["Multiline", tags] for title, tags in charts.items()}
-                        for section, charts in _LAYOUT.items()
-                    }
-                )
-        return self._writer
-
     def flush(self) -> None:
-        if self._writer is not None:
-            self._writer.flush()
+        """Try again to write what a full disk refused. No file is held open, so closing is the same."""
+        if self._file is not None:
+            self._file.flush()
 
-    def close(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer is not None:
-            writer.close()
+    close = flush
 
     def _pictures_are_due(self, step: int, last: bool) -> bool:
         """They grow rarer as a run goes on, so a long run's files stay small."""
@@ -110,11 +106,12 @@ class Curves:
             return True
         return step - self._painted_at >= (1 if last else max(10_000, step // 20))
 
-    def _paint(self, step: int) -> None:
-        self._painted_at = step
-        for painter in self.painters:
-            for tag, picture in painter().items():
-                if picture.ndim == 3:
-                    self.writer.add_image(tag, picture, step, dataformats="HWC")
-                elif len(picture):
-                    self.writer.add_histogram(tag, picture, step, bins=30)
+
+def _checked_folder(log_dir: str | os.PathLike[str]) -> Path:
+    if not isinstance(log_dir, str | os.PathLike):
+        raise InputError(f"log_dir must be a folder's path, not {log_dir!r}.")
+    folder = Path(log_dir).expanduser()
+    for path in (folder, *folder.parents):
+        if path.is_file():
+            raise InputError(f"log_dir must be a folder, but {path} is a file.")
+    return folder

@@ -1,0 +1,1 @@
+"""What real envs give, in one plain form. Wrappers and agents both read their steps through this."""

@@ -1,0 +1,119 @@
+"""`attach`: a bonus for a built model, which is saved with it."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from explore.errors import InputError, flag
+from explore.payer import BonusChoice
+from explore.sb3.layer import BonusVecEnv, insert, layer_beneath_bonus
+from explore.sb3.replay import Rescorer
+from explore.schedule import LinearSchedule, takes_progress
+from explore.state import State
+from explore.wrapper_base import OWN_OPTIONS
+from explore.wrappers import find_wrapper, refuse_second_bonus
+
+_SAVED_AS = "explore_bonus_state"
+
+
+def attach(
+    model: BaseAlgorithm, bonus: BonusChoice, *, rescore_bonus: bool | None = None, **settings: Any
+) -> BonusVecEnv:
+    """Give a built SB3 model a bonus. Returns the layer that pays it, with the bonus as `.bonus`.
+
+    SB3's own log keeps showing true scores, and gains the bonus curves. `model.save` then holds the
+    bonus's state and settings as well: attach the same bonus to the loaded model, and it carries on.
+
+    Args:
+        rescore_bonus: whether each replayed step gets the bonus that it would be paid now. By default it
+            keeps the one that it was paid.
+        settings: as for `explore.wrap`. `seed` defaults to the model's, and `beta` may be an SB3 schedule.
+    """
+    if not isinstance(model, BaseAlgorithm) or model.env is None:
+        raise InputError("attach takes an SB3 model that has an env. Give one to load(), or call set_env().")
+    if isinstance(other := find_wrapper(model.env), BonusVecEnv) and other.model not in (None, model):
+        raise InputError("This env still pays another model's bonus. Give this model an env of its own.")
+    refuse_second_bonus(model.env)
+    saved = _saved_state(model)
+    recipe = saved.get("recipe", {})
+    if isinstance(bonus, str) and bonus.strip().lower() == recipe.get("bonus"):
+        for name in set(recipe["unsaved"]) - set(settings):
+            raise InputError(f"The saved bonus's {name} held code of yours. Pass it again as {name}=.")
+        settings = recipe["options"] | settings
+    if callable(settings.get("beta")):
+        settings["beta"] = _by_steps(settings["beta"], model)
+    device = model.device if model.device.type in ("cpu", "cuda") else "cpu"
+    defaults = {"seed": model.seed or 0, "device": device}
+    layer = BonusVecEnv(layer_beneath_bonus(model.env), bonus, defaults=defaults, **settings)
+    if flag("rescore_bonus", recipe.get("rescore_bonus", False) if rescore_bonus is None else rescore_bonus):
+        layer.rescorer = Rescorer(model, layer)
+    if saved:
+        layer.load_state_dict(saved)
+        if "settings" not in saved and settings.get("beta") is None:
+            warnings.warn(
+                f"This model was saved without its beta, so the default, {layer.payer.beta}, is used. "
+                "Pass beta= if it had another.",
+                stacklevel=2,
+            )
+    model.env = insert(layer, model.env)
+    layer.serve(model)
+    model._last_obs = None  # makes the next learn() reset, so that the bonus sees how episodes open
+    setattr(model, _SAVED_AS, _StateOnPickling(layer, _recipe(bonus, settings, layer)))
+    return layer
+
+
+class _StateOnPickling:
+    """`model.save` pickles every attribute. This one turns into plain bytes, which load without explore."""
+
+    __slots__ = ("_layer", "_recipe")
+
+    def __init__(self, layer: BonusVecEnv, recipe: State) -> None:
+        self._layer, self._recipe = layer, recipe
+
+    def __bytes__(self) -> bytes:
+        file = io.BytesIO()
+        torch.save(self._layer.state_dict() | {"recipe": self._recipe}, file)
+        return file.getvalue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (bytes(self),)
+
+
+def _saved_state(model: BaseAlgorithm) -> State:
+    saved = getattr(model, _SAVED_AS, None)
+    return {} if saved is None else dict(torch.load(io.BytesIO(bytes(saved)), weights_only=True))
+
+
+def _recipe(bonus: BonusChoice, settings: Mapping[str, Any], layer: BonusVecEnv) -> State:
+    """What builds the same bonus again from its name."""
+    options = {name: value for name, value in settings.items() if name not in (*OWN_OPTIONS, "device")}
+    plain = {name: value for name, value in options.items() if _is_plain(value)}
+    return {
+        "bonus": bonus.strip().lower() if isinstance(bonus, str) else None,
+        "options": plain,
+        "unsaved": [name for name in options if name not in plain],
+        "rescore_bonus": layer.rescorer is not None,
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, list, tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _by_steps(beta: Callable[[Any], float], model: BaseAlgorithm) -> Callable[[int], float]:
+    """SB3's schedules take the progress remaining, from 1 down to 0, where ours take the steps so far."""
+    if takes_progress(beta):
+        return lambda _: beta(max(1 - model.num_timesteps / max(model._total_timesteps, 1), 0))
+    if not isinstance(beta, LinearSchedule) and beta(1) > beta(0):
+        warnings.warn(
+            "beta is called with the steps so far, and this one rises with them. If it is a schedule in SB3's "
+            "style, name its argument progress_remaining.",
+            stacklevel=3,
+        )
+    return beta
