@@ -79,7 +79,7 @@ class EnvState:
 
     def freeze_statistics(self) -> None:
         for layer in _layers(self._env):
-            if "obs_rms" in vars(layer):
+            if vars(layer).keys() & _STATISTICS:
                 layer.update_running_mean = False
 
     def _from_workers(self, name: str) -> list[State]:

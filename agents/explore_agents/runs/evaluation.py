@@ -79,9 +79,9 @@ def evaluate(
 
 
 def _envs(config: RunConfig, count: int, statistics: State, *, render: bool = False) -> AnyVectorEnv:
-    """Where the run's envs normalised their observations, these do it by the same statistics."""
+    """Where the run's envs normalised observations or rewards, these do it by the same statistics."""
     env = make_vector_env(config.env, count, config.env_options, render=render)
-    if statistics.get("obs_rms"):
+    if any(statistics.values()):
         wrappers = EnvState(env)
         wrappers.load_state_dict(statistics)
         wrappers.freeze_statistics()
