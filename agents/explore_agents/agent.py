@@ -360,10 +360,10 @@ class Agent(Stateful, ABC):
             return None
         if find_wrapper(self.env) is not None:
             raise InputError(_PAID_TWICE)
-        spaces = self.env.single_observation_space, self.env.single_action_space
-        seen_as: dict[str, Any] = {name: getattr(self.settings, name) for name in SEEN_AS}
+        common: dict[str, Any] = {name: getattr(self.settings, name) for name in SEEN_AS}
+        common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults}
         built = resolve_bonus(
-            bonus, *spaces, options, seed=self.seed, device=self.device, **seen_as, **self.bonus_defaults
+            bonus, self.env.single_observation_space, self.env.single_action_space, options, **common
         )
         return Payer(
             built,

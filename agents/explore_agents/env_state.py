@@ -2,12 +2,13 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from explore.boundary.layers import layers, sub_envs
 from explore.state import State, restore, snapshot
 from explore.wrappers import find_wrappers
 from explore_agents.environments import AnyVectorEnv
@@ -28,7 +29,7 @@ class EnvState:
         self._env = env
         self._here: dict[str, Sequence[Any]] = {BONUS: find_wrappers(env)}
         for name in _STATISTICS:
-            found = (vars(layer).get(name) for layer in _layers(env))
+            found = (vars(layer).get(name) for layer in _all_layers(env))
             self._here[name] = [_Statistics(each) for each in found if isinstance(each, RunningMeanStd)]
         self._workers: Any = env.unwrapped
         self._in_workers = [name for name in WRAPPER_NAMES if _in_every_worker(self._workers, name)]
@@ -78,7 +79,7 @@ class EnvState:
         return lacking if learning else ""
 
     def freeze_statistics(self) -> None:
-        for layer in _layers(self._env):
+        for layer in _all_layers(self._env):
             if vars(layer).keys() & _STATISTICS:
                 layer.update_running_mean = False
 
@@ -110,12 +111,8 @@ class _Statistics:
         vars(self.target).update(restore(None, state))
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    attributes = vars(env)
-    for inner in [attributes["env"]] if "env" in attributes else attributes.get("envs", ()):
-        if hasattr(inner, "unwrapped"):  # a user's env may keep anything under those names
-            yield from _layers(inner)
+def _all_layers(env: AnyVectorEnv) -> list[Any]:
+    return [layer for each in (env, *sub_envs(env)) for layer in layers(each) if hasattr(layer, "__dict__")]
 
 
 def _in_every_worker(env: object, name: str) -> bool:

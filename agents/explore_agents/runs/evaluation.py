@@ -98,9 +98,10 @@ class _Player:
             playing = np.arange(env.num_envs) < count - played
             returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
             for _, step in zip(range(max_steps), self._steps(env, f"round {played}"), strict=False):
-                returns += step.task_reward * playing
+                over = playing & ~np.isnan(step.game_score)
+                returns = np.where(over, step.game_score, returns + step.task_reward * playing)
                 lengths += playing
-                playing &= ~step.ended
+                playing &= ~over
                 if not playing.any():
                     break
             yield from zip(returns[lengths > 0].tolist(), lengths[lengths > 0].tolist(), strict=True)

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -106,9 +105,6 @@ class RunFolder:
             if name not in event_sizes:
                 with suppress(PermissionError):  # Windows keeps a file that TensorBoard has open
                     (self.path / name).unlink()
-        # TensorBoard reads files in the order of their names, which start with the second they were made in.
-        newest = max((int(name.split(".")[3]) for name in event_sizes), default=0)
-        time.sleep(min(max(newest + 1 - time.time(), 0), 1))
         for partial in self.path.rglob(f"*{PARTIAL}"):
             partial.unlink()
 
