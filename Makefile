@@ -4,13 +4,19 @@ BIN := $(VENV)/bin
 # Compiling every installed module takes pip minutes, so Python compiles and keeps those that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmark gpu install
+.PHONY: demo test test-real-envs lint benchmark gpu install
 
 demo: install
 	$(BIN)/explore train configs/freeway.yaml --steps 200000
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# Not part of CI, since envpool's assets take 750 MB. The import makes a broken install fail, and not skip.
+test-real-envs: install
+	$(BIN)/pip install --quiet --no-compile envpool supersuit pettingzoo pygame-ce
+	$(BIN)/python -c "import envpool, pettingzoo, supersuit"
+	$(BIN)/pytest -q tests/test_real_envs.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -29,7 +29,7 @@ class Corridor(gymnasium.Env):
 
 steps = int(sys.argv[1]) if len(sys.argv) > 1 else 30_000
 
-env = explore.wrap(Corridor(), "count", beta=0.1, log_dir="runs/corridor")
+env = explore.wrap(Corridor(), "count", beta=0.1, seed=0, log_dir="runs/corridor")
 values = np.ones((LENGTH + 1, 2))  # 1 is what a run of first visits is worth: beta / (1 − 0.9)
 arrivals = 0
 obs, _ = env.reset(seed=0)

@@ -47,9 +47,11 @@ def per_env(values: Any, num_envs: int, dtype: type, name: str) -> NumpyArray:
     """A new [N] array, from a number for each env in any shape, or from one number for all."""
     try:
         array = to_numpy(values)
-    except ValueError:  # rows of different lengths
-        array = np.array(None)
-    if array.dtype.kind not in "biuf":
+        if array.dtype == object:
+            array = np.array([dtype(value) for value in array.flat])
+    except (TypeError, ValueError):
+        array = None
+    if array is None or array.dtype.kind not in "biuf":
         raise InputError(f"The env's {name} must be a number for each env, not {values!r:.100}.")
     if array.size == num_envs:
         return array.astype(dtype).reshape(num_envs)

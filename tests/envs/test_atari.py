@@ -1,10 +1,12 @@
 import itertools
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 import explore_envs
-from explore_envs import make_atari, montezuma
+from explore_envs import atari_game, make_atari, montezuma
 
 
 def play(env, steps, seed=0):
@@ -99,3 +101,25 @@ def test_montezumas_cell_refuses_pictures():
     frames, _ = explore_envs.AtariGame("ALE/MontezumaRevenge-v5").reset(seed=0)
     with pytest.raises(ValueError, match="Set observe to ram"):
         montezuma.cell(frames)
+
+
+def test_making_a_game_leaves_other_envs_metadata_alone(monkeypatch):
+    monkeypatch.setattr(VectorEnv, "metadata", {})
+    env = explore_envs.make_atari("ALE/Freeway-v5", 1)
+    assert (VectorEnv.metadata, env.metadata) == ({}, {"autoreset_mode": AutoresetMode.SAME_STEP})
+
+
+def test_montezumas_cells_are_refused_for_another_game():
+    montezuma.check_game(montezuma.cell, explore_envs.AtariGame("ALE/MontezumaRevenge-v5"))
+    for env in (explore_envs.AtariGame("ALE/Venture-v5"), gymnasium.make("ALE/Venture-v5").unwrapped):
+        montezuma.check_game(sum, env)
+        with pytest.raises(ValueError, match="this game is venture"):
+            montezuma.check_game(montezuma.cell, env)
+
+
+def test_a_function_is_compiled_where_numba_has_nowhere_to_cache():
+    scope = {}
+    exec("def fill(frame): frame[0] = 7", scope)  # a function with no file has no cache either
+    frame = np.zeros(1, np.uint8)
+    atari_game._compiled(scope["fill"])(frame)
+    assert frame[0] == 7

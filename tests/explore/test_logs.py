@@ -1,5 +1,8 @@
 """Probes, ratios, histograms and pictures."""
 
+import errno
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -80,6 +83,53 @@ def test_a_wrapper_that_goes_on_keeps_its_earlier_curves(tmp_path):
     assert sorted(step for step, _ in read_curves(tmp_path)["bonus/raw"]) == [10, 20]
 
 
+def test_a_second_run_gets_a_folder_of_its_own_and_goes_on_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    first, second, third = (explore.wrap(Chain(), "count", log_dir="~/runs") for _ in range(3))
+    play(first, 30)
+    with pytest.warns(UserWarning, match="run-2"):
+        play(second, 10)
+    third.load_state_dict(second.state_dict())
+    play(third, 10)
+    for folder, steps in (("runs", [30]), ("runs/run-2", [10, 20])):
+        assert [step for step, _ in read_curves(tmp_path / folder)["bonus/raw"]] == steps
+
+
+def test_points_after_a_resumed_step_are_dropped(tmp_path):
+    curves = Curves(tmp_path)
+    for step in (10, 20, 30, 25):
+        if step == 25:
+            curves.go_on_from(20)
+        curves.set("height", step)
+        curves.write(step)
+    assert [step for step, _ in read_curves(tmp_path)["height"]] == [10, 20, 25]
+
+
+def test_a_full_disk_gives_one_warning_and_loses_no_point(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    curves = Curves(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", full)
+        with pytest.warns(UserWarning, match="No space left") as said:
+            [(curves.set("height", step), curves.write(step)) for step in (1, 2)]
+    curves.close()
+    assert (len(said), read_curves(tmp_path)["height"]) == (1, [(1, 1), (2, 2)])
+
+
+def test_a_file_is_no_log_dir():
+    with pytest.raises(explore.InputError, match="is a file"):
+        explore.wrap(Chain(), "count", log_dir=Path(__file__) / "runs")
+
+
+@pytest.mark.parametrize("room", [("hall", (2, 3)), "hall", None, 21.5, {"floor": 1}, [1, 2]])
+def test_a_room_that_is_no_whole_number_is_not_counted(room, tmp_path):
+    coverage = Coverage(Codec(spaces.Discrete(2)), Curves(tmp_path))
+    coverage.add(np.zeros((1, 2)), np.ones(2, bool), [{"room": room}, {"room": 7}])
+    assert coverage.rooms == {7}
+
+
 def test_the_histogram_and_the_layout_are_written(tmp_path):
     play(explore.wrap(Idle(spaces.Discrete(1)), "count", log_dir=tmp_path), 101)
     events = read_events(tmp_path)
@@ -109,6 +159,7 @@ def test_the_most_novel_frame_comes_first(tmp_path):
     ("space", "value", "cell"),
     [
         (spaces.Box(0, 1, (2,)), [0.99, 0.01], (39, 39)),
+        (spaces.Box(0, 4096, (2,)), [1024, 2048], (19, 10)),
         (spaces.MultiDiscrete([3, 4], start=[1, 1]), [2, 4], (1, 3)),
         (spaces.Box(0, 1, (2, 3), np.uint8), [[0, 0, 0], [0, 0, 1]], (1, 2)),
         (spaces.Box(0, 1, (2, 3), np.uint8), [[1, 0, 0], [0, 0, 1]], None),

@@ -2,10 +2,12 @@ import gymnasium
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import explore
@@ -48,6 +50,7 @@ STACKS = {
     "VecMonitor": lambda makers: VecMonitor(DummyVecEnv(makers)),
     "VecNormalize": lambda makers: VecNormalize(DummyVecEnv(makers)),
     "VecNormalize over VecMonitor": lambda makers: VecNormalize(VecMonitor(DummyVecEnv(makers))),
+    "VecMonitor over VecNormalize": lambda makers: VecMonitor(VecNormalize(DummyVecEnv(makers))),
 }
 
 
@@ -91,9 +94,88 @@ def test_saving_the_model_saves_the_bonus(tmp_path):
     assert bonus.pseudo_count([[1], [2], [3]]).sum() == 128
 
 
-def test_evaluation_has_no_bonus_and_counts_nothing():
+def test_the_settings_come_back_with_the_model(tmp_path):
+    def saved(**settings):
+        model = make_model("dqn", Chain())
+        explore.sb3.attach(model, "count", **settings)
+        model.save(tmp_path / "model")
+        return sb3.DQN.load(tmp_path / "model", Chain())
+
+    layer = explore.sb3.attach(saved(beta=0.25, task_weight=2, bins=7, rescore_bonus=True), "count")
+    layer.reset()
+    assert layer.step(np.array([0]))[1].tolist() == [2.25]
+    assert (
+        layer.bonus.identity()
+        == explore.Count(layer.observation_space, layer.action_space, bins=7).identity()
+    )
+    assert layer.rescorer is not None
+    assert explore.sb3.attach(saved(beta=0.25), "count", beta=3).payer.beta == 3
+    for name in ("beta", "key"):
+        with pytest.raises(explore.InputError, match=f"Pass it again as {name}="):
+            explore.sb3.attach(saved(**{name: lambda _: 1}), "count")
+
+
+def test_sb3s_schedules_follow_the_progress_of_learning():
+    model = sb3.A2C("MlpPolicy", Idle(), n_steps=4)
+    explore.sb3.attach(model, Constant, beta=LinearSchedule(1, 0, 1))
+    assert model.learn(4).rollout_buffer.rewards.ravel().tolist() == [1, 0.75, 0.5, 0.25]
+    with pytest.warns(UserWarning, match="progress_remaining"):
+        explore.sb3.attach(sb3.A2C("MlpPolicy", Idle()), Constant, beta=lambda left: 0.1 * left)
+    with pytest.raises(explore.InputError, match="progress remaining"):
+        explore.wrap(Idle(), Constant, beta=LinearSchedule(1, 0, 1))
+
+
+class TakesAnyAction(Idle):
+    def step(self, action):
+        return super().step(self.action_space.sample())
+
+
+class KeepsActions(Constant):
+    def visit(self, batch):
+        self.actions = batch.action.tolist()
+        return self.reward(batch)
+
+
+@pytest.mark.parametrize(
+    ("space", "sent", "told"),
+    [
+        (spaces.Box(-3, 3, (2,), np.int64), [0.6, -2.2], [1, -2]),
+        (spaces.Discrete(3, start=-1), 2, -1),
+        (spaces.MultiDiscrete([2, 3], start=[4, 0]), [1, 2], [5, 2]),
+        (spaces.MultiBinary(2), [1.0, 0.0], [1, 0]),
+    ],
+)
+def test_the_actions_that_sb3_sends_are_accepted(space, sent, told):
+    env = explore.wrap(DummyVecEnv([lambda: TakesAnyAction(action_space=space)]), KeepsActions)
+    env.reset()
+    env.step(np.array([sent]))
+    assert env.bonus.actions == [told]
+
+
+def test_an_envs_own_recorder_stays_the_source_of_scores():
+    def halved():
+        return gymnasium.wrappers.TransformReward(
+            gymnasium.wrappers.RecordEpisodeStatistics(Chain()), lambda r: r / 2
+        )
+
+    model = make_model("dqn", DummyVecEnv([halved]))
+    explore.sb3.attach(model, Constant)
+    assert [episode["r"] for episode in model.learn(8).ep_info_buffer] == [3, 3]
+
+
+def test_a_gauge_is_logged_as_it_stands_and_a_model_on_mps_pays_on_the_cpu():
+    model = make_model("dqn", Chain())
+    model.device = torch.device("mps")
+    assert explore.sb3.attach(model, "count").bonus.device.type == "cpu"
+    assert model.learn(4).logger.name_to_value["coverage/keys"] == 3
+
+
+@pytest.mark.parametrize("stack", ["VecNormalize", "VecMonitor over VecNormalize"])
+def test_evaluation_has_no_bonus_and_counts_nothing(stack):
     def envs():
-        return VecNormalize(make_vec_env(Chain))
+        if stack == "VecNormalize":
+            return VecNormalize(make_vec_env(Chain))
+        return VecMonitor(VecNormalize(DummyVecEnv([Chain]), norm_reward=False))
 
     model, evaluate = make_model("ppo", envs()), EvalCallback(envs(), eval_freq=32, verbose=0)
     bonus = explore.sb3.attach(model, "count").bonus

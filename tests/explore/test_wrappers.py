@@ -1,7 +1,12 @@
+import copy
+import pickle
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import MountainCarEnv
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import SyncVectorEnv
 
@@ -53,6 +58,53 @@ def test_state_holds_the_normaliser_too():
     play(first, 9)
     second.load_state_dict(first.state_dict())
     np.testing.assert_array_equal(play(first, 9), play(second, 9))
+
+
+def test_state_holds_the_settings_unless_they_are_given_again():
+    fading = explore.LinearSchedule(1, 0, 8)
+    first = explore.wrap(chains(1), Constant, beta=fading, task_weight=2, update_every=5, normalize=True)
+    second, third = (
+        explore.wrap(chains(1), Constant),
+        explore.wrap(chains(1), Constant, beta=3, normalize=False),
+    )
+    play(first, 3)
+    for env in (second, third):
+        env.load_state_dict(first.state_dict())
+    assert (second.task_weight, second.payer.update_every) == (2, 5)
+    np.testing.assert_array_equal(play(second, 3), play(first, 3))
+    assert play(third, 1).tolist() == [[3]]
+
+
+def test_a_state_that_cannot_come_back_is_refused():
+    env = explore.wrap(Chain(), "count")
+    with pytest.raises(explore.InputError, match="Pass it again as beta="):
+        env.load_state_dict(explore.wrap(Chain(), "count", beta=lambda _: 1).state_dict())
+    with pytest.raises(explore.InputError, match="state_dict"):
+        env.load_state_dict(env.bonus.state_dict())
+
+
+def test_state_holds_the_places_visited(tmp_path):
+    first, second = (
+        explore.wrap(gymnasium.make("MountainCar-v0"), Constant, log_dir=tmp_path) for _ in range(2)
+    )
+    first.reset(seed=0)
+    for _ in range(40):
+        first.step(2)
+    second.load_state_dict(first.state_dict())
+    assert second.state_dict()["coverage"]["visits"]["__numpy__"].sum() == 40
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize("bonus", ["simhash", "rnd"])
+def test_a_copy_goes_on_alone_and_leaves_the_curves_alone(bonus, clone, tmp_path):
+    env = explore.wrap(SyncVectorEnv([MountainCarEnv] * 50), bonus, update_every=1100, log_dir=tmp_path)
+    play(env, 20)
+    twin = clone(env)
+    np.testing.assert_array_equal(play(twin, 4), play(env, 4))
+    with warnings.catch_warnings(action="ignore"):
+        twin.close()
+    assert [step for step, _ in read_curves(tmp_path)["bonus/raw"]] == [1000]
+    assert (tmp_path / "run-2").exists() == (clone is not copy.deepcopy)
 
 
 def test_curves_are_written_as_it_goes_and_on_closing(tmp_path):
