@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,28 +10,16 @@ import torch
 from gymnasium import Space
 
 from explore.arrays import Array, NumpyArray, Tree, resolve_device, to_numpy
+from explore.construction import construct_again, constructor
 from explore.errors import InputError, integer
 from explore.modes import in_default_modes
-from explore.seeding import seeded_globals
 from explore.spaces import Codec, Layout
+from explore.spaces.codec import READING
 from explore.state import State, Stateful
 from explore.transitions import Batch, Transitions
 from explore.warm_up import WarmUp
 
 _CALLS = ("observe", "score", "update", "pseudo_count", "gauges", "maps", "state_dict", "load_state_dict")
-
-
-def _building(init: Callable[..., None]) -> Callable[..., None]:
-    """Wraps an `__init__`. Only the outermost of a bonus's does more than call it."""
-
-    @functools.wraps(init)
-    def wrapped(self: "Bonus", *args: Any, **kwargs: Any) -> None:
-        if "_arguments" in vars(self):
-            init(self, *args, **kwargs)
-        else:
-            self._build(init, args, kwargs)
-
-    return wrapped
 
 
 class Bonus(Stateful):
@@ -73,10 +60,11 @@ class Bonus(Stateful):
     _linear_range: float | None = None
     """Set by bonuses that scale numbers: `MeasuredNumbers`' argument `linear`."""
     _reads_pixels = False
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None
-    """What builds this bonus again. None if it would be the same in every reading."""
-    _saved_reading: int | None = None
-    _warm_up: WarmUp | None = None
+    _needs_an_image = False
+    _depends_on_reading = False
+    # Mangled, to stay clear of a subclass's own names.
+    __saved_reading: int | None = None
+    __warm_up: WarmUp | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Whatever callers call runs in the default modes, however a subclass overrides it."""
@@ -87,9 +75,9 @@ class Bonus(Stateful):
             if inspect.isfunction(method) and not inherited and not hasattr(method, "in_default_modes"):
                 setattr(cls, name, in_default_modes(method))
         if "__init__" in vars(cls):
-            cls.__init__ = _building(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = constructor(cls.__init__)  # type: ignore[method-assign]
 
-    @_building
+    @constructor
     def __init__(
         self,
         observation_space: Space[Any],
@@ -99,27 +87,30 @@ class Bonus(Stateful):
         device: str | torch.device = "auto",
         keys: Sequence[str] | None = None,
         layout: Layout = None,
-        reading: int = 1,
+        reading: int = READING,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.seed = integer("seed", seed, low=0)
         self.device = resolve_device(device)
-        reading = self._saved_reading or reading
+        reading = self.__saved_reading or reading
         self.observations = Codec(observation_space, keys=keys, layout=layout, reading=reading)
         self.actions = Codec(action_space, layout="vector", role="action", reading=reading)
+        if self._needs_an_image:
+            self.observations = self.observations.as_pixels()
         if self._linear_range is not None:
             self.observations = self.observations.measuring(self._linear_range)
             self.actions = self.actions.measuring(self._linear_range, bounded=False)
-        self._warm_up = WarmUp(self.observations, self.actions, pixels=self._reads_pixels and reading > 1)
-        if self._linear_range is None and not self._reads_pixels and self.observations.has_one_reading():
-            self._arguments = None  # a user's might not copy or pickle
+        self.__warm_up = WarmUp(self.observations, self.actions, pixels=self._reads_pixels and reading > 1)
+        self._depends_on_reading = (
+            self._linear_range is not None or self._reads_pixels or not self.observations.has_one_reading()
+        )
 
     @in_default_modes
     def observe(self, steps: Transitions) -> Array:
         """Pay for `steps` and remember them. Give every step exactly once, in order. Returns [T, N]."""
         self.last_counts = None
         return self._pay(
-            self.visit if self._warm_up is None else functools.partial(self._warm_up.visit, self), steps
+            self.visit if self.__warm_up is None else functools.partial(self.__warm_up.visit, self), steps
         )
 
     @in_default_modes
@@ -157,8 +148,8 @@ class Bonus(Stateful):
 
     def state_dict(self) -> State:
         state = {"identity": self.identity() | {"reading": self.observations.reading}, **super().state_dict()}
-        if self._warm_up is not None and self._warm_up.ranges.leaves:
-            state["_warm_up"] = self._warm_up.state_dict()
+        if self.__warm_up is not None and self.__warm_up.ranges.leaves:
+            state["_warm_up"] = self.__warm_up.state_dict()
         return state
 
     @in_default_modes
@@ -167,43 +158,32 @@ class Bonus(Stateful):
         attributes, saved = dict(vars(self)), state.get("identity", {})
         try:
             if saved.get("bonus") == self.identity().get("bonus"):
-                self._read_as(saved.get("reading", 1))
+                self.__read_as(saved.get("reading", 1))
             for name, value in self.identity().items():
                 if saved.get(name) != value:
                     raise InputError(
                         f"That state has {name} = {saved.get(name)}, but this bonus has {value}."
                     )
-            self._load(state)
+            self.__load(state)
         except InputError:
             vars(self).update(attributes)
             raise
 
-    def _batch(self, steps: Transitions) -> Batch:
-        """`steps` as the hooks take them."""
-        return Batch(steps, self.observations, self.actions, self.device if self.tensors else None)
-
-    @in_default_modes
-    def _build(self, init: Callable[..., None], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._arguments = args, kwargs
-        seed = kwargs.get("seed")
-        with nullcontext() if seed is None else seeded_globals(integer("seed", seed, low=0), "bonus"):
-            init(self, *args, **kwargs)
-
     def _end_warm_up(self) -> None:
-        if self._warm_up is not None:
-            self._warm_up.end()
+        if self.__warm_up is not None:
+            self.__warm_up.end()
 
-    def _read_as(self, reading: int) -> None:
+    def __read_as(self, reading: int) -> None:
         """Another reading may need other networks and tables, so the bonus is built again."""
-        if reading != self.observations.reading and self._arguments is not None:
-            self._saved_reading = reading
-            self._build(type(self).__init__, *self._arguments)
+        if reading != self.observations.reading and self._depends_on_reading:
+            self.__saved_reading = reading
+            construct_again(self)
 
-    def _load(self, state: Mapping[str, Any]) -> None:
+    def __load(self, state: Mapping[str, Any]) -> None:
         def take_over(state: Mapping[str, Any]) -> None:
             super(Bonus, self).load_state_dict(state)
-            if self._warm_up is not None and self._warm_up.ranges.leaves:
-                self._warm_up.load_state_dict(state["_warm_up"])
+            if self.__warm_up is not None and self.__warm_up.ranges.leaves:
+                self.__warm_up.load_state_dict(state["_warm_up"])
 
         before = Bonus.state_dict(self)
         try:
@@ -213,9 +193,9 @@ class Bonus(Stateful):
             raise InputError(f"That state does not fit this {type(self).__name__}: {error}") from error
 
     def _pay(self, hook: Callable[[Batch], Array], steps: Transitions) -> Array:
-        batch = self._batch(steps)
-        if self._warm_up is not None:
-            self._warm_up.begin()
+        batch = Batch(steps, self.observations, self.actions, self.device if self.tensors else None)
+        if self.__warm_up is not None:
+            self.__warm_up.begin()
         rewards = to_numpy(hook(batch)) if len(batch) else np.zeros(0)
         if rewards.shape != (len(batch),):
             raise InputError(f"{type(self).__name__} paid shape {rewards.shape} for {len(batch)} rows.")

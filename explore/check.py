@@ -5,8 +5,9 @@ import io
 import random
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import numpy as np
@@ -14,8 +15,9 @@ import torch
 
 from explore.arrays import NumpyArray, map_tree, to_numpy, to_tensor
 from explore.bonus import Bonus
+from explore.bonuses.composite import leaves
 from explore.bonuses.normalized import Normalized
-from explore.errors import InputError
+from explore.errors import InputError, ReadingWarning
 from explore.sampling import map_fields, sample_transitions
 from explore.transitions import Transitions
 
@@ -44,12 +46,21 @@ def check_bonus(
     built = bonus if isinstance(bonus, Bonus) or not callable(bonus) else bonus()
     if not isinstance(built, Bonus):
         raise InputError(f"check_bonus takes a Bonus or a function that builds one, not {built!r}.")
-    checker = _Checker(built, sample_transitions(built) if steps is None else steps, tolerance)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ReadingWarning)  # the checks shuffle and spoil the steps
+        _check(
+            _Checker(built, sample_transitions(built) if steps is None else steps, tolerance),
+            globals_before,
+            new_process,
+        )
+
+
+def _check(checker: "_Checker", globals_before: tuple[Any, ...], new_process: bool) -> None:
     checker.inputs_are_left_alone()
     _require(5, _same(globals_before, _globals()), "a global random generator or the thread count changed")
     checker.batches_equal_single_steps()
     checker.invalid_rows_do_nothing()
-    if built.episodic and not built.lifelong:
+    if checker.original.episodic and not checker.original.lifelong:
         checker.episodes_are_apart()
     checker.queries_change_nothing()
     checker.state_resumes(new_process)
@@ -142,8 +153,7 @@ class _Checker:
         unchanged &= _same(_continue(copy.deepcopy(bonus), self.steps), _continue(self.used(), self.steps))
         _require(3, unchanged, "score or pseudo_count changed the bonus")
         bonus.update()
-        if not getattr(bonus, "learned_keys", False):
-            _require(3, _same(counts, self._counts(bonus)), "update changed a count")
+        _require(3, _same(counts, self._counts(bonus)), "update changed a count")
 
     def state_resumes(self, new_process: bool) -> None:
         bonus, file = self.used(), io.BytesIO()
@@ -197,11 +207,19 @@ class _Checker:
         ).max()
         _require(7, largest <= 10, f"one repeated step was paid {largest:g} after normalising")
 
-    def _counts(self, bonus: Any) -> NumpyArray | None:
-        if not hasattr(bonus, "state_action"):
-            return None
-        rows = _part(self.steps, self.steps.valid)
-        return to_numpy(bonus.pseudo_count(rows.next_obs, rows.action if bonus.state_action else None))
+    def _counts(self, bonus: Bonus) -> list[NumpyArray]:
+        """Asks every part that counts. Returns the answers that `update` must not change."""
+        rows, counts = _part(self.steps, self.steps.valid), []
+        for part in leaves(bonus):
+            answers = hasattr(part, "pseudo_count")
+            _require(
+                3, answers or not part.counts_states, "counts_states is set, but there is no pseudo_count"
+            )
+            query = (rows.next_obs, rows.action) if getattr(part, "state_action", False) else (rows.next_obs,)
+            if answers:
+                found = np.array(to_numpy(cast(Any, part).pseudo_count(*query)))
+                counts += [] if getattr(part, "learned_keys", False) else [found]
+        return counts
 
 
 def _continue(bonus: Bonus, steps: Transitions) -> NumpyArray:

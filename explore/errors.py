@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+_MOST_WEIGHTS = 250_000_000
+
 
 class InputError(ValueError):
     """The caller gave something unusable. The message names the cause, and no state has changed."""
@@ -25,7 +27,7 @@ def unknown(kind: str, given: object, choices: Iterable[str]) -> InputError:
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """`value`, if it is a finite number from `low` to `high`."""
     if isinstance(value, Real) and not isinstance(value, bool):
-        result = float(value)
+        result = float(value) if abs(value) < 10**308 else math.inf  # type: ignore[operator]
         if math.isfinite(result) and low <= result <= high:
             return result
     raise InputError(f"{name} must be a finite number{_span(low, high)}, not {value!r}.")
@@ -46,6 +48,14 @@ def integer(name: str, value: object, low: float = 1, high: float = math.inf) ->
         if low <= result <= high:
             return result
     raise InputError(f"{name} must be a whole number{_span(low, high)}, not {value!r}.")
+
+
+def limit_weights(count: int, options: str) -> None:
+    """Refuse a model before its memory is taken. `options` are those that set its size."""
+    if count > _MOST_WEIGHTS:
+        raise InputError(
+            f"That model would have {count:,} weights, and the limit is {_MOST_WEIGHTS:,}. Lower {options}."
+        )
 
 
 def flag(name: str, value: object) -> bool:

@@ -49,6 +49,9 @@ class WarmUp(Stateful):
         if not self.ranges.may_move:
             return bonus.visit(batch)
         values, paid, counts = self._measured_values(batch), [], []
+        if bonus.episodic and not self.ranges.rows:  # any other must pay its first row what `score` would
+            for leaf, part in zip(self.ranges.leaves, values, strict=True):
+                leaf.start_at(part[0, 0])
         for rows in self.ranges.pieces(values, batch.num_envs):
             piece, warming = batch.part(rows), not self.ranges.settled
             if warming and self._blank is None:
@@ -91,7 +94,10 @@ class WarmUp(Stateful):
         assert self._blank is not None
         Stateful.load_state_dict(bonus, self._blank)
         for num_envs, pieces in itertools.groupby(self._kept, lambda piece: piece["num_envs"]):
-            bonus.visit(bonus._batch(self._as_steps(list(pieces), num_envs)))
+            steps = self._as_steps(list(pieces), num_envs)
+            bonus.visit(
+                Batch(steps, self._observations, self._actions, bonus.device if bonus.tensors else None)
+            )
 
     def _as_steps(self, pieces: list[dict[str, Any]], num_envs: int) -> Transitions:
         env = np.concatenate([piece["env"] for piece in pieces])

@@ -23,7 +23,8 @@ class BASS(KeyCountBonus):
 
     default_beta = 0.01
     tensors = True
-    _reads_pixels = True
+    _linear_range = 1.0  # for the actions of state_action
+    _reads_pixels = _needs_an_image = True
 
     def __init__(
         self,
@@ -35,7 +36,6 @@ class BASS(KeyCountBonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.observations = self.observations.as_pixels()
         self.image = image = self.observations.require_one_image("bass")
         longest = max(image.height, image.width)
         self.cell = max(1, round(longest * 20 / 210)) if cell is None else integer("cell", cell, 1, 256)

@@ -14,7 +14,7 @@ from explore.bonuses.fitted import ReplayedBonus
 from explore.errors import integer, number
 from explore.models.chunks import in_chunks
 from explore.models.moments import Moments
-from explore.models.networks import SMALL_CONVS, Stem, mlp
+from explore.models.networks import SMALL_CONVS, WIDEST_LAYER, Stem, mlp
 from explore.seeding import seeded_weights
 from explore.spaces.features import fixed_features
 from explore.transitions import Batch
@@ -53,7 +53,10 @@ class CFN(ReplayedBonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, epochs=epochs, **common)
-        self.coins, self.hidden = integer("coins", coins), integer("hidden", hidden)
+        self.coins, self.hidden = (
+            integer("coins", coins, high=WIDEST_LAYER),
+            integer("hidden", hidden, high=WIDEST_LAYER),
+        )
         self.prioritised = number("prioritised", prioritised, 0, 1)
         self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=True)
         with seeded_weights(self.seed, "cfn"):

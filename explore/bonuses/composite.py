@@ -31,7 +31,6 @@ class Composite(Bonus, ABC):
             if (part.observation_space, part.action_space) != (first.observation_space, first.action_space):
                 raise InputError(f"The parts of a {type(self).__name__} must be built for the same spaces.")
         self.parts = list(parts)
-        self._arguments = None  # each part takes up the reading of its own saved state
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.seed, self.device, self.actions = first.seed, first.device, first.actions
         # Whatever any part reads is checked here, before the first of them changes.

@@ -13,7 +13,7 @@ class Count(KeyCountBonus):
     """b = 1/√N(s′), this visit included (Strehl and Littman 2008). Default beta: 0.1.
 
     Args:
-        key: maps one observation to what is counted: a number, string, array, or tuple of these.
+        key: maps one observation to what is counted: a number, string, array, or container of these.
             It may be named as "module:function". By default the whole observation is counted.
         batched: `key` takes a batch [B, ...] and returns numbers [B] or [B, k], which is far faster.
         bins: cut each float entry's range into this many cells, since exact floats seldom repeat.
@@ -31,7 +31,7 @@ class Count(KeyCountBonus):
         bins: int | None = None,
         **common: Any,
     ) -> None:
-        self._linear_range = None if bins is None else 1.0
+        self._linear_range = 1.0 if bins is not None or common.get("state_action") else None
         super().__init__(observation_space, action_space, **common)
         self._keys = Keys(self.observations, key, batched, bins)
 

@@ -11,10 +11,11 @@ from torch import nn
 
 from explore.arrays import Array, to_tensor
 from explore.bonuses.fitted import FittedBonus
-from explore.errors import integer
+from explore.errors import integer, limit_weights
 from explore.models.chunks import in_chunks
 from explore.models.fixed_encoder import FixedEncoder
 from explore.models.moments import Moments
+from explore.models.networks import WIDEST_LAYER
 from explore.seeding import seeded_weights
 from explore.spaces import Features
 from explore.transitions import Batch
@@ -49,7 +50,10 @@ class Disagreement(FittedBonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.models, self.hidden = integer("models", models, low=2), integer("hidden", hidden)
+        self.models, self.hidden = (
+            integer("models", models, 2, 1024),
+            integer("hidden", hidden, high=WIDEST_LAYER),
+        )
         self.action_features = Features(self.actions, self.device, centred=True)
         with seeded_weights(self.seed, "disagreement"):
             self.encode = FixedEncoder(self.observations, self.device, encoder)
@@ -96,6 +100,7 @@ class Ensemble(nn.Module):
     def __init__(self, models: int, widths: Sequence[int]) -> None:
         super().__init__()
         shapes = list(itertools.pairwise(widths))
+        limit_weights(models * sum(inputs * outputs for inputs, outputs in shapes), "models or hidden")
         self.weights = nn.ParameterList(torch.randn(models, *shape) / shape[0] ** 0.5 for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(models, 1, outputs) for _, outputs in shapes)
 

@@ -7,7 +7,7 @@ from gymnasium import Space
 
 from explore.arrays import Array, NumpyArray, to_numpy
 from explore.bonuses.embedded import EmbeddedBonus
-from explore.errors import number
+from explore.errors import integer, number
 from explore.kernels.compiler import kernel, run_in_threads
 from explore.models.episodes import Episodes
 from explore.transitions import Batch
@@ -33,6 +33,7 @@ class E3B(EmbeddedBonus):
         self, observation_space: Space[Any], action_space: Space[Any], *, ridge: float = 0.1, **common: Any
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        integer("width", self.width, 2, 4096)  # each env keeps a matrix of this size squared
         self.ridge = number("ridge", ridge, low=1e-6)
         self.episodes = Episodes()
         self.inverses = np.zeros((0, self.width, self.width))

@@ -13,7 +13,7 @@ from explore.arrays import Array, Tree
 from explore.bonuses.fitted import ReplayedBonus
 from explore.errors import InputError, integer
 from explore.models.chunks import in_chunks
-from explore.models.networks import SMALL_CONVS, RandomReduction, mlp
+from explore.models.networks import SMALL_CONVS, WIDEST_LAYER, RandomReduction, mlp
 from explore.models.one_step import OneStepModel, gumbel_choice
 from explore.seeding import seeded_weights
 from explore.spaces import Categories, Features
@@ -59,8 +59,8 @@ class Empowerment(ReplayedBonus):
         if not isinstance(action_space, Discrete):
             raise InputError(f"empowerment takes a Discrete action space, not {action_space}.")
         self.horizon, self.hidden, self._choices = (
-            integer("horizon", horizon),
-            integer("hidden", hidden),
+            integer("horizon", horizon, high=1000),
+            integer("hidden", hidden, high=WIDEST_LAYER),
             int(action_space.n),
         )
         self.features, self.action_features = (

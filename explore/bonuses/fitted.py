@@ -45,7 +45,10 @@ class FittedBonus(Bonus, ABC):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.batch_size, self.epochs = integer("batch_size", batch_size), integer("epochs", epochs)
+        self.batch_size, self.epochs = (
+            integer("batch_size", batch_size),
+            integer("epochs", epochs, high=10_000),
+        )
         self.buffer = RowBuffer(integer("buffer_size", buffer_size), self.device)
         self.random = generator(self.seed, "minibatches")
 
@@ -103,6 +106,9 @@ class ReplayedBonus(FittedBonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        integer(
+            "batch_size", self.batch_size, high=1_000_000
+        )  # a draw has this many rows, however few are kept
         self.pool = RowBuffer(integer("pool_size", pool_size), self.device)
 
     def minibatches(self) -> Iterator[list[torch.Tensor]]:

@@ -25,7 +25,7 @@ class PixelCNN(DensityBonus):
     default_beta = 1.0
     tensors = True
     rescorable = False
-    _reads_pixels = True
+    _reads_pixels = _needs_an_image = True
 
     def __init__(
         self,
@@ -39,7 +39,6 @@ class PixelCNN(DensityBonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, gain_decay=gain_decay, **common)
-        self.observations = self.observations.as_pixels()
         self.observations.require_one_image("pixelcnn")
         self.side, self.learning_rate = integer("side", side), number("learning_rate", learning_rate, low=0)
         self.approximate = flag("approximate", approximate)

@@ -12,7 +12,7 @@ from explore.bonuses.fitted import FittedBonus
 from explore.errors import integer
 from explore.models.chunks import in_chunks
 from explore.models.moments import Standardiser
-from explore.models.networks import NATURE_CONVS, Stem, is_frame, mlp
+from explore.models.networks import NATURE_CONVS, WIDEST_LAYER, Stem, is_frame, mlp
 from explore.models.precision import resolve_precision
 from explore.seeding import seeded_weights
 from explore.spaces.features import fixed_features
@@ -51,7 +51,9 @@ class RND(FittedBonus):
         self.features = fixed_features(self.observations, self.device, encoder, side=84, newest=True)
         self.standardise = Standardiser(self.features.shapes, self.device)
         has_frames = any(map(is_frame, self.features.shapes))
-        self.width = width = (512 if has_frames else 128) if width is None else integer("width", width)
+        self.width = width = (
+            (512 if has_frames else 128) if width is None else integer("width", width, high=WIDEST_LAYER)
+        )
         with seeded_weights(self.seed, "rnd"):
             # Without convolutions the target needs a hidden layer, or it would be linear and learned at once.
             self.target = self._network([width] * (1 if has_frames else 2)).requires_grad_(False)

@@ -15,6 +15,7 @@ from explore.models.bayesian import BayesianNetwork
 from explore.models.chunks import in_chunks
 from explore.models.fixed_encoder import FixedEncoder
 from explore.models.moments import Moments
+from explore.models.networks import WIDEST_LAYER
 from explore.seeding import seeded_weights
 from explore.spaces.features import Features
 from explore.transitions import Batch
@@ -56,7 +57,10 @@ class VIME(ReplayedBonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, batch_size=batch_size, **common)
-        self.hidden, self.samples = integer("hidden", hidden), integer("samples", samples)
+        self.hidden, self.samples = (
+            integer("hidden", hidden, high=WIDEST_LAYER),
+            integer("samples", samples, high=10_000),
+        )
         self.action_features = Features(self.actions, self.device, centred=True)
         with seeded_weights(self.seed, "vime"):
             self.encode = FixedEncoder(self.observations, self.device, encoder)

@@ -14,13 +14,13 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
+from numba.core.cpu import CPUTargetOptions
 
 from explore.arrays import NumpyArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {
-    "cache": True,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
@@ -35,13 +35,20 @@ def kernel(function: Function) -> Function:
 
     The cache does not notice edits to helpers in other files: a kernel's helpers stay in its file.
     """
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _compiled(function, _OPTIONS)
 
 
 def bare_kernel(function: Function) -> Function:
     """A `kernel` that cannot allocate, and so counts no references: in a short inner call, that is most of the work."""
-    options: dict[str, Any] = {**_OPTIONS, "_nrt": False}
-    return cast(Function, numba.njit(**options)(function))
+    # The option is private to numba. Without it the kernel is the same, only slower.
+    return _compiled(function, _OPTIONS | ({"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}))
+
+
+def _compiled(function: Function, options: dict[str, Any]) -> Function:
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # nowhere to write a cache, as in a read-only container
+        return cast(Function, numba.njit(**options)(function))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NumpyArray:

@@ -1,11 +1,16 @@
 """Adam (Kingma and Ba 2015), with gradient clipping folded into its one kernel."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from torch.optim.adam import adam
 
 from explore.state import State, Stateful
+
+# These are private. The public calls reach the same kernels, but take three times as long on a small network.
+_HAS_KERNELS = hasattr(torch, "_fused_adam_") and hasattr(torch, "_foreach_norm")
 
 
 class Adam(Stateful):
@@ -42,15 +47,21 @@ class Adam(Stateful):
         ]
         excess = None
         if self._max_grad_norm is not None:
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(laid_out)))
-            excess = norm.div_(self._max_grad_norm).clamp_(min=1)
-        torch._fused_adam_(
+            norms = (
+                torch._foreach_norm(laid_out) if _HAS_KERNELS else [gradient.norm() for gradient in laid_out]
+            )
+            excess = torch.linalg.vector_norm(torch.stack(norms)).div_(self._max_grad_norm).clamp_(min=1)
+        self._steps.add_(1)
+        steps = [
+            self._steps if _HAS_KERNELS else self._steps - 1 for _ in laid_out
+        ]  # the public call adds its own 1
+        (torch._fused_adam_ if _HAS_KERNELS else functools.partial(adam, fused=True))(
             self.parameters,
             laid_out,
             self._means,
             self._mean_squares,
             [],
-            [self._steps.add_(1)] * len(laid_out),
+            steps,
             lr=self.learning_rate,
             beta1=0.9,
             beta2=0.999,

@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.nn.functional import pad, softplus
 
+from explore.errors import limit_weights
+
 PRIOR_STD = 0.5
 
 
@@ -69,6 +71,7 @@ class BayesianNetwork(nn.Module):
 
     def __init__(self, inputs: int, hidden: int, outputs: int, likelihood_std: float) -> None:
         super().__init__()
+        limit_weights(2 * hidden * (inputs + outputs), "hidden")
         self.first, self.second = BayesianLayer(inputs, hidden), BayesianLayer(hidden, outputs)
         self.likelihood_std = likelihood_std
 

@@ -9,7 +9,7 @@ from torch import nn
 from explore.arrays import Tree, moved
 from explore.errors import integer
 from explore.models.moments import Standardiser
-from explore.models.networks import Conv, Stem, is_frame, mlp
+from explore.models.networks import WIDEST_LAYER, Conv, Stem, is_frame, mlp
 from explore.models.successors import shared_starts
 from explore.spaces import Categories, Codec, Features
 from explore.spaces.features import UserEncoder
@@ -41,7 +41,9 @@ class Embedding(Stateful):
         self.has_frames = any(is_frame(image.frame_shape(42, newest=False)) for image in codec.images)
         # Finding equal states would make a GPU wait, and costs a small network more than it saves.
         self.shares_successors = self.has_frames and device.type == "cpu"
-        self.width = usual_widths[self.has_frames] if width is None else integer("width", width, low=2)
+        self.width = (
+            usual_widths[self.has_frames] if width is None else integer("width", width, 2, WIDEST_LAYER)
+        )
         stem = Stem(shapes, _CONVS, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
         hidden = [] if self.has_frames or encoder is not None else [128]
         layers = mlp([stem.width, *hidden, self.width], nn.ELU, last_gain=1.0)

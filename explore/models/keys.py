@@ -1,11 +1,16 @@
 """What an exact count counts."""
 
+import dataclasses
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import torch
 
 from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.errors import InputError, flag, integer
@@ -48,13 +53,25 @@ class Keys:
 
 
 def key_digest(key: Any) -> bytes:
+    if key is None:
+        raise InputError(
+            "The key function must return numbers, strings, arrays or tuples of these, not None."
+        )
     return hashlib.blake2b(repr(_plain(key)).encode(), digest_size=16).digest()
 
 
 def _number_keys(result: Any, rows: int) -> NumpyArray:
-    keys = to_numpy(result)
+    if isinstance(result, tuple) and all(_has_rows(part, rows) for part in result):  # such as (x, y)
+        return np.concatenate([_number_keys(part, rows) for part in result], axis=1)
+    try:
+        keys = to_numpy(result)
+    except ValueError:
+        raise InputError("A batched key returned rows of different lengths.") from None
     if keys.shape[:1] != (rows,) or keys.dtype.kind not in "biuf":
-        raise InputError(f"A batched key must return {rows} rows of numbers, not {keys.dtype} {keys.shape}.")
+        raise InputError(
+            f"A batched key must return {rows} rows of numbers, not {keys.dtype} {keys.shape}. "
+            "Without batched=True, a key may be a string or an integer of any size."
+        )
     keys = keys.reshape(rows, -1)
     if keys.dtype.kind == "f":
         if not np.isfinite(keys).all():
@@ -65,20 +82,45 @@ def _number_keys(result: Any, rows: int) -> NumpyArray:
     return np.ascontiguousarray(keys, np.int64).view(np.uint8)
 
 
+def _has_rows(part: Any, rows: int) -> bool:
+    return isinstance(part, np.ndarray | torch.Tensor) and part.shape[:1] == (rows,)
+
+
 def _plain(key: Any) -> Any:
     """`key` in a form whose repr is the same for equal keys, in every process."""
     if hasattr(key, "tolist"):
         key = key.tolist()
-    if isinstance(key, Mapping):
-        key = sorted(key.items())
-    if isinstance(key, tuple | list):
-        return tuple(map(_plain, key))
-    if isinstance(key, int | float):
-        if not math.isfinite(key):
-            raise InputError("The key function returned NaN or infinity.")
-        return int(key) if key == int(key) else key
-    if isinstance(key, str | bytes):
-        return key
+    match key:
+        case tuple() | list():
+            return tuple(map(_plain, key))
+        case int():  # Python refuses to write the longest in decimal
+            return int(key) if key.bit_length() <= 1024 else [hex(key)]
+        case float() | Decimal():
+            if not math.isfinite(key):
+                raise InputError("The key function returned NaN or infinity.")
+            return int(key) if key == int(key) else float(key)
+        case str() | bytes() | None:
+            return key
+        case Mapping():
+            return _plain(_sorted(list(key.items())))
+        case Set():
+            return sorted(map(_plain, key), key=repr)
+        case bytearray():
+            return bytes(key)
+        case Fraction() | complex():
+            parts = key.as_integer_ratio() if isinstance(key, Fraction) else (key.real, key.imag)
+            return [type(key).__name__, _plain(parts)]
+        case Enum():
+            return [key.name]
+    if dataclasses.is_dataclass(key) and not isinstance(key, type):
+        return _plain(dataclasses.astuple(key))
     raise InputError(
         f"The key function must return numbers, strings, arrays or tuples of these, not {key!r}."
     )
+
+
+def _sorted(items: list[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:  # names of several types
+        return sorted(items, key=lambda item: repr(_plain(item[0])))

@@ -6,6 +6,9 @@ import torch
 from torch import nn
 
 _LARGE = 1 << 17  # weights
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)  # private
 
 
 class Linear(nn.Linear):
@@ -17,12 +20,7 @@ class Linear(nn.Linear):
             and input.ndim == 2
             and input.dtype == torch.float32
         )
-        if (
-            large
-            and input.is_cpu
-            and torch.backends.mkldnn.is_available()
-            and not torch.is_autocast_enabled("cpu")
-        ):
+        if large and input.is_cpu and _HAS_ONEDNN and not torch.is_autocast_enabled("cpu"):
             output: torch.Tensor = _OneDNNLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return output
         return nn.functional.linear(input, self.weight, self.bias)

@@ -8,9 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from explore.errors import limit_weights
 from explore.models.linear import Linear, Output
 
 Activation = Callable[[], nn.Module]
+
+WIDEST_LAYER = 65_536
 
 
 class Conv(NamedTuple):
@@ -43,6 +46,7 @@ def mlp(
     widths: Sequence[int], activation: Activation = nn.ReLU, last_gain: float | None = None
 ) -> nn.Sequential:
     """Linear layers through `widths`. With `last_gain` the last is an output layer, with no activation."""
+    limit_weights(sum(map(math.prod, itertools.pairwise(widths))), "width or hidden")
     layers: list[nn.Module] = []
     for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths), start=2):
         if last_gain is not None and depth == len(widths):

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from explore.arrays import NumpyArray
+from explore.errors import limit_weights
 from explore.models.precision import has_bf16
 from explore.state import Stateful
 
@@ -24,6 +25,7 @@ class Hyperplanes(Stateful):
     def __init__(
         self, width: int, bits: int, random: np.random.Generator, device: torch.device, *, byte_inputs: bool
     ) -> None:
+        limit_weights(width * bits, "bits")
         normals, offsets = random.standard_normal((width, bits)), random.standard_normal(bits)
         if byte_inputs:
             normals, offsets = np.round(16 * normals).astype(np.float32), np.zeros(bits, np.float32)

@@ -13,7 +13,7 @@ from explore.arrays import Array, NumpyArray, Tree, map_tree
 from explore.errors import InputError, ReadingWarning, integer, unknown
 from explore.spaces import legacy
 from explore.spaces.images import COLOUR_STACK, Image
-from explore.spaces.layouts import box_leaf, guess_layout
+from explore.spaces.layouts import box_leaf, guess_image, guess_layout
 from explore.spaces.leaves import Categories, FlatLeaf, Leaf, Numbers, Path
 from explore.spaces.measured import MeasuredNumbers, may_need_measuring
 
@@ -45,7 +45,7 @@ class Codec:
         layout: Layout = None,
         role: str = "observation",
         warn: bool = True,
-        reading: int = 1,
+        reading: int = READING,
     ) -> None:
         self.space, self.reading = space, integer("reading", reading, 1, READING)
         self.leaves: list[Leaf] = []
@@ -133,12 +133,13 @@ class Codec:
         return self._with(leaves)
 
     def as_pixels(self) -> "Codec":
-        """For users that take only images: a copy in which a Box that might be one is one."""
+        """For users that take only images: a copy in which a Box that might be one is one, unless it is one grid."""
         leaves = list(self.leaves)
         for index, leaf in enumerate(leaves):
             if isinstance(leaf, FlatLeaf) and isinstance(space := leaf.space, spaces.Box):
-                layout = self._layout_for(leaf.path, space) or legacy.guess_layout(space)
-                leaves[index] = box_leaf(leaf.path, space, layout)
+                layout = None if legacy.guess_layout(space) == "codes" else guess_image(space)
+                if layout is not None and self._layout_for(leaf.path, space) is None:
+                    leaves[index] = Image(leaf.path, space, layout)
         return self._with(leaves)
 
     def require_one_image(self, user: str) -> Image:
@@ -173,7 +174,9 @@ class Codec:
 
     def _warn(self) -> None:
         if self._left_out:
-            names = ", ".join(repr(path[-1]) for path in self._left_out)
+            names = ", ".join(
+                repr(first) + "".join(f"[{step!r}]" for step in rest) for first, *rest in self._left_out
+            )
             warnings.warn(
                 f"Leaving out {names} of the {self._role}: not an array. Set keys= to choose.", stacklevel=1
             )

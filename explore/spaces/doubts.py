@@ -1,6 +1,7 @@
 """Warnings for frames that do not hold what their space made them look like."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,9 +18,9 @@ class ImageDoubts:
 
     def __init__(self, image: Image) -> None:
         self._image, self._rows, self._dark_rows = image, 0, 0
-        self._open = {self._judge_brightness}
+        self._open: list[Callable[[NumpyArray, NumpyArray], bool]] = [self._judge_brightness]
         if image.guessed and image.stack > 1:
-            self._open.add(self._judge_stack)
+            self._open.append(self._judge_stack)
 
     @property
     def rows_wanted(self) -> int:
@@ -27,7 +28,7 @@ class ImageDoubts:
 
     def look(self, obs: NumpyArray, next_obs: NumpyArray) -> None:
         self._rows += len(obs)
-        self._open = {judge for judge in self._open if not judge(obs, next_obs)}
+        self._open = [judge for judge in self._open if not judge(obs, next_obs)]
 
     def _judge_brightness(self, _: NumpyArray, frames: NumpyArray) -> bool:
         """Like `_judge_stack`, returns whether the question is settled."""

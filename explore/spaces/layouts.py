@@ -30,14 +30,25 @@ def box_leaf(path: Path, space: spaces.Box, layout: str, image: type[Image] = Im
 
 
 def guess_layout(space: spaces.Box) -> str:
-    axes = guess_axes(space)
-    if axes is None or (axes == "HW" and max(space.shape) >= _LONGEST_IMAGE * min(space.shape)):
+    layout = guess_image(space)
+    if layout is None or (layout == "HW" and max(space.shape) >= _LONGEST_IMAGE * min(space.shape)):
         return "vector"
-    sizes = dict(zip(axes, space.shape, strict=True))
-    if len(axes) == 3 and sizes.get("S", 1) % 3 == 0:
-        axes, sizes["C"] = axes.replace("S", COLOUR_STACK), 3
-    is_grid = is_small_grid(space, sizes["H"], sizes["W"]) and sizes.get("C") == 3
-    return "codes" if is_grid and math.prod(space.shape) * Codes.COLUMNS <= WIDEST_VECTOR else axes
+    sizes = dict(zip(layout.replace(COLOUR_STACK, "S"), space.shape, strict=True))
+    in_threes = sizes.get("C") == 3 or COLOUR_STACK in layout
+    fits = math.prod(space.shape) * Codes.COLUMNS <= WIDEST_VECTOR
+    return "codes" if in_threes and fits and is_small_grid(space, sizes["H"], sizes["W"]) else layout
+
+
+def guess_image(space: spaces.Box) -> str | None:
+    """`guess_axes`, with a closer look at an axis of planes."""
+    axes = guess_axes(space)
+    if axes not in ("SHW", "HWS"):
+        return axes
+    first, middle, last = space.shape
+    if (first == middle) != (middle == last):  # a small grid may have more planes than rows
+        axes = "HWS" if first == middle else "SHW"
+    # Six, nine or twelve planes are more often colour frames than grey ones, and lose less if they are not.
+    return axes if space.shape[axes.index("S")] % 3 else axes.replace("S", COLOUR_STACK)
 
 
 def is_small_grid(space: spaces.Box, *sides: int) -> bool:

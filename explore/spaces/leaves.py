@@ -98,7 +98,7 @@ class Leaf:
     @property
     def dtype_range(self) -> tuple[float, float]:
         if self.dtype.kind in "iu":
-            return np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+            return np.iinfo(self.dtype.name).min, np.iinfo(self.dtype.name).max
         return (0, 1) if self.dtype.kind == "b" else (-math.inf, math.inf)
 
     @cached_property
@@ -173,7 +173,7 @@ class Numbers(FlatLeaf):
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         origin, scale = self._scalings[centred].on(tensor.device)
-        return (tensor.reshape(len(tensor), self.size).float() - origin) / scale
+        return tensor.reshape(len(tensor), self.size).float().sub(origin).div_(scale)
 
 
 class Categories(FlatLeaf):

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from explore.arrays import Array, Constant, NumpyArray, to_numpy
 from explore.errors import ReadingWarning
 from explore.spaces.leaves import Numbers, Path, base_8
-from explore.state import Stateful
+from explore.state import State, Stateful
 
 _OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
 _LEAST_FILLED = 0.02  # of wide bounds, before they are believed
@@ -34,11 +35,9 @@ class MeasuredNumbers(Numbers, Stateful):
         self._linear, self._warned = linear, False
         self._bounds = np.stack([self.low, self.high]).astype(float).clip(-1e300, 1e300)
         self._allowed = self._bounds + [[-_OVERSHOOT], [_OVERSHOOT]] * np.ptp(self._bounds, axis=0)
-        self.seen = np.repeat([[math.inf], [-math.inf]], self.size, axis=1)
-        """Each entry's least and greatest value so far."""
         self.measuring = False
         """Until this is set or a value is seen, an entry without bounds passes as it is."""
-        self._use(np.where(self.bounded, self._bounds, math.nan), self.bounded.copy())
+        self._forget()
 
     @property
     def has_still_entries(self) -> bool:
@@ -72,6 +71,19 @@ class MeasuredNumbers(Numbers, Stateful):
         if untrue:
             self._warn_of(self.seen)
         return untrue
+
+    def start_at(self, first: NumpyArray) -> None:
+        """Take [size] as the origin ahead of the first row, whose two states would otherwise read alike."""
+        self._use(np.where(self.believed, self.range, first), self.believed)
+
+    def warn_if_unfilled(self) -> None:
+        """Narrow bounds are believed even if values stay in a corner of them, since an agent may be stuck there."""
+        filled = (np.ptp(self.seen, axis=0) / np.maximum(self._span, 1e-300))[self.believed]
+        if self.dtype.kind == "f" and 0 < filled.max(initial=0) < _LEAST_FILLED:
+            self._warn(
+                f"Values so far span at most {filled.max():.2%} of the bounds of {self.space}, by which the bonus "
+                "scales them. If those are placeholders, declare infinite bounds, and the range is measured."
+            )
 
     def revise(self) -> bool:
         """Move the ranges to what has been seen. Returns whether any moved."""
@@ -111,7 +123,7 @@ class MeasuredNumbers(Numbers, Stateful):
             self._warn_of(values)
             distance = 2 * share[beyond] - 1
             cells[beyond] = np.floor(bins / 2 * (1 + np.sign(distance) * (1 + np.log(np.abs(distance)))))
-        return cells.astype(np.int64).astype(np.int32)
+        return np.asarray(cells.astype(np.int64), np.int32)
 
     def digits(self, array: Array) -> NumpyArray:
         """Floats with no narrow bounds get a third digit, for what lies outside their range."""
@@ -123,9 +135,20 @@ class MeasuredNumbers(Numbers, Stateful):
         folded = levels % (2 * 8**places)
         return base_8(np.minimum(folded, 2 * 8**places - 1 - folded), places)
 
-    def load_state_dict(self, state: Any) -> None:
-        super().load_state_dict(state)
-        self._use(self.range, self.believed)
+    def state_dict(self) -> State:
+        """Empty before the first value, since NaN in a saved state is a sign of damage."""
+        return super().state_dict() if np.isfinite(self.seen).all() else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._forget()
+        if state:
+            super().load_state_dict(state)
+            self._use(self.range, self.believed)
+
+    def _forget(self) -> None:
+        self.seen = np.repeat([[math.inf], [-math.inf]], self.size, axis=1)
+        """Each entry's least and greatest value so far."""
+        self._use(np.where(self.bounded, self._bounds, math.nan), self.bounded.copy())
 
     def _use(self, ranges: NumpyArray, believed: NumpyArray) -> None:
         self.range, self.believed = ranges, believed
@@ -144,13 +167,15 @@ class MeasuredNumbers(Numbers, Stateful):
 
     def _warn_of(self, values: NumpyArray) -> None:
         if not self._warned and len(untrue := values[self.outside(values)]):
-            self._warned = True
-            warnings.warn(
+            self._warn(
                 f"A value of {untrue[0]:g} is outside the bounds of {self.space}. It is not clipped, but the "
-                "bonus scales its input best with true bounds, or with none.",
-                ReadingWarning,
-                stacklevel=1,
+                "bonus scales its input best with true bounds, or with none."
             )
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(message, ReadingWarning, stacklevel=1)
 
 
 def may_need_measuring(leaf: Numbers) -> bool:

@@ -53,9 +53,12 @@ class Ranges(Stateful):
         pairs, room, moved = list(zip(self.leaves, values, strict=True)), self._room(num_envs), []
         if room:
             untrue = [leaf.see(part[:, :room]) for leaf, part in pairs]
-            self.rows += min(values[0].shape[1], room)
+            before, self.rows = self.rows, self.rows + min(values[0].shape[1], room)
             if any(untrue) or self.rows.bit_count() == 1:
                 moved = [leaf.revise() for leaf in self.leaves]
+            if before < _STEPS * num_envs <= self.rows:
+                for leaf in self.leaves:
+                    leaf.warn_if_unfilled()
         self.settled = not self._room(num_envs)
         for leaf, part in pairs:
             if leaf.has_still_entries:

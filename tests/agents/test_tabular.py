@@ -294,3 +294,31 @@ def test_uct_searches_copies_and_leaves_the_env_alone(tmp_path):
     assert evaluate(tmp_path, 1)["episode_return"] == pytest.approx(0.99)
     with pytest.raises(explore.InputError, match="starts over"):
         tabular.uct_in_env(gymnasium.make("ALE/Freeway-v5"))
+
+
+class Tour(gymnasium.Env):
+    """Goes round sixteen places, far from 0 and close together."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,), np.float64), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = -1
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self.time += 1
+        return 5000 + np.array(divmod(self.time % 16, 4)) / 1000, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("cls", [tabular.QLearning, tabular.MBIEEB])
+def test_floats_without_bounds_get_cells_over_the_range_that_they_show(cls, tmp_path):
+    agent = cls(Tour(), bins=4).learn(60)
+    assert len(agent.cells) == 16
+    agent.save(tmp_path / "agent.pt")
+    assert len(cls.load(tmp_path / "agent.pt", Tour()).learn(20).cells) == 16
+    assert len(cls(Tour(), bins=4, reading=1).learn(60).cells) == 1
+
+
+def test_a_key_that_never_gives_a_cell_is_reported_early():
+    with pytest.warns(UserWarning, match="only returned None"):
+        tabular.QLearning(Tour(), key=lambda obs: None).learn(100)

@@ -82,6 +82,33 @@ class UpdateCounts(explore.Count):
         return {}
 
 
+class Answers(Tally):
+    counts_states = True
+
+    def pseudo_count(self, obs):
+        return np.array([self.counts.get(int(state), 0) for state in obs], np.float32)
+
+
+class PromisesCounts(Tally):
+    counts_states = True
+
+
+class AnswerCounts(Answers):
+    def pseudo_count(self, obs):
+        self.count(-1)
+        return super().pseudo_count(obs)
+
+
+class UpdateChangesAnswers(Answers):
+    def update(self):
+        self.counts = {state: count + 1 for state, count in self.counts.items()}
+        return {}
+
+
+def second_of_a_sum(*spaces):
+    return explore.Sum(explore.Count(*spaces), UpdateChangesAnswers(*spaces))
+
+
 class ForgetsToSave(Tally):
     def load_state_dict(self, state):
         pass
@@ -133,7 +160,7 @@ class Explodes(explore.Bonus):
         return np.full(len(batch), 3200)
 
 
-@pytest.mark.parametrize("cls", [Tally, Episodic])
+@pytest.mark.parametrize("cls", [Tally, Episodic, Answers])
 def test_a_correct_bonus_passes_and_is_left_unchanged(cls):
     bonus = cls(STATES, TWO)
     explore.check_bonus(bonus, new_process=False)
@@ -149,6 +176,10 @@ def test_a_correct_bonus_passes_and_is_left_unchanged(cls):
         (ScoreCounts, 3),
         (ScoreDiffers, 3),
         (UpdateCounts, 3),
+        (PromisesCounts, 3),
+        (AnswerCounts, 3),
+        (UpdateChangesAnswers, 3),
+        (second_of_a_sum, 3),
         (ForgetsToSave, 4),
         (UsesGlobalGenerator, 5),
         (ModifiesInput, 5),

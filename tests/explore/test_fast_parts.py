@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 from torch import nn
 
 import explore
+from explore.kernels.compiler import kernel
 from explore.kernels.interleave import channels_last
 from explore.models import precision
 from explore.models.adam import Adam
@@ -27,7 +28,9 @@ def bf16(monkeypatch):
 
 
 @pytest.mark.parametrize("limit", [None, 0.1, 1e6])
-def test_adam_takes_torchs_steps(limit):
+@pytest.mark.parametrize("private", [True, False])
+def test_adam_takes_torchs_steps(limit, private, monkeypatch):
+    monkeypatch.setattr("explore.models.adam._HAS_KERNELS", private)
     with seeded_weights(0, "test"):
         ours = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 1)).to(
             memory_format=torch.channels_last
@@ -56,6 +59,21 @@ def test_a_large_layer_has_torchs_outputs_and_gradients(rows):
         for output in (layer(inputs), nn.functional.linear(inputs, layer.weight, layer.bias))
     ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
+
+
+def test_a_kernel_with_nowhere_to_be_cached_still_runs():
+    made = {}
+    exec("def double(x): return 2 * x", made)  # a function with no file has no folder for its cache
+    assert kernel(made["double"])(4) == 8
+
+
+def test_hooks_fire_on_every_layer():
+    bonus, fired = explore.RND(OBSERVATION_SPACES["colour last"], TWO, width=4), []
+    layers = [layer for layer in bonus.predictor.modules() if not isinstance(layer, nn.ModuleList)]
+    for layer in layers:
+        layer.register_forward_hook(lambda layer, *_: fired.append(layer))
+    bonus.score(visits(np.zeros((1, 50, 30, 3), np.uint8)))
+    assert set(fired) == set(layers)
 
 
 def test_interleaving_changes_only_the_layout(freeway_stacks):

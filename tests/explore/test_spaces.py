@@ -1,12 +1,16 @@
+import re
+import warnings
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
 import explore
+from explore.errors import ReadingWarning
 from explore.spaces import Codec, Features
 from explore.spaces.images import resize
-from tests.helpers import TWO
+from tests.helpers import TWO, visits
 
 
 def features(space, obs, layout=None, **options):
@@ -29,7 +33,11 @@ def pixels(*shape):
         (pixels(4, 84, 84, 3), "SHWC"),
         (spaces.Box(0, 1, (3, 32, 32)), "CHW"),
         (pixels(7, 7, 3), "Codes"),
+        (pixels(4, 7, 7, 3), "Codes"),
+        (pixels(7, 7, 12), "Codes"),
+        (pixels(3, 7, 7), "Codes"),
         (pixels(4, 128), "Numbers"),
+        (pixels(8, 128), "Numbers"),
         (spaces.Box(0, 1, (50, 50), np.uint8), "Numbers"),
         (spaces.Box(-np.inf, np.inf, (32, 32)), "Numbers"),
     ],
@@ -67,6 +75,85 @@ def test_layout_turns_three_colours_into_a_stack():
     assert newest.unique().tolist() == [pytest.approx(0.4)]
 
 
+@pytest.mark.parametrize(("axis", "layout"), [(3, "HW(SC)"), (1, "(SC)HW")])
+def test_colour_frames_stacked_in_one_axis_read_as_any_other_colour_stack(axis, layout):
+    stacks = np.random.default_rng(0).integers(256, size=(2, 4, 3, 30, 30), dtype=np.uint8)
+    joined = np.moveaxis(stacks.reshape(2, 12, 30, 30), 1, axis)
+    for newest in (True, False):
+        with pytest.warns(ReadingWarning, match=f"4 colour frames. Set layout to '{re.escape(layout)}'"):
+            [frames] = features(pixels(*joined.shape[1:]), joined, newest=newest)
+        assert torch.equal(frames, features(pixels(4, 3, 30, 30), stacks, newest=newest)[0])
+    assert doubts(pixels(*joined.shape[1:]), joined, joined, layout=layout) == []
+
+
+def test_rgba_is_read_by_its_colours_and_a_stack_of_four_by_its_last_frame():
+    images = np.random.default_rng(0).integers(256, size=(2, 30, 30, 4), dtype=np.uint8)
+    images[0, ..., 3] = 255
+    [frames] = features(pixels(30, 30, 4), images, newest=True)
+    assert torch.equal(frames[:1], features(pixels(30, 30, 3), images[:1, ..., :3], newest=True)[0])
+    assert torch.equal(frames[1:], features(pixels(30, 30), images[1:, ..., 3], newest=True)[0])
+
+
+@pytest.mark.parametrize(
+    ("declared", "held"), [((0, 1), 255), ((-1, 1), 255), ((0, 255), 1), ((0, 255), 255)]
+)
+def test_float_frames_are_read_in_the_range_that_they_hold(declared, held):
+    image = np.random.default_rng(0).integers(256, size=(2, 16, 16), dtype=np.uint8)
+    [frames] = features(spaces.Box(*declared, (16, 16)), image * (held / 255))
+    assert torch.equal(frames, features(pixels(16, 16), image)[0])
+
+
+def doubts(space, obs, next_obs, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        bonus = explore.SimHash(space, TWO, **options)
+        for _ in range(10):
+            bonus.observe(explore.Transitions(obs[:, None], np.zeros((len(obs), 1), int), next_obs[:, None]))
+    return [str(warning.message) for warning in caught]
+
+
+def test_frames_that_speak_against_their_reading_are_named_once():
+    planes = np.random.default_rng(0).integers(256, size=(1, 9, 30, 30), dtype=np.uint8)
+    stack = pixels(4, 30, 30)
+    assert doubts(stack, planes[:, :4], planes[:, 1:5]) == []
+    assert doubts(stack, 0 * planes[:, :4], 0 * planes[:, :4]) == []
+    assert doubts(stack, planes[:, :4], planes[:, 4:8], layout="SHW") == []
+    [channels] = doubts(stack, planes[:, :4], planes[:, 4:8])
+    assert "with axes SHW" in channels
+    assert "'CHW' for channels" in channels
+    [codes] = doubts(pixels(30, 30), planes[:, 0] % 11, planes[:, 1] % 11)
+    assert "no value above 10. For categories, set layout='codes'" in codes
+    [bounds] = doubts(spaces.Box(0, 1, (30, 30)), planes[:, 0] / 85, planes[:, 1] / 85)
+    assert "from 0 to 3, outside its bounds" in bounds
+
+
+def test_a_small_colour_stack_is_still_an_image_to_those_that_take_nothing_else():
+    with pytest.warns(ReadingWarning, match="set layout='codes'"):
+        explore.BASS(pixels(7, 7, 12), TWO).observe(visits(np.ones((8, 7, 7, 12), np.uint8)))
+    assert explore.PixelCNN(pixels(7, 7, 12), TWO).observations.describe() == ["HW(SC)(7, 7, 12)"]
+
+
+@pytest.mark.parametrize(
+    ("space", "values"),
+    [
+        (spaces.Box(0, 9, (1,)), [1.0, 2.0, 1.0]),
+        (spaces.Discrete(3), [[1], [2], [1]]),
+        (spaces.Box(0, 9, (2, 1)), [[0, 1], [0, 2], [0, 1]]),
+        (spaces.Box(0, 1, (1,), np.int32), [[10], [20], [10]]),
+    ],
+)
+def test_axes_of_length_one_and_a_boxs_bounds_are_not_insisted_on(space, values):
+    assert explore.Count(space, TWO).observe(visits(values))[:, 0] ** -2 == pytest.approx([1, 1, 2])
+
+
+def test_text_inside_a_tuple_is_left_out_too():
+    space = spaces.Dict(task=spaces.Tuple([spaces.Text(5), spaces.Discrete(4)]))
+    with pytest.warns(UserWarning, match=r"Leaving out 'task'\[0\]"):
+        bonus = explore.Count(space, TWO)
+    paid = bonus.observe(visits({"task": (["a", "b", "c"], [1, 2, 1])}))
+    assert paid[:, 0] ** -2 == pytest.approx([1, 1, 2])
+
+
 def test_categories_are_one_hot_from_their_start_and_bounded_numbers_are_scaled():
     box = spaces.Box(np.array([-4, 0, -np.inf]), np.array([0, 10, np.inf]), dtype=np.float64)
     space = spaces.Tuple([spaces.Discrete(3, start=5), spaces.MultiDiscrete([2, 3], start=[1, -1]), box])
@@ -99,6 +186,8 @@ def test_text_is_left_out_with_one_warning_unless_keys_choose():
         (TWO, {"keys": ["image"]}, "Dict"),
         (TWO, {"layout": "HW"}, "two or more axes"),
         (pixels(9, 9), {"layout": "XY"}, "Choices: vector, codes"),
+        (pixels(9, 9, 4), {"layout": "HW(SC)"}, "three planes a frame"),
+        (pixels(9, 9), {"reading": 3}, "reading must be a whole number from 1 to 2"),
         (pixels(9, 9), {"layout": "HWC"}, "names 3 axes"),
         (spaces.Box(-np.inf, np.inf, (9, 9)), {"layout": "HW"}, "finite bounds"),
     ],

@@ -1,5 +1,6 @@
 """What the tabular agents share: cells, held actions, and where a planning episode ends."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from explore_agents.tabular.migration import migrated
 from explore_agents.tabular.model import END
 
 _SHAPE_THE_TABLES = ("cells", "cell_options", "bins", "by_score", "borrow")
+_DOUBTFUL_WAIT = 100
 _LONGEST_WAIT = 10_000  # or a key function without its `return` would train for ever
 
 
@@ -30,7 +32,7 @@ class TabularSettings(AgentSettings):
     cell_options: Options = Field(default_factory=dict)
     key: str | Callable[[Any], Any] | None = None
     bins: Count | None = None
-    action_repeat: Count = 1
+    action_repeat: Annotated[Count, Field(le=100_000)] = 1
     planning_ends: Annotated[Literal["episode", "life", "never"], Lowercase] = "episode"
     next_life: Annotated[Share, Field(lt=1)] = 0.0
     by_score: bool = False
@@ -72,6 +74,7 @@ class TabularAgent(Agent):
             "device": self.device,
             "keys": settings.keys,
             "layout": settings.layout,
+            "reading": settings.reading,
         }
         self.cells = Cells(
             self.env.single_observation_space,
@@ -121,6 +124,12 @@ class TabularAgent(Agent):
         while self.steps < until:
             self._act()
         self.curves.set("coverage/states", len(self.cells))
+        if self._waits >= _DOUBTFUL_WAIT and not len(self.cells):
+            warnings.warn(
+                "The key function has only returned None, so there is no cell and no action has been chosen. "
+                "Was it written for this env?",
+                stacklevel=1,
+            )
 
     def note_scores(self, scores: NumpyArray | None) -> None:
         self._scores = scores
@@ -158,6 +167,9 @@ class TabularAgent(Agent):
         return cells
 
     def _act(self) -> None:
+        if self.cells.measure(self.collector.obs):
+            self.build_tables()
+            self._start_afresh()
         moves, resetting = self._moves, self.collector.decoder.resetting
         if idle := [env for env, move in enumerate(moves) if move is None and not resetting[env]]:
             self._begin(idle)

@@ -24,11 +24,11 @@ _SCENERY = 0.05  # a pixel that had its shade for all but this share of the warm
 class AvatarSettings(Settings):
     """docs/tabular.md describes them."""
 
-    cell: Count = 4
-    size: Count = 28
-    sight: Whole = 28
+    cell: Annotated[Count, Field(le=4096)] = 4
+    size: Annotated[Count, Field(le=4096)] = 28
+    sight: Annotated[Whole, Field(le=4096)] = 28
     scene_change: Share = 0.1
-    warm_up: Annotated[Count, Field(ge=50)] = 1000
+    warm_up: Annotated[Count, Field(ge=50, le=1_000_000)] = 1000
 
 
 class Avatar(Stateful):

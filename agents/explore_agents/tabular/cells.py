@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from explore.arrays import NumpyArray, Tree
+from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.bonuses.counting import KeyCountBonus
 from explore.errors import InputError
 from explore.imports import import_object
@@ -16,6 +16,8 @@ from explore.kernels.count_table import digests
 from explore.models.keys import key_digest
 from explore.registry import make_bonus
 from explore.spaces import Codec
+from explore.spaces.measured import MeasuredNumbers
+from explore.spaces.ranges import Ranges
 from explore.state import State, Stateful
 from explore_agents.tabular.avatar import Avatar, AvatarSettings
 from explore_agents.tabular.stages import Stages
@@ -41,8 +43,10 @@ class Cells(Stateful):
     ) -> None:
         self.avatar = self._keyer = self._listed = None
         if name == "avatar":
-            codec = Codec(space, keys=common["keys"], layout=common["layout"], warn=False)
-            self.avatar = Avatar(codec, AvatarSettings.parse(options, "avatar option"))
+            codec = Codec(
+                space, keys=common["keys"], layout=common["layout"], warn=False, reading=common["reading"]
+            )
+            self.avatar = Avatar(codec.as_pixels(), AvatarSettings.parse(options, "avatar option"))
         else:
             self._keyer = _keyer(space, name, common | dict(options))
         whole = name == "count" and options.get("key") is None
@@ -50,6 +54,7 @@ class Cells(Stateful):
             self._listed = space
         self.stages = Stages() if by_score else None
         self._numbers: dict[bytes, int] = {}
+        self._ranges = self._new_ranges()
         self._no_choice = _short(np.frombuffer(bytearray(key_digest(_NONE)), np.uint8)[None])[0]
 
     def __len__(self) -> int:
@@ -76,13 +81,39 @@ class Cells(Stateful):
             for place, score in pairs
         ]
 
+    def measure(self, obs: Tree) -> bool:
+        """Take in one step's observations. If that moves the range of some float, every cell is dropped, and True."""
+        if self._keyer is None or not self._ranges.may_move:
+            return False
+        codec = self._keyer.observations
+        values = [
+            to_numpy(array).astype(float).reshape(1, -1, leaf.size)
+            for leaf, array in zip(codec.leaves, codec.split(obs), strict=True)
+            if isinstance(leaf, MeasuredNumbers)
+        ]
+        envs = values[0].shape[1]
+        moved = [
+            self._ranges.add([part[:, rows] for part in values], envs)
+            for rows in self._ranges.pieces(values, envs)
+        ]
+        if any(moved):
+            self._numbers, self.stages = {}, None if self.stages is None else Stages()
+        return any(moved)
+
     def state_dict(self) -> State:
         keys = np.array([list(key) for key in self._numbers], np.uint8)
-        return {**super().state_dict(), "keys": torch.from_numpy(keys)}
+        return {**super().state_dict(), "keys": torch.from_numpy(keys), "ranges": self._ranges.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._numbers = {bytes(key): number for number, key in enumerate(state["keys"].numpy())}
+        self._ranges = self._new_ranges()  # the keyer may have gone back to reading 1, which has none
+        if self._ranges.leaves:
+            self._ranges.load_state_dict(state["ranges"])
+
+    def _new_ranges(self) -> Ranges:
+        leaves = [] if self._keyer is None else self._keyer.observations.leaves
+        return Ranges([leaf for leaf in leaves if isinstance(leaf, MeasuredNumbers)])
 
     def _places(self, obs: Tree, add: bool) -> list[int]:
         if self._listed is not None:

@@ -19,9 +19,12 @@ from explore_agents.tabular.sweeping import Planner, Rule
 _UNTIL_DONE = 2**62
 
 
+_Large = Annotated[Count, Field(le=10**18)]  # the compiled planner counts in 64 bits
+
+
 class PlannerSettings(TabularSettings):
     max_reward: Positive
-    planning_work: Count = 5000
+    planning_work: _Large = 5000
     tolerance: Positive = 1e-4
     caution: Share = 0.0
 
@@ -126,7 +129,7 @@ class MBIE(PlanningAgent):
 class MBIEEBSettings(PlannerSettings):
     optimism: Weight = 0.02
     long_odds: Share = 0.0
-    fatal_tries: Count = 1
+    fatal_tries: _Large = 1
     borrow: Annotated[Whole, Field(le=1000)] = 3
 
 
@@ -163,7 +166,7 @@ class MBIEEB(PlanningAgent):
 
 
 class RMaxSettings(PlannerSettings):
-    known_after: Count = 5
+    known_after: _Large = 5
 
 
 class RMax(PlanningAgent):

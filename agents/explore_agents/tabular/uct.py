@@ -3,13 +3,14 @@
 import copy
 import math
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.utils import EzPickle
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from explore.arrays import NumpyArray, Tree
 from explore.capacity import checked_transitions
@@ -26,8 +27,8 @@ Play = Callable[[int], tuple[Hashable, float, bool]]
 
 
 class Search(Settings):
-    simulations: Count = 200
-    depth: Count = 30
+    simulations: Annotated[Count, Field(le=10_000_000)] = 200
+    depth: Annotated[Count, Field(le=1_000_000)] = 30
     gamma: Share = 0.99
     c: Weight = math.sqrt(2)
 

@@ -63,3 +63,12 @@ def test_normalising_keeps_the_laws_and_survives_a_change_in_the_number_of_envs(
     explore.check_bonus(bonus, new_process=False)
     bonus.observe(explore.Transitions([[0, 1]], [[0, 0]], [[1, 2]]))
     assert (len(bonus.scale.returns), bonus.scale.count) == (2, 4)
+
+
+def test_parts_that_name_a_curve_alike_each_keep_theirs():
+    states = spaces.Discrete(4)
+    bonus = explore.make_bonus("count + count + rnd + noveld", states, TWO)
+    bonus.parts[1].observe(visits([3]))
+    bonus.observe(visits([0, 1]))
+    assert [bonus.gauges()[tag] for tag in ("coverage/keys", "coverage/keys_2")] == [2, 3]
+    assert list(bonus.update()) == ["rnd", "rnd_4"]

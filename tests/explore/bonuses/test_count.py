@@ -1,3 +1,6 @@
+import dataclasses
+import enum
+import fractions
 from collections import Counter
 
 import gymnasium
@@ -108,3 +111,32 @@ def test_the_sketch_keeps_its_size_and_never_counts_too_few(megabytes, exact):
     assert (sketch.pseudo_count(np.arange(500)) == np.bincount(states)).all() == exact
     assert sketch.table.nbytes == pytest.approx(1e6 * megabytes, abs=16)
     explore.check_bonus(sketch, new_process=False)
+
+
+@dataclasses.dataclass
+class Place:
+    x: int
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda n: 2**20_000 + n,
+        lambda n: frozenset([n, "door"]),
+        lambda n: {0: n, "held": None},
+        lambda n: fractions.Fraction(n, 3),
+        lambda n: complex(0, n),
+        lambda n: bytearray([n]),
+        lambda n: list(enum.Enum("Room", "hall cellar attic"))[n],
+        Place,
+    ],
+)
+def test_any_plain_value_is_a_key(key):
+    bonus = explore.Count(spaces.Discrete(3), TWO, key=lambda obs: key(int(obs)))
+    assert bonus.observe(visits([1, 2, 1]))[:, 0] ** -2 == pytest.approx([1, 1, 2])
+
+
+def test_a_batched_key_may_return_its_columns():
+    bonus = explore.Count(spaces.Discrete(9), TWO, key=lambda obs: (obs // 4, obs % 2), batched=True)
+    bonus.observe(visits([0, 2]))  # as many rows as columns
+    assert bonus.pseudo_count([0, 1, 4]).tolist() == [2, 0, 0]

@@ -35,9 +35,15 @@ def test_sharing_embeddings_between_steps_changes_no_bonus_and_no_loss(freeway_s
     steps = explore.Transitions(obs, np.arange(40).reshape(20, 2) % 2, next_obs)
     shared, plain = (explore.ICM(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO) for _ in range(2))
     plain.embedding.shares_successors = False
+    ends = [
+        plain.embedding(plain.embedding.pack(stacks.reshape(40, 4, 84, 84))) for stacks in (obs, next_obs)
+    ]
+    actions = torch.eye(2)[steps.action.ravel()]
+    errors = (plain.forward_model(torch.cat([ends[0], actions], dim=1)) - ends[1]).square().mean(dim=1)
+    plain.observe(steps)
     embedded = []
     shared.embedding.network.register_forward_hook(lambda _, __, output: embedded.append(len(output)))
-    np.testing.assert_allclose(shared.observe(steps), plain.observe(steps), rtol=1e-5)
+    np.testing.assert_allclose(shared.observe(steps).ravel(), errors.detach(), rtol=1e-5)
     assert embedded == [40, 2]  # the successors, the first state and the new episode's
     assert shared.update() == pytest.approx(plain.update(), rel=1e-5)
 

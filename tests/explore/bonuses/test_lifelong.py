@@ -16,21 +16,24 @@ def points(values):
 
 
 def test_re3_by_hand():
-    bonus = explore.RE3(PLANE, TWO, neighbours=2)
+    bonus = explore.RE3(spaces.Box(-20, 20, (2,)), TWO, neighbours=2)  # so distances are in units of 20
     assert not bonus.observe(points([[0, 0], [3, 4], [6, 8]])).any()
     bonus.update()
-    assert bonus.score(points([[0, 0], [3, 4], [9, 12]]))[:, 0] == pytest.approx(np.log([6, 6, 11]))
+    assert bonus.score(points([[0, 0], [3, 4], [9, 12]]))[:, 0] == pytest.approx(np.log([1.25, 1.25, 1.5]))
 
 
 def test_re3_finds_the_neighbours_that_sorting_does_among_its_newest_states():
     random = np.random.default_rng(0)
-    bonus, seen = explore.RE3(PLANE, TWO, memory_size=100), random.normal(3, 1, (3, 70, 2))
+    bonus, seen = (
+        explore.RE3(spaces.Box(-10, 10, (2,)), TWO, memory_size=100),
+        random.normal(3, 1, (3, 70, 2)),
+    )
     for chunk in seen:
         bonus.observe(points(chunk))
         bonus.update()
     queries = np.concatenate([random.normal(3, 1, (50, 2)), seen[-1]])
     distances = np.linalg.norm(queries[:, None] - seen.reshape(-1, 2)[-100:], axis=2)
-    expected = np.log1p(np.sort(distances)[:, 2])
+    expected = np.log1p(np.sort(distances)[:, 2] / 10)
     np.testing.assert_allclose(bonus.score(points(queries))[:, 0], expected, atol=1e-5)
 
 
