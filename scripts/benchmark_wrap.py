@@ -12,16 +12,16 @@ import numpy as np
 import explore
 import explore_envs
 
-ROUNDS = 7
+ROUNDS = 100
 CASES = {
-    "CartPole, simhash": (lambda: gymnasium.make("CartPole-v1"), "simhash", 500),
-    "16 CartPoles, simhash": (lambda: gymnasium.make_vec("CartPole-v1", 16), "simhash", 500),
-    "8 Freeways, cts": (lambda: explore_envs.make_atari("ALE/Freeway-v5", 8, threads=1), "cts", 60),
+    "CartPole, simhash": (lambda: gymnasium.make("CartPole-v1"), "simhash", 30),
+    "16 CartPoles, simhash": (lambda: gymnasium.make_vec("CartPole-v1", 16), "simhash", 30),
+    "8 Freeways, cts": (lambda: explore_envs.make_atari("ALE/Freeway-v5", 8, threads=1), "cts", 10),
 }
 
 
 def microseconds(env, bonus: str, steps: int) -> float:
-    """The least of several rounds."""
+    """The least of many short rounds, which other work on the machine disturbs least."""
     single, start = isinstance(env, gymnasium.Env), env.reset(seed=0)
     env.action_space.seed(0)
     actions, results = [env.action_space.sample() for _ in range(steps)], []

@@ -26,6 +26,13 @@ def read_batch(codec: Codec, obs: Tree, rows: int) -> list[NumpyArray]:
 
 def read_actions(codec: Codec, actions: Tree, rows: int) -> Tree:
     """A copy of `rows` actions, if they are in the space."""
+    if isinstance(
+        space := codec.space, spaces.Discrete
+    ):  # the usual case, which Python checks faster than NumPy
+        array = fitted(codec.split(actions, "action")[0], (rows,), space, "action")
+        choices = range(space.start, space.start + space.n)
+        if array.dtype == space.dtype and rows <= 64 and all(each in choices for each in array.tolist()):
+            return array
     arrays = []
     for leaf, part in zip(codec.leaves, codec.split(actions, "action"), strict=True):
         array = fitted(part, (rows,), leaf.space, "action" + leaf.label)

@@ -1,5 +1,6 @@
 """Rewards, flags and observations: from the form that an env gave them in, and back to it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -45,6 +46,8 @@ def read_reset(result: Any) -> tuple[Tree, Any]:
 
 def per_env(values: Any, num_envs: int, dtype: type, name: str) -> NumpyArray:
     """A new [N] array, from a number for each env in any shape, or from one number for all."""
+    if num_envs == 1 and type(values) in (bool, float, int):  # most steps of most single envs
+        return np.array([values], dtype)
     try:
         array = to_numpy(values)
         if array.dtype == object:
@@ -112,10 +115,12 @@ def float_type(reward: Any) -> type[np.floating[Any]]:
 
 def like(values: NumpyArray, reward: Any) -> Any:
     """`values` [N] in the form of `reward`: its kind of array, shape, device and, if it is a float, dtype."""
+    if type(reward) in (float, int) and len(values) == 1:
+        return values.item()
     if isinstance(reward, list | tuple):
         return type(reward)(values.reshape(np.shape(reward) if len(reward) == len(values) else -1).tolist())
     shape = getattr(reward, "shape", ())
-    if shape != values.shape and np.prod(shape) == len(values):
+    if shape != values.shape and math.prod(shape) == len(values):
         values = values.reshape(shape)
     if isinstance(reward, torch.Tensor):
         dtype = reward.dtype if reward.is_floating_point() else torch.float32

@@ -7,7 +7,7 @@ import numpy as np
 
 from explore.arrays import NumpyArray, Tree
 from explore.bonus import Bonus
-from explore.logs.curves import Curves
+from explore.logs.curves import Curves, total
 from explore.logs.novelty import NovelFrames
 from explore.logs.probes import Probes
 
@@ -54,8 +54,8 @@ class BonusLog:
 
 def log_scaled(curves: Curves, scaled: NumpyArray) -> None:
     curves.add("bonus/scaled", scaled)
-    curves.add_ratio(RATIO, numerator=float(np.abs(scaled).sum()))
+    curves.add_ratio(RATIO, numerator=total(np.abs(scaled)))
 
 
 def log_task_reward(curves: Curves, reward: NumpyArray) -> None:
-    curves.add_ratio(RATIO, denominator=float(np.abs(reward).sum()))
+    curves.add_ratio(RATIO, denominator=total(np.abs(reward)))
