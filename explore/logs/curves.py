@@ -36,6 +36,7 @@ class Curves:
         """The newest point of each curve."""
         self.gauges: set[str] = set()
         """The tags whose points are `set`, and not averaged."""
+        self.before_writing: list[Callable[[], None]] = []
         self.painters: list[Painter] = []
         self._resumed_at = 0
         self._totals: dict[str, list[float]] = {}
@@ -59,13 +60,13 @@ class Curves:
     def add(self, tag: str, values: NumpyArray | float) -> None:
         """Count `values` towards the tag's next point."""
         array = np.asarray(values)
-        self.add_ratio(tag, total(array), array.size)
+        self.add_ratio(tag, float(np.add.reduce(array, None, float)), array.size)
 
     def add_ratio(self, tag: str, numerator: float = 0.0, denominator: float = 0.0) -> None:
         """The next point is the ratio of the two sums, and waits until the second is positive."""
-        sums = self._totals.setdefault(tag, [0.0, 0.0])
-        sums[0] += numerator
-        sums[1] += denominator
+        total = self._totals.setdefault(tag, [0.0, 0.0])
+        total[0] += numerator
+        total[1] += denominator
 
     def add_losses(self, losses: Mapping[str, float]) -> None:
         for name, value in losses.items():
@@ -78,7 +79,9 @@ class Curves:
 
     def write(self, step: int, *, last: bool = False) -> dict[str, float]:
         """Write one point for each tag that has values, and pictures if they are due. Returns the points."""
-        points = {tag: summed / count for tag, (summed, count) in self._totals.items() if count}
+        for hook in self.before_writing:
+            hook()
+        points = {tag: total / count for tag, (total, count) in self._totals.items() if count}
         for tag in points:
             del self._totals[tag]
         self.latest.update(points)
@@ -104,11 +107,6 @@ class Curves:
         if self._painted_at is None:
             return True
         return step - self._painted_at >= (1 if last else max(10_000, step // 20))
-
-
-def total(array: NumpyArray) -> float:
-    """A wrapper sums a few numbers several times a step, which Python does faster than NumPy."""
-    return float(sum(array.ravel().tolist()) if array.size <= 64 else np.add.reduce(array, None, float))
 
 
 def _checked_folder(log_dir: str | os.PathLike[str]) -> Path:
