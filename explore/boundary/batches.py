@@ -26,12 +26,11 @@ def read_batch(codec: Codec, obs: Tree, rows: int) -> list[NumpyArray]:
 
 def read_actions(codec: Codec, actions: Tree, rows: int) -> Tree:
     """A copy of `rows` actions, if they are in the space."""
-    if isinstance(
-        space := codec.space, spaces.Discrete
-    ):  # the usual case, which Python checks faster than NumPy
+    space = codec.space
+    if isinstance(space, spaces.Discrete) and 0 < rows <= 64:  # Python checks a few faster than NumPy
         array = fitted(codec.split(actions, "action")[0], (rows,), space, "action")
-        choices = range(space.start, space.start + space.n)
-        if array.dtype == space.dtype and rows <= 64 and all(each in choices for each in array.tolist()):
+        chosen, first = array.tolist(), int(space.start)
+        if array.dtype == space.dtype and first <= min(chosen) and max(chosen) < first + int(space.n):
             return array
     arrays = []
     for leaf, part in zip(codec.leaves, codec.split(actions, "action"), strict=True):
