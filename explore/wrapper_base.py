@@ -1,12 +1,14 @@
 """What every bonus wrapper shares: it decodes steps, pays for them, writes curves and keeps state."""
 
 import dataclasses
+import io
 import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from explore.arrays import NumpyArray, Tree
 from explore.autoreset import StepDecoder
@@ -103,13 +105,16 @@ class Paying:
         payer.curves.go_on_from(payer.steps)
 
     @property
-    def bonus_state(self) -> State:
-        """The state as an attribute, which is how an `AsyncVectorEnv` reaches each worker's own."""
-        return self.state_dict()
+    def bonus_state(self) -> bytes:
+        """The state as an attribute, which is how an `AsyncVectorEnv` reaches each worker's own.
+
+        It is bytes, because tensors would leave a worker through /dev/shm, which is small in containers.
+        """
+        return pack_state(self.state_dict())
 
     @bonus_state.setter
-    def bonus_state(self, state: Mapping[str, Any]) -> None:
-        self.load_state_dict(state)
+    def bonus_state(self, packed: bytes) -> None:
+        self.load_state_dict(unpack_state(packed))
 
     def take_sums(self) -> NumpyArray:
         """[2, N]: the extrinsic and intrinsic rewards since the last call, which no outer wrapper can hide."""
@@ -154,3 +159,12 @@ class Paying:
 
     def _stop_paying(self) -> None:
         self.payer.curves.write(self.payer.steps, last=True)
+
+
+def pack_state(state: State) -> bytes:
+    torch.save(state, file := io.BytesIO())
+    return file.getvalue()
+
+
+def unpack_state(packed: bytes) -> State:
+    return dict(torch.load(io.BytesIO(packed), weights_only=True))

@@ -10,6 +10,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from explore.boundary.layers import layers, sub_envs
 from explore.state import State, restore, snapshot
+from explore.wrapper_base import pack_state, unpack_state
 from explore.wrappers import find_wrappers
 from explore_agents.environments import AnyVectorEnv
 
@@ -94,7 +95,7 @@ class EnvState:
             return []
         values = self._workers.get_attr(name)
         if name == BONUS:
-            return list(values)
+            return list(map(unpack_state, values))
         return [_Statistics(each).state_dict() for each in values]
 
 
@@ -123,8 +124,8 @@ def _in_every_worker(env: object, name: str) -> bool:
     return all(found)
 
 
-def _for_a_worker(name: str, state: State) -> State | RunningMeanStd:
+def _for_a_worker(name: str, state: State) -> bytes | RunningMeanStd:
     if name == BONUS:
-        return state
+        return pack_state(state)
     _Statistics(statistics := RunningMeanStd()).load_state_dict(state)  # type: ignore[no-untyped-call]
     return statistics

@@ -1,11 +1,9 @@
 """`attach`: a bonus for a built model, which is saved with it."""
 
-import io
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from explore.errors import InputError, flag
@@ -14,7 +12,7 @@ from explore.sb3.layer import BonusVecEnv, insert, layer_beneath_bonus
 from explore.sb3.replay import Rescorer
 from explore.schedule import LinearSchedule, takes_progress
 from explore.state import State
-from explore.wrapper_base import OWN_OPTIONS
+from explore.wrapper_base import OWN_OPTIONS, pack_state, unpack_state
 from explore.wrappers import find_wrapper, refuse_second_bonus
 
 _SAVED_AS = "explore_bonus_state"
@@ -75,9 +73,7 @@ class _StateOnPickling:
         self._layer, self._recipe = layer, recipe
 
     def __bytes__(self) -> bytes:
-        file = io.BytesIO()
-        torch.save(self._layer.state_dict() | {"recipe": self._recipe}, file)
-        return file.getvalue()
+        return pack_state(self._layer.state_dict() | {"recipe": self._recipe})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return bytes, (bytes(self),)
@@ -85,7 +81,7 @@ class _StateOnPickling:
 
 def _saved_state(model: BaseAlgorithm) -> State:
     saved = getattr(model, _SAVED_AS, None)
-    return {} if saved is None else dict(torch.load(io.BytesIO(bytes(saved)), weights_only=True))
+    return {} if saved is None else unpack_state(bytes(saved))
 
 
 def _recipe(bonus: BonusChoice, settings: Mapping[str, Any], layer: BonusVecEnv) -> State:

@@ -10,6 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 import explore_envs
+from explore.models.memory import keep_freed_memory
 from explore_agents import DQN, PPO
 
 ENVS, ROLLOUT = 8, 128
@@ -34,6 +35,7 @@ def _repeats(agent, steps: int) -> Iterator[int]:
 
 
 def ppo_on_atari(game="Freeway", envs=ENVS, device="cpu", **options) -> Iterator[int]:
+    keep_freed_memory()
     env = explore_envs.make_atari(f"ALE/{game}-v5", envs)
     return _repeats(PPO(env, device=device, **PPO_SETTINGS | {"network": "nature"} | options), envs * ROLLOUT)
 
@@ -45,6 +47,7 @@ def ppo_on_cartpole(mode: str | None, **options) -> Iterator[int]:
 
 
 def dqn_on_freeway(device="cpu", **options) -> Iterator[int]:
+    keep_freed_memory()
     env = explore_envs.make_atari("ALE/Freeway-v5", ENVS)
     return _repeats(DQN(env, device=device, network="nature", **DQN_SETTINGS | PLAIN_TARGETS | options), 512)
 

@@ -12,6 +12,8 @@ from gymnasium.vector import VectorWrapper
 import explore
 import explore_envs
 from benchmark_parts.frames import ACTIONS, ENVS, STACK, STEPS, rollouts
+from explore.bonuses.fitted import FittedBonus
+from explore.models.memory import keep_freed_memory
 from tests.twins import EagerPixelCNN, gain_by_autograd
 
 _KEYS, _DISTINCT = (1024, 1024), 10_000
@@ -19,6 +21,8 @@ _KEYS, _DISTINCT = (1024, 1024), 10_000
 
 def ours(name: str, game: str, device: str = "cpu", steps: int = STEPS, **options) -> Iterator[int]:
     bonus = explore.make_bonus(name, STACK, ACTIONS[game], device=device, **options)
+    if isinstance(bonus, FittedBonus):
+        keep_freed_memory()
     for transitions in rollouts(game, steps):
         bonus.observe(transitions)
         bonus.update()

@@ -11,6 +11,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import explore
+from explore.wrapper_base import pack_state
 from tests.helpers import Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
 
 LINE = spaces.Box(0, 1, (1,))
@@ -113,6 +114,14 @@ def test_the_settings_come_back_with_the_model(tmp_path):
     for name in ("beta", "key"):
         with pytest.raises(explore.InputError, match=f"Pass it again as {name}="):
             explore.sb3.attach(saved(**{name: lambda _: 1}), "count")
+
+
+def test_a_model_saved_without_settings_says_which_beta_it_gets():
+    model, earlier = make_model("dqn", Chain()), explore.wrap(Chain(), "count", beta=2)
+    earlier.reset(), earlier.step(0)
+    model.explore_bonus_state = pack_state(earlier.payer.state_dict())  # all that release 0.1.0 kept
+    with pytest.warns(UserWarning, match=r"the default, 0\.1, is used"):
+        assert explore.sb3.attach(model, "count").bonus.pseudo_count([[1]]).tolist() == [1]
 
 
 def test_sb3s_schedules_follow_the_progress_of_learning():
