@@ -50,16 +50,16 @@ def moved(tensor: torch.Tensor, device: torch.device | None) -> torch.Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda" and not tensor.is_pinned())
 
 
-class Constant:
-    """An array that never changes, and is uploaded to each device once."""
+class Constants:
+    """Arrays that never change, and are uploaded to each device once."""
 
-    def __init__(self, array: Array) -> None:
-        self._tensor = to_tensor(array)
-        self._copies: dict[torch.device, torch.Tensor] = {}
+    def __init__(self, *arrays: Array) -> None:
+        self._tensors = [to_tensor(array) for array in arrays]
+        self._copies: dict[torch.device, list[torch.Tensor]] = {}
 
-    def on(self, device: torch.device) -> torch.Tensor:
+    def on(self, device: torch.device) -> list[torch.Tensor]:
         if device not in self._copies:
-            self._copies[device] = moved(self._tensor, device)
+            self._copies[device] = [moved(tensor, device) for tensor in self._tensors]
         return self._copies[device]
 
 

@@ -35,7 +35,7 @@ class WarmUp(Stateful):
         }
         self._kept: list[dict[str, Any]] = []
         self._blank: State | None = None
-        """The bonus's state before the first kept row."""
+        """The bonus's state before the first kept row, with its arrays in NumPy: unsigned tensors do not unpickle."""
 
     def begin(self) -> None:
         """Steps have come through `observe` or `score`. A bonus whose hooks are called directly measures nothing."""
@@ -55,7 +55,7 @@ class WarmUp(Stateful):
         for rows in self.ranges.pieces(values, batch.num_envs):
             piece, warming = batch.part(rows), not self.ranges.settled
             if warming and self._blank is None:
-                self._blank = Stateful.state_dict(bonus)
+                self._blank = restore(None, Stateful.state_dict(bonus))
             paid.append(to_numpy(bonus.visit(piece)))
             counts.append(bonus.last_counts)
             if warming:
@@ -73,11 +73,15 @@ class WarmUp(Stateful):
         self._kept, self._blank = [], None
 
     def state_dict(self) -> State:
-        return {"ranges": self.ranges.state_dict(), "kept": snapshot(self._kept), "blank": self._blank}
+        return {
+            "ranges": self.ranges.state_dict(),
+            "kept": snapshot(self._kept),
+            "blank": snapshot(self._blank),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.ranges.load_state_dict(state["ranges"])
-        self._kept, self._blank = restore(None, state["kept"]), state["blank"]
+        self._kept, self._blank = restore(None, (state["kept"], state["blank"]))
 
     def _measured_values(self, batch: Batch) -> list[NumpyArray]:
         obs, action, next_obs = batch.given
@@ -91,8 +95,7 @@ class WarmUp(Stateful):
         ]
 
     def _show_again(self, bonus: "Bonus") -> None:
-        assert self._blank is not None
-        Stateful.load_state_dict(bonus, self._blank)
+        Stateful.load_state_dict(bonus, snapshot(self._blank))
         for num_envs, pieces in itertools.groupby(self._kept, lambda piece: piece["num_envs"]):
             steps = self._as_steps(list(pieces), num_envs)
             bonus.visit(

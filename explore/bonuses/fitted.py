@@ -31,7 +31,7 @@ class FittedBonus(Bonus, ABC):
     dtype = torch.float32
     normalize_by_default = True
     stateful: ClassVar[tuple[str, ...]] = ("buffer", "random", "optimiser")
-    _linear_range = 1e6  # in effect all of it, for those that go on to standardise
+    _linear_range = math.inf  # for those that go on to standardise
     _reads_pixels = True
 
     def __init__(

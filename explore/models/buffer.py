@@ -9,6 +9,9 @@ import torch
 from explore.arrays import NumpyArray, to_tensor
 from explore.state import Stateful
 
+# torch can neither select from nor unpickle its wider unsigned types.
+_KEPT_AS = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.float64}
+
 
 def split_evenly(rows: NumpyArray, most: int) -> list[NumpyArray]:
     return np.array_split(rows, -(-len(rows) // most))
@@ -71,7 +74,10 @@ class RowBuffer(Stateful):
         if self._columns and len(self._columns[0]) >= rows:
             return
         length = min(max(rows, 2 * len(self)), self.capacity)
-        columns = [tensor.new_empty((length, *tensor.shape[1:])) for tensor in tensors]
+        columns = [
+            tensor.new_empty((length, *tensor.shape[1:]), dtype=_KEPT_AS.get(tensor.dtype))
+            for tensor in tensors
+        ]
         for column, old in zip(columns, self._columns, strict=False):
             column[: len(self)] = old[: len(self)]
         self._columns = columns

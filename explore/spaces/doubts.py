@@ -51,8 +51,9 @@ class ImageDoubts:
         changed = (before != after).reshape(len(obs), -1).any(axis=1)
         planes = before.shape[1] // image.stack
         if changed.any() and not any(
-            np.array_equal(old[planes:], new[:-planes])
+            np.array_equal(old[shift:], new[:-shift])
             for old, new in zip(before[changed], after[changed], strict=True)
+            for shift in range(planes, len(old), planes)  # a held action moves it on by several frames
         ):
             as_planes = f", or to {image.axes.replace('S', 'C')!r} for channels" * (len(image.axes) == 3)
             self._warn(

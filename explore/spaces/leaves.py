@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, Constant, NumpyArray, to_numpy, to_tensor
+from explore.arrays import Array, Constants, NumpyArray, to_numpy, to_tensor
 from explore.errors import InputError
 
 Path: TypeAlias = tuple[str | int, ...]
@@ -59,7 +59,8 @@ class Leaf:
 
     def tensor(self, array: Array) -> torch.Tensor:
         """In the space's own dtype, so that rows that came in different ones can be kept and compared."""
-        return to_tensor(array).to(self._torch_dtype)
+        tensor = to_tensor(array)
+        return tensor if tensor.dtype == self._torch_dtype else tensor.to(self._torch_dtype)
 
     def _faults(self, array: Array, lead: tuple[int, ...]) -> tuple[Array | None, str]:
         if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
@@ -70,11 +71,7 @@ class Leaf:
         if array.dtype == self._trusted_types[isinstance(array, torch.Tensor)]:
             return None, ""
         values = to_numpy(array).reshape(*lead, self.size)
-        if (
-            values.dtype.kind != "f"
-            and values.size
-            and self._tightest[0] <= values.min() <= values.max() <= self._tightest[1]
-        ):
+        if values.dtype.kind != "f" and values.size and _all_within(values, *self._tightest):
             return None, ""
         allowed = (values >= self._limits[0]) & (values <= self._limits[1])
         if values.dtype.kind == "f":
@@ -169,7 +166,10 @@ class Numbers(FlatLeaf):
         centred = torch.stack([self.centre, self.radius])
         # A range that starts at 0 maps to [0, 1] unless centring is asked for, so one-hot inputs stay sparse.
         from_zero = torch.stack([torch.zeros_like(self.centre), 2 * self.radius])
-        self._scalings = Constant(torch.where(torch.tensor(low == 0), from_zero, centred)), Constant(centred)
+        self._scalings = (
+            Constants(*torch.where(torch.tensor(low == 0), from_zero, centred)),
+            Constants(*centred),
+        )
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         origin, scale = self._scalings[centred].on(tensor.device)
@@ -194,10 +194,10 @@ class Categories(FlatLeaf):
         self.low = start.astype(np.int64)
         self.high = self.low + self.choices - 1
         self.width = int(self.choices.sum())
-        self._first_column = Constant(np.cumsum(self.choices) - self.choices - self.low)
+        self._first_column = Constants(np.cumsum(self.choices) - self.choices - self.low)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        columns = tensor.reshape(len(tensor), self.size).long() + self._first_column.on(tensor.device)
+        columns = tensor.reshape(len(tensor), self.size).long() + self._first_column.on(tensor.device)[0]
         return columns.new_zeros((len(tensor), self.width), dtype=torch.float32).scatter_(1, columns, 1.0)
 
 
@@ -216,16 +216,23 @@ class Codes(FlatLeaf):
         self.width, classes = self.size * self.COLUMNS, self.COLUMNS - 1
         table = np.eye(256, self.COLUMNS, dtype=np.float32)
         table[classes:, -1] = np.arange(classes, 256, dtype=np.float32) / 255
-        self._table = Constant(table)
+        self._table = Constants(table)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        rows = self._table.on(tensor.device).index_select(0, tensor.reshape(-1).long())
+        rows = self._table.on(tensor.device)[0].index_select(0, tensor.reshape(-1).long())
         return rows.reshape(len(tensor), self.width)
 
 
 def base_8(levels: NumpyArray, places: int) -> NumpyArray:
     """[B, K] to [B, places·K]: every entry's coarsest digit, then every entry's next."""
     return np.concatenate([levels >> 3 * place & 7 for place in reversed(range(places))], axis=1)
+
+
+def _all_within(values: NumpyArray, low: int, high: int) -> bool:
+    if values.size > 32:
+        return bool(low <= values.min() and values.max() <= high)
+    few = values.ravel().tolist()  # one step of a few envs, for which a NumPy reduction is slow to start
+    return bool(low <= min(few) and max(few) <= high)
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

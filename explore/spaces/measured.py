@@ -3,19 +3,21 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, Constant, NumpyArray, to_numpy
+from explore.arrays import Array, Constants, NumpyArray, to_numpy
 from explore.errors import ReadingWarning
 from explore.spaces.leaves import Numbers, Path, base_8
 from explore.state import State, Stateful
 
 _OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
 _LEAST_FILLED = 0.02  # of wide bounds, before they are believed
+_LARGEST = 1e12  # half-ranges, so that squares fit in float32
 
 
 class MeasuredNumbers(Numbers, Stateful):
@@ -29,6 +31,12 @@ class MeasuredNumbers(Numbers, Stateful):
     """
 
     stateful = ("seen", "range", "believed")
+    seen: NumpyArray
+    """[2, size]: each entry's least and greatest value so far."""
+    range: NumpyArray
+    """[2, size]: the ends in use. NaN before an entry's first value."""
+    believed: NumpyArray
+    """[size]: whether those are its bounds."""
 
     def __init__(self, path: Path, space: spaces.Box, linear: float) -> None:
         super().__init__(path, space)
@@ -104,21 +112,26 @@ class MeasuredNumbers(Numbers, Stateful):
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         if self._as_declared or (self._blank and not self.measuring):
             return super().features(tensor, centred)
-        origin, scale = self._measured_scalings[centred].on(tensor.device)
-        moves = (tensor.reshape(len(tensor), self.size).double() - origin).nan_to_num_(1.0)
-        scaled = torch.where(scale > 0, moves / scale, moves.sign())
-        excess = (scaled.abs() / self._linear).clamp_(1, 1e300).log_()
-        return (scaled.clamp(-self._linear, self._linear) * (1 + excess)).float()
+        if tensor.is_cpu:  # where NumPy's calls cost a fraction of torch's
+            values = tensor.numpy().reshape(len(tensor), self.size)
+            return torch.from_numpy(self._scaled(np, values, *self._scaling[centred]).astype(np.float32))
+        rows, scaling = (
+            tensor.reshape(len(tensor), self.size).double(),
+            self._uploaded[centred].on(tensor.device),
+        )
+        return cast(torch.Tensor, self._scaled(torch, rows, *scaling).float())
 
     def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
         """Which of `bins` equal parts of its range each value is in. Ever wider cells go on past both ends."""
         if self._blank and not self.measuring:
             return super().cells(values, bins)
         moves = values.astype(float) - self.range[0]
-        share = np.where(self._span > 0, moves / np.where(self._span > 0, self._span, 1), 0.5)
         if self._blank or self.has_still_entries:
-            share = np.where(self._span > 0, share, (np.sign(np.nan_to_num(moves, nan=1)) + 1) / 2)
-        cells = np.clip(share * bins, 0, bins - 1)
+            share = (np.sign(np.nan_to_num(moves, nan=1)) + 1) / 2
+            np.divide(moves, self._span, out=share, where=self._span > 0)
+        else:
+            share = moves / self._span
+        cells = np.minimum(np.maximum(share * bins, 0), bins - 1)
         if (beyond := np.abs(share - 0.5) > 0.5 + _OVERSHOOT).any():
             self._warn_of(values)
             distance = 2 * share[beyond] - 1
@@ -145,14 +158,23 @@ class MeasuredNumbers(Numbers, Stateful):
             super().load_state_dict(state)
             self._use(self.range, self.believed)
 
+    def _scaled(self, library: ModuleType, values: Any, origin: Any, scale: Any) -> Any:
+        moves = values - origin
+        if self._blank or self.has_still_entries:  # with no unit, only the direction of a move is known
+            moves = library.where(scale > 0, moves, library.sign(library.nan_to_num(moves, nan=1.0)))
+            scale = library.where(scale > 0, scale, 1.0)
+        scaled = (moves / scale).clip(-_LARGEST, _LARGEST)
+        if self._linear == math.inf:
+            return scaled
+        excess = (abs(scaled) / self._linear).clip(min=1)
+        return scaled / excess * (1 + library.log(excess))
+
     def _forget(self) -> None:
         self.seen = np.repeat([[math.inf], [-math.inf]], self.size, axis=1)
-        """Each entry's least and greatest value so far."""
         self._use(np.where(self.bounded, self._bounds, math.nan), self.bounded.copy())
 
     def _use(self, ranges: NumpyArray, believed: NumpyArray) -> None:
         self.range, self.believed = ranges, believed
-        """The [2, size] ends in use, NaN before an entry's first value; and whether they are its bounds."""
         span = ranges[1] - ranges[0]
         self._span = np.where(believed & (span == 0), 1.0, span)
         self._still = np.flatnonzero(self._span == 0)
@@ -160,7 +182,7 @@ class MeasuredNumbers(Numbers, Stateful):
         self._as_declared = bool((believed & self.bounded).all())
         centred = np.stack([ranges.mean(axis=0), self._span / 2])
         usual = np.where(believed & (ranges[0] == 0), [ranges[0], self._span], centred)
-        self._measured_scalings = Constant(usual), Constant(centred)
+        self._scaling, self._uploaded = (usual, centred), (Constants(*usual), Constants(*centred))
 
     def _left_bounds(self) -> NumpyArray:
         return np.asarray((self.seen[0] < self._allowed[0]) | (self.seen[1] > self._allowed[1]))

@@ -1,5 +1,7 @@
 """Numbers whose bounds are missing, wide or untrue."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from explore.registry import BONUSES
 from explore.sampling import map_fields
 from explore.spaces import Codec
 from tests.helpers import TWO, visits
+from tests.pretend_gpu import pretend_gpu
 
 OPTIONS = {name: {} for name in BONUSES if name not in ("bass", "pixelcnn")} | {"count": {"bins": 6}}
 GRID = np.stack(np.divmod(np.arange(100), 10), axis=1) + 0.5
@@ -95,6 +98,37 @@ def test_counts_survive_each_move_of_the_range():
     bonus, places = explore.Count(box(size=1), TWO, bins=8), np.array([[1], [2], [1], [9], [2], [1], [9.0]])
     assert bonus.observe(visits(places))[:, 0] ** -2 == pytest.approx([1, 1, 2, 1, 2, 3, 2])
     assert bonus.last_counts.tolist() == [0, 0, 1, 0, 1, 2, 1]
+
+
+def test_a_bonus_pickles_in_its_warm_up_and_goes_on_with_other_envs():
+    bonus = explore.Count(box(), TWO, bins=10)
+    bonus.observe(visits(GRID[:3]))
+    bonus, wide = pickle.loads(pickle.dumps(bonus)), GRID.reshape(25, 4, 2)
+    bonus.observe(explore.Transitions(wide, np.zeros((25, 4), int), wide))
+    assert bonus.pseudo_count(GRID[:4]).tolist() == [2, 2, 2, 1]
+
+
+def test_a_state_before_any_value_holds_no_nan_and_makes_a_bonus_forget_its_range():
+    fresh, used = explore.SimHash(box(), TWO), explore.SimHash(box(), TWO)
+    assert "nan" not in repr(fresh.state_dict())
+    used.observe(visits(GRID * 1000))
+    used.load_state_dict(fresh.state_dict())
+    np.testing.assert_array_equal(used.observe(visits(GRID)), fresh.observe(visits(GRID)))
+
+
+@pytest.mark.parametrize("name", ["simhash", "cfn", "rnd"])
+def test_a_gpu_scales_as_the_cpu_does(name):
+    steps = walks(10)
+    expected = paid_with_updates(explore.make_bonus(name, box(size=3), TWO), steps, 2)
+    with pretend_gpu():
+        paid = paid_with_updates(explore.make_bonus(name, box(size=3), TWO, device="cuda"), steps, 2)
+    np.testing.assert_allclose(paid, expected, rtol=1e-4)
+
+
+def test_an_unsigned_scalar_is_trained_on():
+    bonus = explore.RND(spaces.Box(0, 2**40, (), np.uint64), TWO)
+    bonus.observe(visits([1, 2, 3]))
+    assert pickle.loads(pickle.dumps(bonus)).update()["rnd"] > 0
 
 
 def test_an_episodes_memory_survives_each_move_of_the_range():

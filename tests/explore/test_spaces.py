@@ -115,7 +115,7 @@ def doubts(space, obs, next_obs, **options):
 def test_frames_that_speak_against_their_reading_are_named_once():
     planes = np.random.default_rng(0).integers(256, size=(1, 9, 30, 30), dtype=np.uint8)
     stack = pixels(4, 30, 30)
-    assert doubts(stack, planes[:, :4], planes[:, 1:5]) == []
+    assert doubts(stack, planes[:, :4], planes[:, 1:5]) == doubts(stack, planes[:, :4], planes[:, 3:7]) == []
     assert doubts(stack, 0 * planes[:, :4], 0 * planes[:, :4]) == []
     assert doubts(stack, planes[:, :4], planes[:, 4:8], layout="SHW") == []
     [channels] = doubts(stack, planes[:, :4], planes[:, 4:8])
