@@ -109,11 +109,12 @@ class Collector(Stateful):
         self.steps += int(np.count_nonzero(valid))
         if self.scores.first_reward_step is None and (extrinsic > 0).any():
             self.scores.first_reward_step = self.steps
-        score = self.returns + extrinsic * valid
-        self.returns[:] = np.where(ended, 0, score)
+        score = self.returns + (earned := extrinsic * valid)
+        self.returns[:] = score
+        self.returns[ended] = 0
         self.coverage.add(transitions.next_obs, valid, info)
         same_step = decoder.mode is AutoresetMode.SAME_STEP
-        life_lost = games.add(extrinsic, valid, terminated, ended, info, same_step=same_step)
+        life_lost = games.add(earned, valid, terminated, ended, info, same_step=same_step)
         if decoder.mode is AutoresetMode.DISABLED and ended.any():
             self._reset(ended)
         return Step(

@@ -28,6 +28,7 @@ AnyVectorEnv = VectorEnv[Any, Any, Any]
 
 _SINGLE_GAME_OPTIONS = {"observe": "frames", "diagonals": True}
 """What `AtariGame` can change and the native env cannot."""
+_NUMBERS, _FLAGS = {float, int, np.float64, np.float32}, {bool, np.bool_}
 
 
 def make_vector_env(
@@ -180,7 +181,11 @@ class _SubEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.last_picture: Any = None
         """How the latest episode ended, if the env renders."""
         self._device: torch.device | None = None
-        self._usual = env.observation_space.shape, env.observation_space.dtype
+        space = env.observation_space
+        self._usual: list[object] = [
+            (space.shape, space.dtype),
+            *([int, np.int64] if space.shape == () else []),
+        ]
 
     def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = read_reset(self.env.reset(**keywords))
@@ -205,12 +210,17 @@ class _SubEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _needs_nothing(self, result: Any) -> bool:
         """True of most steps, and far quicker to see than they are to convert."""
-        match result:
-            case (np.ndarray() as obs, float() | int(), False | np.False_, False | np.False_, dict()):
-                return (obs.shape, obs.dtype) == self._usual
-            case (int(), float() | int(), False | np.False_, False | np.False_, dict()):
-                return self._usual[0] == ()
-        return False
+        if type(result) is not tuple or len(result) != 5:
+            return False
+        obs, reward, terminated, truncated, info = result
+        form = (obs.shape, obs.dtype) if type(obs) is np.ndarray else type(obs)
+        plain = form in self._usual and type(reward) in _NUMBERS and type(info) is dict
+        return (
+            plain
+            and type(terminated) in _FLAGS
+            and type(truncated) in _FLAGS
+            and not (terminated or truncated)
+        )
 
     def _fitted(self, obs: Any) -> Any:
         return fitted_value(obs, self.observation_space, "The env's observation")

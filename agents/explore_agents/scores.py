@@ -101,7 +101,7 @@ class Games:
         same_step: bool,
     ) -> NumpyArray:
         """Note a step. Returns which envs lost a life."""
-        self._unrecorded += reward * valid
+        self._unrecorded += reward
         self._unrecorded_steps += valid
         self._lengths += valid
         before = self._lives

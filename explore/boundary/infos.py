@@ -7,17 +7,18 @@ import numpy as np
 
 from explore.arrays import NumpyArray, to_numpy
 
+_DICT = (dict, Mapping)  # dict first, since asking an abstract class is slow
 _FINAL_OBS = ("final_obs", "final_observation", "terminal_observation")
 """An episode's last observation, as Gymnasium 1, Gymnasium 0.29 and Stable-Baselines3 name it."""
 
 
 def entry(info: Any, key: str) -> Any:
     """The key's values for all envs, as they were given; None if no env has the key."""
-    if isinstance(info, dict | Mapping):  # dict first, since asking an abstract class is slow
+    if isinstance(info, _DICT):
         return info.get(key)
     if not _is_one_per_env(info):
         return None
-    values = [each.get(key) if isinstance(each, dict | Mapping) else None for each in info]
+    values = [each.get(key) if isinstance(each, _DICT) else None for each in info]
     return values if any(value is not None for value in values) else None
 
 
@@ -30,7 +31,7 @@ def numbers(info: Any, *path: str, num_envs: int, shape: tuple[int, ...] = ()) -
     for key in path:
         if (values := entry(info, key)) is None:
             return None
-        masks.append(entry(info, f"_{key}") if isinstance(info, dict | Mapping) else None)
+        masks.append(entry(info, f"_{key}") if isinstance(info, _DICT) else None)
         info = values
     if _is_one_per_env(info) and len(info) == num_envs:
         result = np.array([_floats(value, shape) for value in info])
@@ -73,7 +74,7 @@ def with_entries(info: Any, entries: Mapping[str, NumpyArray]) -> Any:
 
 def as_dict(info: Any, num_envs: int) -> Mapping[str, Any]:
     """`info` as Gymnasium's vector envs batch it."""
-    if isinstance(info, dict | Mapping):
+    if isinstance(info, _DICT):
         return info
     batched: dict[str, Any] = {}
     for key in {key: None for each in info or () for key in each or ()}:
