@@ -28,17 +28,20 @@ def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 def to_numpy(array: Any) -> NumpyArray:
     """A host array, sharing memory with `array` where it can."""
+    if type(array) is np.ndarray:  # first, since asking whether it is a tensor is slow
+        return array
     if isinstance(array, torch.Tensor):
-        return (array.float() if array.dtype == torch.bfloat16 else array).detach().cpu().numpy()
+        array = array.float() if array.dtype == torch.bfloat16 else array
+        return (array if array.is_cpu and not array.requires_grad else array.detach().cpu()).numpy()
     return np.asarray(array)
 
 
 def to_tensor(array: Any, device: torch.device | None = None) -> torch.Tensor:
     """A tensor on `device` (by default, where it is), sharing memory with `array` where it can."""
     if isinstance(array, torch.Tensor):
-        return moved(array.detach(), device)
+        return moved(array.detach() if array.requires_grad else array, device)
     array = np.asarray(array)
-    if not array.flags.writeable or any(stride < 0 for stride in array.strides):
+    if not array.flags.writeable or min(array.strides, default=0) < 0:
         array = array.copy()  # torch has neither read-only nor reversed views
     return moved(torch.from_numpy(array), device)
 
@@ -61,6 +64,11 @@ class Constants:
         if device not in self._copies:
             self._copies[device] = [moved(tensor, device) for tensor in self._tensors]
         return self._copies[device]
+
+
+def all_true(flags: Array) -> bool:
+    """`flags.all()`, which takes NumPy three times as long on a small array."""
+    return np.count_nonzero(flags) == flags.size if isinstance(flags, np.ndarray) else bool(flags.all())
 
 
 def same_kind(result: Array, model: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from explore.arrays import Array, NumpyArray, Tree, resolve_device, to_numpy
+from explore.arrays import Array, NumpyArray, Tree, all_true, resolve_device, to_numpy
 from explore.construction import construct_again, constructor
 from explore.errors import InputError, integer
 from explore.modes import in_default_modes
@@ -199,6 +199,6 @@ class Bonus(Stateful):
         rewards = to_numpy(hook(batch)) if len(batch) else np.zeros(0)
         if rewards.shape != (len(batch),):
             raise InputError(f"{type(self).__name__} paid shape {rewards.shape} for {len(batch)} rows.")
-        if not np.isfinite(rewards).all():
+        if not all_true(np.isfinite(rewards)):
             raise InputError(f"{type(self).__name__} paid NaN or infinity.")
         return batch.spread(rewards)

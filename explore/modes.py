@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar, cast
 
 import torch
@@ -15,26 +15,25 @@ def in_default_modes(method: Method) -> Method:
 
     @functools.wraps(method)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return call_in_default_modes(method, *args, **kwargs)
+        if (modes := _change_of_modes()) is None:
+            return method(*args, **kwargs)
+        with modes:
+            return method(*args, **kwargs)
 
     vars(wrapped)["in_default_modes"] = True
     return cast(Method, wrapped)
 
 
-def call_in_default_modes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    # Every step comes through here, so the two usual cases take short cuts.
+def _change_of_modes() -> AbstractContextManager[Any] | None:
+    """Every step comes through here, so the two usual cases, no mode and no_grad, take short cuts."""
     if (
         torch.is_inference_mode_enabled()
         or torch.is_autocast_enabled("cpu")
         or torch.is_autocast_enabled("cuda")
         or torch.get_default_dtype() != torch.float32
     ):
-        with _default_modes():
-            return function(*args, **kwargs)
-    if torch.is_grad_enabled():
-        return function(*args, **kwargs)
-    with torch.enable_grad():
-        return function(*args, **kwargs)
+        return _default_modes()
+    return None if torch.is_grad_enabled() else torch.enable_grad()
 
 
 @contextmanager

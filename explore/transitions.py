@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import Array, NumpyArray, Tree, same_kind, to_numpy, to_tensor
+from explore.arrays import Array, NumpyArray, Tree, all_true, same_kind, to_numpy, to_tensor
 from explore.errors import InputError
 from explore.spaces import Codec
 
@@ -64,7 +64,7 @@ class Batch:
         self._obs = observations.checked(steps.obs, self.shape, "obs", valid)
         self._action = actions.checked(steps.action, self.shape, "action", valid)
         self._next_obs = observations.checked(steps.next_obs, self.shape, "next_obs", valid)
-        self._rows = None if valid is None or valid.all() else np.flatnonzero(valid)
+        self._rows = None if valid is None or all_true(valid) else np.flatnonzero(valid)
 
     def __len__(self) -> int:
         return self.shape[0] * self.shape[1] if self._rows is None else len(self._rows)
@@ -119,8 +119,11 @@ class Batch:
 
     def spread(self, values: Array) -> Array:
         """[B] back to float32 [T, N], with 0 in invalid rows, of the kind that `next_obs` was."""
-        result = np.zeros(self.shape[0] * self.shape[1], np.float32)
-        result[slice(None) if self._rows is None else self._rows] = to_numpy(values)
+        if self._rows is None:
+            result = to_numpy(values).astype(np.float32)
+        else:
+            result = np.zeros(self.shape[0] * self.shape[1], np.float32)
+            result[self._rows] = to_numpy(values)
         result = result.reshape(self.shape)
         return result if isinstance(self.steps, PaidOnHost) else same_kind(result, self._next_obs[0])
 
@@ -134,7 +137,7 @@ class Batch:
             return to_numpy(rows)
         tensor = to_tensor(rows, self._device)
         # What was made in inference mode cannot take part in a backward pass.
-        return tensor.clone() if isinstance(rows, torch.Tensor) and tensor.is_inference() else tensor
+        return tensor.clone() if not isinstance(rows, np.ndarray) and tensor.is_inference() else tensor
 
 
 def _leading_shape(steps: Transitions, actions: Codec) -> tuple[int, ...]:

@@ -48,24 +48,12 @@ class WarmUp(Stateful):
             self._look_at_images(batch)
         if not self.ranges.may_move:
             return bonus.visit(batch)
-        values, paid, counts = self._measured_values(batch), [], []
-        if bonus.episodic and not self.ranges.rows:  # any other must pay its first row what `score` would
-            for leaf, part in zip(self.ranges.leaves, values, strict=True):
-                leaf.start_at(part[0, 0])
-        for rows in self.ranges.pieces(values, batch.num_envs):
-            piece, warming = batch.part(rows), not self.ranges.settled
-            if warming and self._blank is None:
-                self._blank = restore(None, Stateful.state_dict(bonus))
-            paid.append(to_numpy(bonus.visit(piece)))
-            counts.append(bonus.last_counts)
-            if warming:
-                self._kept.append(_copied_rows(piece))
-            if self.ranges.add([part[:, rows] for part in values], batch.num_envs):
-                self._show_again(bonus)
-            if self.ranges.settled:
-                self.end()
-        bonus.last_counts = None if counts[0] is None else np.concatenate(counts)  # type: ignore[arg-type]
-        return paid[0] if len(paid) == 1 else np.concatenate(paid)
+        values = self._measured_values(batch)
+        if not self.ranges.are_uneventful(values, batch.num_envs):
+            return self._visit_in_pieces(bonus, batch, values)
+        paid = self._visit_and_keep(bonus, batch)
+        self.ranges.add_uneventful(values)
+        return paid
 
     def end(self) -> None:
         """A bonus calls this before it learns what it could not forget."""
@@ -82,6 +70,30 @@ class WarmUp(Stateful):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.ranges.load_state_dict(state["ranges"])
         self._kept, self._blank = restore(None, (state["kept"], state["blank"]))
+
+    def _visit_in_pieces(self, bonus: "Bonus", batch: Batch, values: list[NumpyArray]) -> Array:
+        if bonus.episodic and not self.ranges.rows:  # any other must pay its first row what `score` would
+            for leaf, part in zip(self.ranges.leaves, values, strict=True):
+                leaf.start_at(part[0, 0])
+        paid, counts = [], []
+        for rows in self.ranges.pieces(values, batch.num_envs):
+            paid.append(to_numpy(self._visit_and_keep(bonus, batch.part(rows))))
+            counts += [] if bonus.last_counts is None else [bonus.last_counts]
+            if self.ranges.add([part[:, rows] for part in values], batch.num_envs):
+                self._show_again(bonus)
+            if self.ranges.settled:
+                self.end()
+        bonus.last_counts = np.concatenate(counts) if counts else None
+        return np.concatenate(paid)
+
+    def _visit_and_keep(self, bonus: "Bonus", batch: Batch) -> Array:
+        if self.ranges.settled:
+            return bonus.visit(batch)
+        if self._blank is None:
+            self._blank = restore(None, Stateful.state_dict(bonus))
+        paid = bonus.visit(batch)
+        self._kept.append(_copied_rows(batch))
+        return paid
 
     def _measured_values(self, batch: Batch) -> list[NumpyArray]:
         obs, action, next_obs = batch.given

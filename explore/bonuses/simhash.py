@@ -59,7 +59,8 @@ class SimHash(KeyCountBonus):
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         pairs = zip(self.planes, self.features.unpack(self.features.pack(obs), torch.uint8), strict=True)
-        return np.concatenate([planes(inputs.flatten(1)) for planes, inputs in pairs], axis=1)
+        codes = [planes(inputs.flatten(1) if inputs.ndim > 2 else inputs) for planes, inputs in pairs]
+        return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "planes": [list(planes.normals.shape) for planes in self.planes]}

@@ -60,7 +60,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NumpyArray:
 
 def run_in_threads(function: Callable[..., None], *arguments: Any, parts: int, elements: int) -> None:
     """Call `function(worker, workers, *arguments)` once per worker, on up to torch's number of threads."""
-    workers = max(1, min(torch.get_num_threads(), parts, elements // _ELEMENTS_PER_THREAD))
+    workers = min(parts, elements // _ELEMENTS_PER_THREAD)
+    if workers <= 1 or (workers := min(workers, torch.get_num_threads())) == 1:
+        function(0, 1, *arguments)
+        return
     others = [_pool(os.getpid()).submit(function, w, workers, *arguments) for w in range(1, workers)]
     function(0, workers, *arguments)
     for other in others:

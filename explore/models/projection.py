@@ -9,6 +9,7 @@ from explore.models.precision import has_bf16
 from explore.state import Stateful
 
 _CHUNK_ROWS = 512  # fits a CPU's cache
+_SMALL_PRODUCT = 1 << 16  # multiplications, below which torch's calls cost more than the work
 
 
 class Hyperplanes(Stateful):
@@ -43,6 +44,8 @@ class Hyperplanes(Stateful):
             chunks = vectors.split(_CHUNK_ROWS if vectors.is_cpu else len(vectors))
             # p − 127.5 is half of 2p − 255, and has the same eight significant bits.
             sums = torch.cat([chunk.to(self._byte_type).sub_(127.5) @ normals for chunk in chunks])
+        elif vectors.is_cpu and len(vectors) * self.normals.numel() <= _SMALL_PRODUCT:
+            return np.packbits(vectors.numpy() @ self.normals.numpy() + self.offsets.numpy() > 0, axis=1)
         else:
             sums = torch.addmm(self.offsets, vectors.double(), self.normals)
         return np.packbits((sums > 0).cpu().numpy(), axis=1)

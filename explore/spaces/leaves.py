@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, Constants, NumpyArray, to_numpy, to_tensor
+from explore.arrays import Array, Constants, NumpyArray, all_true, to_numpy, to_tensor
 from explore.errors import InputError
 
 Path: TypeAlias = tuple[str | int, ...]
@@ -67,7 +67,7 @@ class Leaf:
             return np.ones(array.shape, bool), f"{array.dtype} values, not numbers,"
         if self.dtype.kind == "f":
             finite = array.isfinite() if isinstance(array, torch.Tensor) else np.isfinite(array)
-            return None if finite.all() else ~finite, "NaN or infinity"
+            return None if all_true(finite) else ~finite, "NaN or infinity"
         if array.dtype == self._trusted_types[isinstance(array, torch.Tensor)]:
             return None, ""
         values = to_numpy(array).reshape(*lead, self.size)

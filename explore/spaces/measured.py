@@ -56,12 +56,16 @@ class MeasuredNumbers(Numbers, Stateful):
         """[..., size]: which values their bounds rule out."""
         return np.asarray((values < self._allowed[0]) | (values > self._allowed[1]))
 
+    def is_uneventful(self, values: NumpyArray) -> bool:
+        """Whether no entry of [fields, B, size] leaves its bounds, or moves, for the first time."""
+        return not np.count_nonzero((values < self._quiet[0]) | (values > self._quiet[1]))
+
     def doubted(self, values: NumpyArray) -> NumpyArray:
         """[size]: the entries that are measured, or that `values` will cause to be."""
         return np.asarray(~self.believed | ~self.bounded | self.outside(values).any(axis=(0, 1)))
 
     def first_outside(self, values: NumpyArray) -> NumpyArray:
-        """Of values [fields, B, size], the rows in which an entry first leaves bounds that were believed."""
+        """The rows in which an entry first leaves its bounds."""
         return _first_rows(self.outside(values) & ~self._left_bounds())
 
     def first_moves(self, values: NumpyArray, among: NumpyArray | None = None) -> NumpyArray:
@@ -70,15 +74,9 @@ class MeasuredNumbers(Numbers, Stateful):
         origin = np.where(np.isfinite(self.seen[0, entries]), self.seen[0, entries], values[0, 0, entries])
         return _first_rows(values[:, :, entries] != origin)
 
-    def see(self, values: NumpyArray) -> bool:
-        """Take in [fields, B, size]. Returns whether they show some bounds to be untrue."""
-        before = self._left_bounds()
-        least, greatest = values.min(axis=(0, 1)), values.max(axis=(0, 1))
-        self.seen = np.stack([np.minimum(self.seen[0], least), np.maximum(self.seen[1], greatest)])
-        untrue = bool((self._left_bounds() & ~before).any())
-        if untrue:
-            self._warn_of(self.seen)
-        return untrue
+    def see(self, values: NumpyArray) -> None:
+        np.minimum(self.seen[0], values.min(axis=(0, 1)), out=self.seen[0])
+        np.maximum(self.seen[1], values.max(axis=(0, 1)), out=self.seen[1])
 
     def start_at(self, first: NumpyArray) -> None:
         """Take [size] as the origin ahead of the first row, whose two states would otherwise read alike."""
@@ -95,6 +93,7 @@ class MeasuredNumbers(Numbers, Stateful):
 
     def revise(self) -> bool:
         """Move the ranges to what has been seen. Returns whether any moved."""
+        self._warn_of(self.seen)
         filled = np.ptp(self.seen, axis=0) >= _LEAST_FILLED * np.ptp(self._bounds, axis=0)
         believed = ~self._left_bounds() & (self.bounded | filled)
         before = self.range
@@ -179,6 +178,8 @@ class MeasuredNumbers(Numbers, Stateful):
         self._span = np.where(believed & (span == 0), 1.0, span)
         self._still = np.flatnonzero(self._span == 0)
         self._blank = bool(np.isnan(span).any())
+        watched = np.where(self._left_bounds(), [[-math.inf], [math.inf]], self._allowed)
+        self._quiet = tuple(np.where(self._span == 0, ranges, watched))
         self._as_declared = bool((believed & self.bounded).all())
         centred = np.stack([ranges.mean(axis=0), self._span / 2])
         usual = np.where(believed & (ranges[0] == 0), [ranges[0], self._span], centred)

@@ -34,6 +34,18 @@ class Ranges(Stateful):
     def may_move(self) -> bool:
         return not self.settled or any(leaf.has_still_entries for leaf in self.leaves)
 
+    def are_uneventful(self, values: Sequence[NumpyArray], num_envs: int) -> bool:
+        """Whether the rows move no range and pass no milestone, as most do. `add_uneventful` takes those quickly."""
+        rows = self.rows + values[0].shape[1]
+        due = rows.bit_length() > self.rows.bit_length() or self.rows < _STEPS * num_envs <= rows
+        return (self.settled or not due) and all(map(MeasuredNumbers.is_uneventful, self.leaves, values))
+
+    def add_uneventful(self, values: Sequence[NumpyArray]) -> None:
+        if not self.settled:
+            self.rows += values[0].shape[1]
+            for leaf, part in zip(self.leaves, values, strict=True):
+                leaf.see(part)
+
     def pieces(self, values: Sequence[NumpyArray], num_envs: int) -> list[slice]:
         """The rows, cut after each one that may move a range. Give each piece to `add` in turn."""
         rows, room = values[0].shape[1], self._room(num_envs)
@@ -52,9 +64,11 @@ class Ranges(Stateful):
         """Take in one piece. Returns whether earlier rows would now be read differently."""
         pairs, room, moved = list(zip(self.leaves, values, strict=True)), self._room(num_envs), []
         if room:
-            untrue = [leaf.see(part[:, :room]) for leaf, part in pairs]
+            untrue = any(len(leaf.first_outside(part[:, :room])) for leaf, part in pairs)
+            for leaf, part in pairs:
+                leaf.see(part[:, :room])
             before, self.rows = self.rows, self.rows + min(values[0].shape[1], room)
-            if any(untrue) or self.rows.bit_count() == 1:
+            if untrue or self.rows.bit_count() == 1:
                 moved = [leaf.revise() for leaf in self.leaves]
             if before < _STEPS * num_envs <= self.rows:
                 for leaf in self.leaves:
