@@ -31,8 +31,8 @@ def to_numpy(array: Any) -> NumpyArray:
     if type(array) is np.ndarray:  # first, since asking whether it is a tensor is slow
         return array
     if isinstance(array, torch.Tensor):
-        array = array.float() if array.dtype == torch.bfloat16 else array
-        return (array if array.is_cpu and not array.requires_grad else array.detach().cpu()).numpy()
+        tensor: torch.Tensor = array.float() if array.dtype == torch.bfloat16 else array
+        return (tensor if tensor.is_cpu and not tensor.requires_grad else tensor.detach().cpu()).numpy()
     return np.asarray(array)
 
 
