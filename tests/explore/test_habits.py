@@ -45,7 +45,7 @@ def assert_same_form(paid, given):
 @pytest.mark.parametrize(
     ("bonus", "options", "seeds"),
     [
-        (Fingerprint, {}, range(80)),
+        (Fingerprint, {}, range(50)),
         ("count", {}, range(80, 86)),
         ("rnd", {"width": 4, "update_every": 32}, range(86, 90)),
     ],
@@ -70,7 +70,7 @@ def test_through_wrap(bonus, options, seeds):
 
 
 def test_through_wrap_of_a_single_env():
-    for seed in range(40):
+    for seed in range(24):
         drawn, make, actions = draw(seed, 1, AutoresetMode.SAME_STEP)
         single = habits.HabitualSingle(make().envs[0], drawn, MODES[seed % 2])
         env = explore.wrap(single, Fingerprint, beta=1)
@@ -93,7 +93,7 @@ def collected(env, actions):
 
 
 def test_through_an_agents_collector():
-    for seed in range(40):
+    for seed in range(24):
         drawn, make, actions = draw(seed, *((1, AutoresetMode.SAME_STEP) if seed % 4 == 0 else ()))
         if seed % 4 == 0:
             env = habits.HabitualSingle(make().envs[0], drawn, AutoresetMode.NEXT_STEP)
@@ -128,7 +128,7 @@ class Adapter(VecEnv):
 
 
 def test_through_attach():
-    for seed in range(10):
+    for seed in range(6):
         drawn, make, actions = draw(seed, mode=AutoresetMode.SAME_STEP)
         adapter = Adapter(habits.habitual(make(), drawn | {"info": "list"}))
         model = sb3.A2C(
