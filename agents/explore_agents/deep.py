@@ -1,6 +1,7 @@
 """What the agents with networks share."""
 
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -39,6 +40,12 @@ class DeepAgent(Agent):
     def build(self) -> None:
         """Subclasses go on to make their networks, and call `optimise`."""
         self.features = Features(self.observations, self.device, side=NETWORKS[self.settings.network].side)
+        shapes, network = self.features.shapes, self.settings.network
+        if NETWORKS[network].convs and self.observations.images and not any(map(is_frame, shapes)):
+            warnings.warn(
+                f"The {network} network has no convolutions for images under 32 pixels a side, and flattens them.",
+                stacklevel=1,
+            )
         self.dtype = resolve_precision(self.settings.precision, self.device)
 
     def optimise(self, model: torch.nn.Module) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 from torch import nn
 
-from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Layers, Stem, mlp
+from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Activation, Conv, Stem, mlp
 from explore_agents.settings import AgentSettings, Count, Lowercase, Positive, ScheduledWeight
 
 
@@ -34,7 +34,7 @@ class NetworkSettings(AgentSettings):
     max_grad_norm: Positive | None
 
 
-class Body(Layers):
+class Body(nn.Sequential):
     """The tensors of `Features` to [B, width]."""
 
     def __init__(

@@ -31,14 +31,11 @@ class OffPolicySettings(NetworkSettings):
 
 
 class OffPolicyAgent(DeepAgent):
-    """Subclasses build `model`, `target`, `format` and `replay`, and define `act`, `train_once` and `end_round`."""
+    """Subclasses build `format` and `replay`, and say how to act and how to learn."""
 
     settings: OffPolicySettings
-    model: torch.nn.Module
-    target: torch.nn.Module
     format: Format
     replay: ReplayBuffer
-    bonus_update_every = 512
 
     def build(self) -> None:
         super().build()
@@ -52,6 +49,10 @@ class OffPolicyAgent(DeepAgent):
     @abstractmethod
     def train_once(self, number: int) -> None:
         """Make the update that is due after `number` × `train_every` steps."""
+
+    @abstractmethod
+    def refresh_target(self, since: int) -> None:
+        """Bring the target network up to date, for the steps from `since` on."""
 
     @abstractmethod
     def end_round(self) -> None:
@@ -78,13 +79,15 @@ class OffPolicyAgent(DeepAgent):
         if self.steps >= settings.learning_starts and len(self.replay):
             for number in range(before // settings.train_every, self.steps // settings.train_every):
                 self.train_once(number)
-        if self.steps // settings.target_every > before // settings.target_every:
-            self.target.load_state_dict(self.model.state_dict())
+        self.refresh_target(before)
 
     def blank_stacks(self) -> Stacks:
         """An observation of each env, for replay to take its shapes from."""
         whole = self.collector.decoder.observations
-        blank = [np.zeros((self.env.num_envs, *leaf.shape), leaf.dtype) for leaf in whole.leaves]
+        rows = [
+            np.zeros_like(leaf.low).clip(leaf.low, leaf.high).reshape(leaf.shape) for leaf in whole.leaves
+        ]
+        blank = [np.stack([row] * self.env.num_envs) for row in rows]
         return self.format.to_stacks(whole.join(blank))
 
     def current_frames(self) -> NumpyArray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from explore.arrays import NumpyArray
+from explore.kernels.compiler import kernel
 
 
 def n_step(
@@ -36,9 +37,75 @@ def lambda_returns(
         trace_if_better: λ where G_{t+1} is above V(s_{t+1}). A larger one carries good news back
             quickly, and blames the random actions that came later for bad news.
     """
-    returns = np.asarray(rewards + discounts * next_values)
-    for t in reversed(range(len(rewards) - 1)):
-        surplus = (returns[t + 1] - next_values[t]) * taken[t + 1]
-        weight = trace if trace_if_better is None else np.where(surplus > 0, trace_if_better, trace)
-        returns[t] += discounts[t] * weight * surplus
+    rewards, discounts, next_values, taken = (
+        np.ascontiguousarray(array, float) for array in (rewards, discounts, next_values, taken)
+    )
+    better = trace if trace_if_better is None else trace_if_better
+    return _lambda_returns(rewards, discounts, next_values, taken, float(trace), float(better))
+
+
+@kernel
+def _lambda_returns(
+    rewards: NumpyArray,
+    discounts: NumpyArray,
+    next_values: NumpyArray,
+    taken: NumpyArray,
+    trace: float,
+    trace_if_better: float,
+) -> NumpyArray:
+    returns: NumpyArray = rewards + discounts * next_values
+    for t in range(len(rewards) - 2, -1, -1):
+        for b in range(rewards.shape[1]):
+            surplus = (returns[t + 1, b] - next_values[t, b]) * taken[t + 1, b]
+            returns[t, b] += discounts[t, b] * (trace_if_better if surplus > 0 else trace) * surplus
     return returns
+
+
+def advantages(
+    rewards: NumpyArray,
+    values: NumpyArray,
+    *,
+    ended: NumpyArray,
+    end_values: NumpyArray,
+    valid: NumpyArray,
+    gamma: float,
+    gae_lambda: float,
+) -> NumpyArray:
+    """Generalised advantage estimates (Schulman et al. 2016): A_t = δ_t + γλ·A_{t+1}, δ_t = r_t + γV′ − V.
+
+    Args:
+        rewards: [T, N].
+        values: [T + 1, N], of each step's observation and then of the one after the last.
+        ended: [T, N], where the return stops. All False gives a return that runs across episodes.
+        end_values: [T, N], V′ where it stops: 0 at a true end, the last state's value at a time limit.
+        valid: [T, N]. Other steps are passed over as if they took no time, and get 0.
+    """
+    rewards, values, end_values = (
+        np.ascontiguousarray(array, float) for array in (rewards, values, end_values)
+    )
+    ended, valid = (np.ascontiguousarray(array, bool) for array in (ended, valid))
+    return _advantages(rewards, values, end_values, ended, valid, float(gamma), float(gae_lambda))
+
+
+@kernel
+def _advantages(
+    rewards: NumpyArray,
+    values: NumpyArray,
+    end_values: NumpyArray,
+    ended: NumpyArray,
+    valid: NumpyArray,
+    gamma: float,
+    gae_lambda: float,
+) -> NumpyArray:
+    result = np.zeros(rewards.shape, np.float32)
+    for env in range(rewards.shape[1]):
+        next_value, advantage = values[-1, env], 0.0
+        for t in range(len(rewards) - 1, -1, -1):
+            if valid[t, env]:
+                if ended[t, env]:
+                    next_value, advantage = end_values[t, env], 0.0
+                advantage = (
+                    rewards[t, env] + gamma * next_value - values[t, env] + gamma * gae_lambda * advantage
+                )
+                result[t, env], next_value = advantage, values[t, env]
+    return result

@@ -52,4 +52,5 @@ class Ring:
         """Hold the rows of consecutive `pieces` from number `start` on, and nothing else."""
         self.start = self.end = start
         for first, rows in pieces:
-            self.append(rows[self.end - first :])
+            # Version 1 kept whole frames without their axis of colour.
+            self.append(rows.reshape(len(rows), *self.slots.shape[1:])[self.end - first :])

@@ -98,6 +98,10 @@ class DQN(OffPolicyAgent):
             sample = self.replay.sample(self.settings.batch_size, self.settings.n_steps, self.random)
             self._losses.append(self.update(sample))
 
+    def refresh_target(self, since: int) -> None:
+        if self.steps // self.settings.target_every > since // self.settings.target_every:
+            self.target.load_state_dict(self.model.state_dict())
+
     def end_round(self) -> None:
         self.curves.set("policy/epsilon", self.exploration.epsilon(self.steps, self.adaptive_epsilon))
         losses, self._losses = self._losses, []

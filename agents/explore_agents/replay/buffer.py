@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 
 from explore.arrays import NumpyArray
-from explore.errors import InputError
+from explore.kernels.compiler import kernel
+from explore_agents.memory import require_memory
 from explore_agents.replay.frames import FrameStore, Stacks
 from explore_agents.ring import Ring
 
@@ -60,7 +60,7 @@ class ReplayBuffer:
         self._record = np.dtype([*links, *fields.items()], align=True)
         frame_bytes = sum(stack[0, 0].numel() * stack.itemsize for stack in example)
         self.nbytes = frames * frame_bytes + size * (self._record.itemsize + 8 + extra_bytes)
-        _require_memory(self.nbytes, size, device)
+        require_memory(self.nbytes, "replay_size", size, device)
         self.frames = FrameStore(example, frames, device)
         self.ring = Ring(size, (self._record.itemsize,), torch.uint8, torch.device("cpu"))
         self.records = self.ring.slots.numpy().view(self._record)[:, 0]
@@ -110,10 +110,7 @@ class ReplayBuffer:
 
     def earlier(self, numbers: NumpyArray, distances: NumpyArray) -> NumpyArray:
         """The steps `distances` before `numbers`, or the first that is held of their episodes."""
-        for distance in range(distances.max(initial=0)):
-            previous = self.records["previous"][numbers % self.size]
-            numbers = np.where((distance < distances) & (previous >= self.ring.start), previous, numbers)
-        return numbers
+        return _walk_back(self.records["previous"], self.ring.start, numbers.copy(), distances)
 
     def sequences(self, numbers: NumpyArray, length: int) -> Sequences:
         """Each of `numbers`, and up to `length` − 1 steps that follow it."""
@@ -139,10 +136,11 @@ class ReplayBuffer:
         self._successors[previous[held] % self.size] = numbers[held]
 
 
-def _require_memory(needed: int, size: int, device: torch.device) -> None:
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if needed > free:
-        raise InputError(
-            f"A replay_size of {size:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
-            f"{device.type} memory is free. Set replay_size below {size * free // needed:,}."
-        )
+@kernel
+def _walk_back(previous: NumpyArray, start: int, numbers: NumpyArray, distances: NumpyArray) -> NumpyArray:
+    for row, distance in enumerate(distances):
+        for _ in range(distance):
+            if previous[numbers[row] % len(previous)] < start:
+                break
+            numbers[row] = previous[numbers[row] % len(previous)]
+    return numbers

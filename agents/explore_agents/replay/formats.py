@@ -34,17 +34,25 @@ class WholeFormat:
 
     def __init__(self, features: Features, codec: Codec) -> None:
         self.features, self.codec = features, codec
-        axes = {image.path: 1 + image.axes.index("S") for image in features.codec.images if image.stack > 1}
-        self._stack_axes = [axes.get(leaf.path) for leaf in codec.leaves]
+        stacked = {image.path: image for image in features.codec.images if image.stack > 1}
+        self._stacked = [stacked.get(leaf.path) for leaf in codec.leaves]
 
     def to_stacks(self, obs: Tree) -> Stacks:
-        pairs = zip(map(to_tensor, self.codec.split(obs)), self._stack_axes, strict=True)
-        return [tensor[:, None] if axis is None else tensor.movedim(axis, 1) for tensor, axis in pairs]
+        pairs = zip(map(to_tensor, self.codec.split(obs)), self._stacked, strict=True)
+        return [
+            tensor.movedim(_stack_axis(image), 1).unflatten(1, (image.stack, -1))
+            if image
+            else tensor[:, None]
+            for tensor, image in pairs
+        ]
 
     def observations(self, stacks: Stacks) -> Tree:
-        pairs = zip(stacks, self._stack_axes, strict=True)
+        pairs = zip(stacks, self._stacked, strict=True)
         return self.codec.join(
-            [stack[:, 0] if axis is None else stack.movedim(1, axis) for stack, axis in pairs]
+            [
+                stack.flatten(1, 2).movedim(1, _stack_axis(image)) if image else stack[:, 0]
+                for stack, image in pairs
+            ]
         )
 
     def packed(self, stacks: Stacks) -> list[torch.Tensor]:
@@ -98,12 +106,16 @@ class ShrunkFormat:
         return self.codec.join(arrays)
 
 
+def _stack_axis(image: Image) -> int:
+    return 1 + image.axes.index("S")
+
+
 def _as_in_space(image: Image, frames: NumpyArray) -> NumpyArray:
     """uint8 [B, S, C, H, W] to the image's own axes, range and type."""
     present = [axis for axis in AXES if axis in image.axes]
-    frames = frames.reshape(len(frames), *(frames.shape[1 + AXES.index(axis)] for axis in present))
+    frames = frames.reshape(len(frames), *(image.shape[image.axes.index(axis)] for axis in present))
     frames = frames.transpose(0, *(1 + present.index(axis) for axis in image.axes))
-    low, high = float(image.low.min()), float(image.high.max())
+    low, high = image.darkest, image.brightest
     if (low, high) != (0, 255):
         frames = low + frames * ((high - low) / 255)
         frames = frames if image.dtype.kind == "f" else frames.round()
