@@ -27,7 +27,7 @@ from explore.bonuses.vime import VIME
 from explore.capacity import channel_capacity, exact_empowerment
 from explore.check import BonusCheckError, check_bonus
 from explore.check_density import check_density_model
-from explore.errors import InputError
+from explore.errors import InputError, ReadingWarning
 from explore.models.density import DensityModel
 from explore.registry import make_bonus, register_bonus
 from explore.schedule import LinearSchedule
@@ -63,6 +63,7 @@ __all__ = [
     "PixelCNN",
     "Product",
     "PseudoCount",
+    "ReadingWarning",
     "SimHash",
     "Sum",
     "Transitions",

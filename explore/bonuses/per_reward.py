@@ -50,7 +50,7 @@ class PerReward(Composite):
         for part, steps in self._shares(batch, copies, first):
             rewards.append(to_numpy(part.observe(steps)))
             if part.last_counts is not None:
-                counts[steps.valid] = part.last_counts
+                counts[np.asarray(steps.valid)] = part.last_counts
                 self.last_counts = batch.select(counts)
         return batch.select(self.combine(np.stack(rewards)))
 

@@ -22,10 +22,11 @@ from explore.transitions import Batch
 class RND(FittedBonus):
     """b = mean((predictor(x) − target(x))²), with the target random and frozen (Burda et al. 2019).
 
-    x is s′ (of an image, the newest frame at 84×84 in grey), standardised entry by entry and
+    x is s′ (of an image, the newest frame in grey), standardised entry by entry and
     clipped to ±5. The statistics move only in `update`. Default beta: 1, after normalising.
 
     Args:
+        side: frames are area-resized to at most this many pixels each way.
         width: of the hidden layers and the output. By default 512 with frames, otherwise 128.
         learning_rate: Adam's. By default 1e-4 with frames, otherwise 1e-3.
         precision: "bf16" runs hidden layers in bfloat16, as a faster approximation.
@@ -40,6 +41,7 @@ class RND(FittedBonus):
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
+        side: int = 84,
         width: int | None = None,
         learning_rate: float | None = None,
         precision: str = "fp32",
@@ -48,7 +50,8 @@ class RND(FittedBonus):
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.dtype = resolve_precision(precision, self.device)
-        self.features = fixed_features(self.observations, self.device, encoder, side=84, newest=True)
+        self.side = integer("side", side)
+        self.features = fixed_features(self.observations, self.device, encoder, side=self.side, newest=True)
         self.standardise = Standardiser(self.features.shapes, self.device)
         has_frames = any(map(is_frame, self.features.shapes))
         self.width = width = (
