@@ -23,6 +23,8 @@ def imports(path):
         ("agents/explore_agents/[!_]*.py", ABOVE_LEARNERS),
         ("agents/explore_agents/ppo/*.py", ABOVE_LEARNERS),
         ("agents/explore_agents/dqn/*.py", ABOVE_LEARNERS),
+        ("agents/explore_agents/dqn_sil/*.py", ABOVE_LEARNERS),
+        ("agents/explore_agents/replay/*.py", ABOVE_LEARNERS),
         ("agents/explore_agents/tabular/*.py", ABOVE_LEARNERS),
         ("agents/explore_agents/bandits/*.py", ABOVE_LEARNERS),
     ],

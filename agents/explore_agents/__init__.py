@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from explore_agents.dqn import DQN
+    from explore_agents.dqn_sil import DQNSIL
     from explore_agents.ppo import PPO
     from explore_agents.ranks import AcrossRanks
     from explore_agents.runs.evaluation import evaluate
@@ -12,10 +13,11 @@ if TYPE_CHECKING:
     from explore_agents.runs.sweeps.running import sweep
     from explore_agents.runs.training import train
 
-__all__ = ["DQN", "PPO", "AcrossRanks", "evaluate", "report", "sweep", "train"]
+__all__ = ["DQN", "DQNSIL", "PPO", "AcrossRanks", "evaluate", "report", "sweep", "train"]
 
 _HOMES = {
     "DQN": "dqn",
+    "DQNSIL": "dqn_sil",
     "PPO": "ppo",
     "AcrossRanks": "ranks",
     "evaluate": "runs.evaluation",

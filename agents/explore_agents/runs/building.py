@@ -12,6 +12,7 @@ from explore_agents import tabular
 from explore_agents.agent import Agent
 from explore_agents.deep import torch_threads
 from explore_agents.dqn import DQN
+from explore_agents.dqn_sil import DQNSIL
 from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
 from explore_agents.memory import explaining_lack_of_memory
 from explore_agents.ppo import PPO
@@ -24,6 +25,7 @@ from explore_envs import is_atari
 AGENTS: dict[str, type[Agent]] = {
     "ppo": PPO,
     "dqn": DQN,
+    "dqn-sil": DQNSIL,
     "q-learning": tabular.QLearning,
     "mbie": tabular.MBIE,
     "mbie-eb": tabular.MBIEEB,

@@ -1,0 +1,283 @@
+"""DQN-SIL's loop: choose who acts, store the step, and learn while the env moves."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+
+from explore.arrays import NumpyArray, Tree, map_tree, moved, to_numpy, to_tensor
+from explore.errors import InputError
+from explore.models.networks import is_frame
+from explore.seeding import seeded_weights
+from explore_agents import choice
+from explore_agents.collector import Step
+from explore_agents.dqn_sil import losses
+from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
+from explore_agents.dqn_sil.action_repeat import merged
+from explore_agents.dqn_sil.cache import TargetCache
+from explore_agents.dqn_sil.lives_display import LivesDisplay
+from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads, Network
+from explore_agents.dqn_sil.sampler import Sampler
+from explore_agents.dqn_sil.scales import Scales
+from explore_agents.dqn_sil.settings import DQNSILSettings
+from explore_agents.networks import NETWORKS
+from explore_agents.off_policy import OffPolicyAgent
+from explore_agents.replay.buffer import ReplayBuffer, Sequences
+from explore_agents.replay.formats import ShrunkFormat
+from explore_agents.replay.frames import Stacks
+from explore_agents.replay.priorities import Priorities
+from explore_agents.replay.rescoring import as_transitions, why_not_rescorable
+
+_FIELDS = {
+    "action": np.int64,
+    "extrinsic": np.float32,
+    "bonus": np.float32,  # raw, as it was when the step was taken
+    "log_prob": np.float32,  # of the action, where the policy chose it
+    "rewards_before": np.int32,
+    "reward_count": np.int32,
+    "on_policy": bool,
+    "life_lost": bool,
+    "terminated": bool,
+    "ended": bool,
+}
+_BETA = 0.01
+_CACHED_BATCHES = 16
+
+
+class DQNSIL(OffPolicyAgent):
+    """DQN with self-imitation, for Discrete actions.
+
+    A Q head follows the bonus and explores. A policy imitates whatever led to reward, leads training
+    games back to where the rewards ran out, and is what `predict` uses.
+    """
+
+    stateful = ("model", "target", "sampler", "scales", "turns", "lives_display")
+    settings_class = DQNSILSettings
+    settings: DQNSILSettings
+    format: ShrunkFormat
+    default_envs = 32
+    default_beta = _BETA
+    normalize_by_default = False
+    bonus_defaults = MappingProxyType({"per_reward": REWARD_COUNTS, "side": NETWORKS["small"].side})
+
+    def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
+        atari = self._common_defaults()["clip_reward"]
+        return {
+            "clip_reward": False,
+            "log_reward": atari,
+            "action_repeat": 2 if atari else 1,
+            "stall_steps": 100 if atari else None,
+            "network": "small" if pixels else "mlp",
+            "hidden": [128, 128] if network == "mlp" else None,
+            "replay_size": 1_000_000 if pixels else 200_000,
+            "learning_starts": 4000 if pixels else 1000,
+            "train_every": 32,
+            "batch_size": 96,
+            "target_every": 3000 if pixels else 1000,
+            "learning_rate": 6e-4,
+        }
+
+    def build(self) -> None:
+        super().build()
+        if self.payer is not None and self.payer.normalize:
+            raise InputError("DQNSIL scales the bonus itself, by its recent mean. Leave out normalize.")
+        (actions, self._first_action), settings, envs = (
+            self.discrete_actions(),
+            self.settings,
+            self.env.num_envs,
+        )
+        self.action_repeat = settings.action_repeat
+        whole, side = self.collector.decoder.observations, NETWORKS[settings.network].side
+        self.format = ShrunkFormat(self.features, whole, side, self.action_repeat)
+        blank, size = self.blank_stacks(), settings.replay_size if self.can_learn else 1
+        self.replay = ReplayBuffer(blank, size, _FIELDS, self.device, Priorities.BYTES_PER_SLOT)
+        self.sampler, self.scales = Sampler(self.replay, self.random), Scales(envs, settings.gamma)
+        self._rescores = (
+            settings.rescore_bonus and self.bonus is not None and not why_not_rescorable(self.bonus)
+        )
+        with seeded_weights(self.seed, "dqn-sil"):
+            shapes = [tuple(part.shape[1:]) for part in self._inputs_of(blank)]
+            self.model = Network(shapes, actions, settings).to(self.device)
+        self.target = copy.deepcopy(self.model).requires_grad_(False)
+        self.optimise(self.model)
+        framed = settings.hide_lives and is_frame(shapes[0])
+        self.lives_display = LivesDisplay(envs, shapes[0][1:]) if framed else None
+        self.turns = ReturnThenExplore(envs, settings, self.random)
+        self._held = HeldActions(envs, actions, settings, self.random)
+        self._losses: list[torch.Tensor] = []
+        self._start_afresh()
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        super().restore(saved)
+        self._start_afresh()
+
+    @torch.no_grad()
+    def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
+        """The target network's policy: being an average over many updates, it plays more steadily."""
+        inputs, temperature = self._inputs_of(self.format.to_stacks(obs)), self.settings.temperature
+        logits = to_numpy(self._heads(self.target, inputs, np.zeros(len(inputs[0]), int)).logits)
+        action = logits.argmax(axis=1) if random is None else choice.boltzmann(logits, temperature, random)
+        return np.asarray(action + self._first_action)
+
+    def act(self) -> None:
+        frames = self.current_frames()
+        if not self.steps:
+            for network in (self.model, self.target):
+                network.encoder.set_background(self.inputs(frames))
+        self.turns.start(self._first)
+        self._held.start(self._first)
+        on_policy = self.turns.on_policy(self._reward_count)
+        with self.acting():
+            action, log_prob = self._actions(frames, on_policy)
+            sent = action + self._first_action
+            step = merged([self.step_envs(sent, meanwhile=self.train) for _ in range(self.action_repeat)])
+            reward_count = step.transitions.reward_count[0]
+            self.turns.note(reward_count, reward_count > self._reward_count, on_policy)
+            if (stalled := self.turns.stalled & ~step.ended).any():
+                step = step._replace(ended=step.ended | self.collector.truncate(stalled))
+            self._remember(step, frames, action=action, log_prob=log_prob, on_policy=on_policy)
+        self._first = step.ended | self._first & ~step.transitions.valid[0]
+        self._reward_count = reward_count * ~self._first
+        self.curves.add("policy/on_policy", on_policy)
+
+    def train_once(self, number: int) -> None:
+        """Targets and descent take turns, so that each is about as long as the env's step that it overlaps."""
+        settings = self.settings
+        with self.learning():
+            if number % 2:
+                self.descend()
+            else:
+                sequences = max(1, round(4 / 3 * settings.batch_size / settings.sequence_steps))
+                self.add_targets(self.sampler.draw(sequences, settings.sequence_steps))
+
+    @torch.no_grad()
+    def add_targets(self, batch: Sequences) -> None:
+        records, taken, bonus = batch.records, batch.taken, batch.records["bonus"]
+        if self._rescores and self.bonus is not None:
+            with self.timers.phase("bonus"):
+                steps = as_transitions(records, taken, self.replayed, self._first_action)
+                bonus = to_numpy(self.bonus.score(steps)).T
+        novelty = self._novelty_of(bonus, records["life_lost"])
+        self.sampler.set_novelty(batch.slots[taken], novelty[taken])
+        counts = np.concatenate([records["rewards_before"][:1], records["reward_count"]])
+        heads = self._heads(self.target, self.inputs(batch.states.reshape(counts.size, -1)), counts.ravel())
+        rewards = self._beta * novelty, self.scales.extrinsic(records["extrinsic"])
+        self._cache.add(
+            taken,
+            **losses.targets(batch, heads, *rewards, self.settings),
+            **{name: records[name] for name in ("obs", "action", "rewards_before", "log_prob")},
+            on_policy=records["on_policy"] & self.sampler.are_recent(batch.slots),
+        )
+
+    @torch.enable_grad()
+    def descend(self) -> None:
+        uniform, imitated = self._cache.draw(self.settings.batch_size, self.replay.frames.holds, self.random)
+        successes = self.replay.records[
+            self.sampler.successful(self.settings.batch_size // 3) % self.replay.size
+        ]
+        cloned = np.zeros(len(successes), uniform.dtype)
+        for name in ("obs", "action", "rewards_before"):
+            cloned[name] = successes[name]
+        if len(uniform):
+            rows = np.concatenate([uniform, imitated, cloned])
+            heads = self._heads(self.model, self.inputs(rows["obs"]), rows["rewards_before"])
+            loss, terms = losses.loss(heads, rows, len(uniform), self.settings)
+            self.optimiser.descend(loss)
+            self._losses.append(terms)
+
+    def refresh_target(self, since: int) -> None:
+        share = min(1.0, (self.steps - since) / self.settings.target_every)
+        for target, weight in zip(self.target.parameters(), self.model.parameters(), strict=True):
+            target.lerp_(weight.detach(), share)
+
+    def end_round(self) -> None:
+        if self.lives_display is not None:
+            for network in (self.model, self.target):
+                network.encoder.hide(0, to_tensor(self.lives_display.pixels(), self.device))
+        history, self._losses = self._losses, []
+        self.log_losses(losses.TERMS, history)
+        self.curves.set("policy/most_rewards", self.turns.most_rewards)
+
+    def _start_afresh(self) -> None:
+        envs, settings = self.env.num_envs, self.settings
+        self._first, self._reward_count, self._novelty = (
+            np.ones(envs, bool),
+            np.zeros(envs, int),
+            np.zeros(envs),
+        )
+        size = _CACHED_BATCHES * max(settings.batch_size, settings.sequence_steps)
+        self._cache = TargetCache(size, self.replay.frames.width)
+
+    @torch.no_grad()
+    def _actions(self, frames: NumpyArray, on_policy: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+        """Each env's action, and the log of its probability under the policy."""
+        heads = self._heads(self.target, self.inputs(frames), self._reward_count)
+        policy = (heads.logits / self.settings.temperature).log_softmax(dim=1)
+        q, log_probs = to_numpy(torch.stack([heads.q, policy]))
+        exploring = self._held.choose(choice.greedy(q, self.random), self._novelty, on_policy)
+        action = np.where(on_policy, choice.draw(np.exp(log_probs), self.random), exploring)
+        self.curves.add("policy/value", q.max(axis=1))
+        return action, log_probs[np.arange(len(action)), action]
+
+    def _remember(self, step: Step, frames: NumpyArray, **fields: NumpyArray) -> None:
+        valid, reward, count = step.transitions.valid[0], step.task_reward, step.transitions.reward_count[0]
+        next_frames = self.store_frames(step)
+        bonus = self._observe(step, frames, next_frames)
+        extrinsic = np.sign(reward) * np.log1p(np.abs(reward)) if self.settings.log_reward else reward
+        added = self.store(
+            step,
+            obs=frames,
+            next_obs=next_frames,
+            extrinsic=extrinsic,
+            bonus=bonus,
+            rewards_before=self._reward_count,
+            reward_count=count,
+            life_lost=step.life_lost,
+            terminated=step.terminated,
+            **fields,
+        )
+        self.scales.add_reward(extrinsic * valid, self._first)
+        self.scales.add_bonus(bonus[valid & ~step.life_lost])
+        self._novelty = self._novelty_of(bonus, step.life_lost)
+        self.sampler.set_novelty(added % self.replay.size, self._novelty[valid])
+        numbers = np.zeros(len(valid), np.int64)
+        numbers[valid] = added
+        self.sampler.successes.add(numbers, reward * valid, count, self._first | step.life_lost)
+        self.curves.add("bonus/novelty", self._novelty[valid])
+        if self.lives_display is not None and not self.lives_display.settled:
+            newest = to_numpy(255 * self.inputs(next_frames)[0][:, -1])
+            self.lives_display.add(newest, self._first, step.life_lost)
+
+    def _observe(self, step: Step, frames: NumpyArray, next_frames: NumpyArray) -> NumpyArray:
+        """The raw bonus of a step, [N]."""
+        if self.payer is None:
+            return np.zeros(len(frames)) if step.wrapped_bonus is None else step.wrapped_bonus
+        steps = dataclasses.replace(step.transitions, first=self._first[None] & step.transitions.valid)
+        if self._rescores:  # the bonus must know the frames as replay will show them
+            obs, next_obs = map_tree(
+                lambda rows: rows[None], (self.replayed(frames), self.replayed(next_frames))
+            )
+            steps = dataclasses.replace(steps, obs=obs, next_obs=next_obs)
+        self.pay(steps)
+        return np.asarray(self.payer.last_raw[0])
+
+    @property
+    def _beta(self) -> float:
+        return _BETA if self.payer is None else self.payer.beta_now
+
+    def _novelty_of(self, bonus: NumpyArray, life_lost: NumpyArray) -> NumpyArray:
+        """Novelty also sets priorities and ε, so a coefficient of 0 has to switch it off here."""
+        return np.asarray(self.scales.novelty(bonus) * (~life_lost & (self._beta != 0)))
+
+    def _heads(self, network: Network, inputs: list[torch.Tensor], reward_count: NumpyArray) -> Heads:
+        with self.computing():
+            heads: Heads = network(inputs, to_tensor(reward_count.astype(np.int64), self.device))
+        return heads
+
+    def _inputs_of(self, stacks: Stacks) -> list[torch.Tensor]:
+        packed = [moved(part, self.device) for part in self.format.packed(stacks)]
+        return self.features.unpack(packed, self.dtype)

@@ -1,0 +1,83 @@
+"""What each head is moved towards, and the loss that moves it."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from explore.arrays import NumpyArray, to_numpy, to_tensor
+from explore_agents.dqn_sil import maths
+from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads
+from explore_agents.dqn_sil.settings import DQNSILSettings
+from explore_agents.ppo.maths import clipped_policy_loss
+from explore_agents.replay.buffer import Sequences
+from explore_agents.returns import lambda_returns
+
+TERMS = ("q", "value", "imitation", "policy", "entropy", "reward_count")
+_CLIP = 0.2
+_SMOOTHING = 0.03  # a policy that imitates itself would otherwise end up standing still for good
+# The heads share an encoder. These give each about the same pull on it, though Q's scale is arbitrary.
+_Q_WEIGHT, _VALUE_WEIGHT, _COUNT_WEIGHT = 3.0, 100.0, 0.3
+
+
+def targets(
+    batch: Sequences,
+    heads: Heads,
+    intrinsic: NumpyArray,
+    extrinsic: NumpyArray,
+    settings: DQNSILSettings,
+) -> dict[str, NumpyArray]:
+    """What each step teaches, [L, B] by name. `heads` are the target network's, for `batch.states`."""
+    records, taken, traces = batch.records, batch.taken, (settings.worse_lambda, settings.better_lambda)
+    q, values = (to_numpy(head.unflatten(0, (len(taken) + 1, -1))) for head in (heads.q, heads.value))
+
+    # Exploring stops at a lost life, or dying would be a cheap way to new frames.
+    discounts = settings.bonus_gamma * ~(records["terminated"] | records["life_lost"])
+    rewards = intrinsic + settings.q_task_weight * extrinsic.clip(0)
+    best, own = q.max(axis=2), np.take_along_axis(q[:-1], records["action"][..., None], axis=2)[..., 0]
+    q_returns = lambda_returns(rewards, discounts, best[1:], taken, *traces)
+
+    discounts = settings.gamma * ~records["terminated"] * settings.life_discount ** records["life_lost"]
+    returns = lambda_returns(extrinsic, discounts, values[1:], taken, settings.gae_lambda)
+    # The last few returns of a sequence are mostly V's own noise.
+    far_enough = (np.arange(len(taken)) < 0.875 * len(taken))[:, None]
+    return {
+        "q": maths.advantage_learning(q_returns, best[:-1], own, settings.advantage_learning),
+        "value": lambda_returns(extrinsic, discounts, values[1:], taken, *traces),
+        "advantage": returns - values[:-1],
+        "weight": maths.imitation_weights(returns, values[:-1], settings.imitation_margin) * far_enough,
+    }
+
+
+def loss(
+    heads: Heads, rows: NumpyArray, uniform: int, settings: DQNSILSettings
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A minibatch's loss, and its terms as `TERMS` names them. The rows after the first `uniform` are imitated."""
+
+    def column(name: str, index: slice | NumpyArray = slice(uniform)) -> torch.Tensor:
+        return to_tensor(rows[name][index].copy(), heads.q.device)
+
+    action, zero = column("action", slice(None))[:, None], heads.q.new_zeros(())
+    q = nn.functional.huber_loss(heads.q.gather(1, action)[:uniform, 0], column("q"))
+    value = nn.functional.huber_loss(heads.value[:uniform], column("value"))
+    counts = column("rewards_before", slice(None)).clamp(max=REWARD_COUNTS - 1)
+    count = nn.functional.cross_entropy(heads.count_logits, counts)
+    imitation = policy = entropy = zero
+    if len(rows) > uniform:
+        imitation = nn.functional.cross_entropy(
+            heads.logits[uniform:], action[uniform:, 0], label_smoothing=_SMOOTHING
+        )
+    if len(own := np.flatnonzero(rows["on_policy"][:uniform])):
+        index = to_tensor(own, heads.q.device)
+        log_probs = (heads.logits[index] / settings.temperature).log_softmax(dim=1)
+        ratio = (log_probs.gather(1, action[index])[:, 0] - column("log_prob", own)).exp()
+        policy = clipped_policy_loss(ratio, column("advantage", own), _CLIP)
+        entropy = -(log_probs.exp() * log_probs).sum(dim=1).mean()
+    total = (
+        _Q_WEIGHT * q / (column("q").var(correction=0) + 0.01)
+        + _VALUE_WEIGHT * value
+        + settings.imitation_weight * imitation
+        + settings.policy_gradient_weight * policy
+        - settings.entropy_weight * entropy
+        + _COUNT_WEIGHT * count
+    )
+    return total, torch.stack([q, value, imitation, policy, entropy, count]).detach()

@@ -1,0 +1,245 @@
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import explore
+import explore_envs
+from explore_agents import DQNSIL, evaluate, train
+from explore_agents.dqn_sil import losses, maths
+from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
+from explore_agents.dqn_sil.networks import Heads
+from explore_agents.dqn_sil.sampler import Successes
+from tests.agents.test_agents import same_weights, vector
+from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
+
+NEVER = 10**9
+SMALL = {"learning_starts": 8, "train_every": 4, "batch_size": 8, "sequence_steps": 4, "hidden": [16]}
+
+
+def settings(**changes):
+    return DQNSIL(Idle(), replay_size=1, **changes).settings
+
+
+def test_novelty_is_the_excess_over_the_mean_whatever_the_unit():
+    bonus = np.array([0.1, 0.2, 0.5, 9.0])
+    np.testing.assert_allclose(maths.novelty(bonus, 0.2, 0.2), [0, 0, 1.5, 10])
+    np.testing.assert_allclose(maths.novelty(bonus * 1e-4, 0.2e-4, 0.2e-4), [0, 0, 1.5, 10], atol=1e-9)
+
+
+def test_advantage_learning_lowers_only_returns_below_the_best():
+    assert maths.advantage_learning(
+        np.array([1.0, 5]), np.array([4.0, 4]), np.array([2.0, 2]), 0.5
+    ).tolist() == [0, 5]
+
+
+def test_only_steps_that_keep_pace_with_a_reward_are_imitated():
+    returns, values = np.array([0.505, 0.455, 0.4, 0, 0.9, 0, -0.495]), np.array([0.5] * 5 + [0, -0.5])
+    np.testing.assert_allclose(
+        maths.imitation_weights(returns, values, 0.2), [20 / 21, 10 / 21, 0, 0, 2, 0, 20 / 21]
+    )
+
+
+class LosesALife(Chain):
+    def step(self, action):
+        obs, reward, terminated, truncated, _ = super().step(action)
+        return obs, reward, terminated, truncated, {"lives": 1 if obs[0] >= 2 else 2}
+
+
+@pytest.mark.parametrize(
+    ("env", "q", "value"),
+    [
+        (Chain(), [5.25, 4.5, 3], [1.75, 1.5, 1]),
+        (Chain(truncate=True), [6.25, 6.5, 7], [2.25, 2.5, 3]),
+        (LosesALife(), [4.5, 3, 3], [1.5625, 1.125, 1]),
+    ],
+)
+def test_targets_bootstrap_at_a_time_limit_and_are_cut_by_a_lost_life(env, q, value):
+    discounts = {
+        "gamma": 0.5,
+        "bonus_gamma": 0.5,
+        "life_discount": 0.25,
+        "worse_lambda": 1,
+        "better_lambda": 1,
+    }
+    agent = DQNSIL(env, learning_starts=NEVER, q_task_weight=1, **discounts).learn(3)
+    batch, ones = agent.replay.sequences(np.array([0]), 3), np.ones((3, 1))
+    heads = Heads(torch.full((4, 2), 8.0), torch.full((4,), 4.0), None, None)
+    targets = losses.targets(batch, heads, 2 * ones, ones, agent.settings)
+    assert (targets["q"][:, 0].tolist(), targets["value"][:, 0].tolist()) == (q, value)
+
+
+def test_a_rare_reward_is_replayed_as_often_as_a_common_one():
+    successes, random = Successes(), np.random.default_rng(0)
+    rewards = np.array([3000.0, 0, -5, *[100] * 500])
+    successes.add(np.arange(503), rewards, np.ones(503, int), np.zeros(503, bool))
+    drawn = np.array([successes.draw(0, random) for _ in range(1000)])
+    assert 450 < (drawn == 0).sum() < 550
+    assert drawn[drawn > 0].min() == 503 - 64
+    assert successes.draw(503, random) is None
+
+
+def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
+    envs = 4000
+    turns, everywhere = (
+        ReturnThenExplore(envs, settings(patience=2), np.random.default_rng(0)),
+        np.ones(envs, bool),
+    )
+    turns.start(everywhere)
+    assert turns.on_policy(np.zeros(envs)).mean() == 0.25
+    turns.most_rewards = 3
+    turns.start(everywhere)
+    shares = [turns.on_policy(np.full(envs, count)).mean() for count in range(4)]
+    np.testing.assert_allclose(shares, [7 / 8, 6 / 8, 5 / 8, 0], atol=0.03)
+    for _ in range(2):
+        turns.note(np.zeros(envs), ~everywhere, everywhere)
+    assert not turns.on_policy(np.zeros(envs)).any()
+
+
+def test_random_actions_are_held_for_a_power_law_of_steps():
+    envs, options = 4000, settings(epsilon=1, longest_hold=3)
+    held, best = HeldActions(envs, 10**6, options, np.random.default_rng(0)), np.full(envs, -1)
+    held.start(np.ones(envs, bool))
+    actions = [held.choose(best, np.zeros(envs), np.full(envs, step > 0)) for step in range(4)]
+    one = 6 / np.pi**2
+    np.testing.assert_allclose(
+        [np.mean(a == actions[0]) for a in actions], [1, 1 - one, 1 - 1.25 * one, 0], atol=0.03
+    )
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_the_bonus_sees_each_true_step_once(mode):
+    agent = DQNSIL(vector(Chain, mode), Spy, bonus_options={"per_reward": 1}, learning_starts=NEVER).learn(60)
+    assert agent.steps == len(agent.bonus.seen) == 60
+    assert set(agent.bonus.moves(0)) == {(0, 1, True), (1, 2, False), (2, 3, False)}
+    assert agent.episode_return == 3
+
+
+@pytest.mark.parametrize(
+    ("mode", "moves"),
+    [
+        # The rest of an episode's last action is spent on the reset, or in the next episode.
+        (AutoresetMode.NEXT_STEP, [(0, 2, 2, True), (2, 3, 1, False), (0, 2, 2, True)]),
+        (AutoresetMode.SAME_STEP, [(0, 2, 2, True), (2, 3, 1, False), (1, 3, 2, True)]),
+    ],
+)
+def test_a_held_action_is_one_step_that_stops_with_its_episode(mode, moves):
+    env = SyncVectorEnv([Chain], autoreset_mode=mode)
+    agent = DQNSIL(env, Spy, bonus_options={"per_reward": 1}, action_repeat=2, learning_starts=NEVER).learn(5)
+    records = agent.replay.records[:3]
+    states = (agent.replayed(records[name])[:, 0] for name in ("obs", "next_obs"))
+    firsts = [first for *_, first in agent.bonus.moves(0)]
+    assert list(zip(*states, records["extrinsic"], firsts, strict=True)) == moves
+
+
+@pytest.mark.parametrize(("rescore", "novel"), [(True, False), (False, True)])
+def test_a_step_is_novel_in_replay_only_while_the_bonus_still_finds_it_so(rescore, novel):
+    agent = DQNSIL(Chain(), "count", rescore_bonus=rescore, learning_starts=NEVER).learn(300)
+    first_visits = agent.replay.sequences(np.array([0]), 3)
+    agent.add_targets(first_visits)
+    assert (agent.sampler.priorities[np.arange(3)].min() > 1) == novel
+
+
+@pytest.mark.parametrize("beta", [1, -1])
+def test_the_bonus_steers_exploring_by_the_sign_of_its_coefficient(beta):
+    options = SMALL | {"learning_rate": 0.01, "target_every": 50, "bonus_gamma": 0}
+    agent = DQNSIL(vector(), PaysPositiveAction, beta, **options).learn(600)
+    records = agent.replay.records[400:600]
+    share = records["action"][~records["on_policy"]].mean()
+    assert share > 0.8 if beta > 0 else share < 0.2
+
+
+def test_at_coefficient_zero_the_bonus_changes_no_weight():
+    def trained(bonus, beta):
+        return DQNSIL(vector(lambda: Idle(reward=1.0)), bonus, beta, **SMALL).learn(64)
+
+    assert same_weights(trained("count", 0), trained(None, None))
+    assert not same_weights(trained("count", 0.1), trained(None, None))
+
+
+@pytest.mark.parametrize("space", OBSERVATION_SPACES)
+def test_it_trains_on_every_observation_space(space):
+    env = Idle(OBSERVATION_SPACES[space], spaces.Discrete(3, start=5), reward=1.0)
+    agent = DQNSIL(env, "simhash", bonus_options={"per_reward": 2}, replay_size=20, **SMALL).learn(32)
+    assert agent.curves.latest["loss/imitation"] > 0
+    assert agent.predict(env.reset()[0]) in (5, 6, 7)
+
+
+class Episodic(PaysPositiveAction):
+    episodic = True
+
+
+@pytest.mark.parametrize("route", ["episodic", "wrapped", "object"])
+def test_other_kinds_of_bonus_reach_the_q_head(route):
+    env, bonus = {
+        "episodic": (Idle(), Episodic),
+        "wrapped": (explore.wrap(Idle(), PaysPositiveAction), None),
+        "object": (Idle(), PaysPositiveAction(spaces.Discrete(3), spaces.Discrete(2))),
+    }[route]
+    assert DQNSIL(env, bonus, **SMALL).learn(40).model.head.weight[12:15].any()
+    assert not DQNSIL(Idle(), Constant, **SMALL).learn(40).model.head.weight[12:15].any()
+
+
+def test_a_loaded_agent_has_the_whole_state_and_goes_on(tmp_path):
+    def envs():
+        return vector(lambda: Idle(reward=1.0))
+
+    agent = DQNSIL(envs(), "count", replay_size=50, **SMALL).learn(80)
+    agent.save(tmp_path / "agent.pt")
+    loaded = DQNSIL.load(tmp_path / "agent.pt", envs())
+    assert DQNSIL.load(tmp_path / "agent.pt").predict([0, 1, 2]).tolist() == agent.predict([0, 1, 2]).tolist()
+    agent.restore(agent.checkpoint())  # opens new episodes, as loading does
+    assert same_weights(agent.learn(80), loaded.learn(80))
+
+
+def test_a_run_resumes_evaluates_and_is_filmed(tmp_path):
+    config = {
+        "env": "explore/DeepSea-v0",
+        "agent": "dqn-sil",
+        "bonus": "cts",
+        "num_envs": 4,
+        "agent_options": SMALL,
+    }
+    train(config, steps=40, out=tmp_path / "run")
+    assert train(resume=tmp_path / "run", steps=80)["steps"] == 80
+    assert evaluate(tmp_path / "run", 2, gif=tmp_path / "game.gif")["episode_length"] == 10
+    assert (tmp_path / "game.gif").read_bytes().startswith(b"GIF")
+    assert {"pseudo_count/mean", "loss/q", "policy/most_rewards"} <= read_curves(tmp_path / "run").keys()
+
+
+def test_on_atari_an_action_stores_one_small_frame_and_a_stalled_game_is_ended():
+    env = explore_envs.make_atari("ALE/Freeway-v5", 2)
+    agent = DQNSIL(env, "cts", replay_size=1000, **SMALL).learn(80)
+    [ring] = agent.replay.frames.rings
+    assert (ring.end, ring.slots[0].shape) == (40 + 2 * 2, (1, 42, 42))
+    assert agent.replay.nbytes < 2e6
+
+    agent = DQNSIL(env, stall_steps=1, return_first=False, replay_size=1000, learning_starts=NEVER)
+    assert agent.learn(80).collector.scores.episodes == 0
+    agent.turns.most_rewards = 1
+    assert agent.learn(80).collector.scores.episodes == agent.replay.records["ended"][:80].sum() > 5
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "message"),
+    [
+        (Idle(action_space=spaces.Box(0, 1)), {}, "Discrete action space, not Box"),
+        (Idle(OBSERVATION_SPACES["stack"]), {"replay_size": 10**11}, r"needs [\d,.]+ GB, and"),
+        (Idle(), {"bonus": "cts", "normalize": True}, "scales the bonus itself"),
+    ],
+)
+def test_bad_input_is_named(env, arguments, message):
+    with pytest.raises(explore.InputError, match=message):
+        DQNSIL(env, **arguments)
+
+
+@pytest.mark.parametrize(("bonus", "solved"), [("count", True), (None, False)])
+def test_counts_solve_a_deep_sea_that_held_random_actions_do_not(bonus, solved):
+    agent = DQNSIL(gymnasium.make_vec("explore/DeepSea-v0", 32, size=16), bonus).learn(32_000)
+    env = gymnasium.make("explore/DeepSea-v0", size=16)
+    obs, _ = env.reset()
+    for _ in range(16):
+        obs, reward, *_ = env.step(agent.predict(obs))
+    assert (reward > 0.5) == solved
