@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-real-envs lint benchmark gpu install
 
 demo: install
-	$(BIN)/explore train configs/freeway.yaml --steps 200000
+	$(BIN)/python scripts/demo.py
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal

@@ -1,7 +1,6 @@
 # PPO with a CTS pseudo-count bonus on Montezuma's Revenge, sized for two CPU cores.
 # Discounts and the non-episodic bonus return follow Burda et al. 2019; the network and the
-# number of envs are far smaller. Published agents of this kind need tens of millions of steps
-# before they score, so at this length expect curves to read, not points.
+# number of envs are far smaller. `--agent dqn-sil` is the deep agent that was built for such games.
 env: ALE/MontezumaRevenge-v5
 env_options:
   max_episode_frames: 18_000   # emulator frames: 4,500 agent steps

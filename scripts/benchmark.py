@@ -100,6 +100,9 @@ CPU = [
         Row("DQN on Freeway, fp32", agents.dqn_on_freeway, 2),
         Row("DQN on Freeway, bf16", side(agents.dqn_on_freeway, precision="bf16"), 2),
     ]),
+    Group("the emulator", side(frames.emulator, MONTEZUMA), [
+        Row("DQN-SIL with CTS on Montezuma", agents.dqn_sil_on_montezuma, 0.4),
+    ]),
     cost_of_cts("nature", 0.95),
     cost_of_cts("small", None, envs=16, epochs=2),
     Group("not compiled", side(agents.ppo_on_cartpole, "sync"), [
@@ -116,6 +119,7 @@ GPU = [
         Row("SimHash on the GPU", side(bonuses.ours, "simhash", MONTEZUMA, "cuda"), None),
         Row("RND on the GPU", side(bonuses.ours, "rnd", MONTEZUMA, "cuda", precision="bf16", batch_size=1024), 300_000),
         Row("DQN on Freeway on the GPU", side(agents.dqn_on_freeway, "cuda"), None),
+        Row("DQN-SIL with CTS on Montezuma on the GPU", side(agents.dqn_sil_on_montezuma, "cuda"), None),
     ]),
     Group("the emulator", side(frames.emulator, MONTEZUMA), [
         Row("PPO with RND on Montezuma on the GPU", _ON_GPU, 0.7),

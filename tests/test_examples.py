@@ -1,5 +1,6 @@
 """The scripts and the docs' Python examples run."""
 
+import importlib
 import re
 import runpy
 import sys
@@ -26,6 +27,22 @@ def test_a_script_writes_bonus_curves(script, monkeypatch):
     runpy.run_path(str(ROOT / "scripts" / f"{script}.py"), run_name="__main__")
     [folder] = Path("runs").iterdir()
     assert read_curves(folder)["bonus/raw"][0][1] > 0
+
+
+def test_the_demo_trains_films_and_names_its_curves(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    demo = importlib.import_module("demo")
+    monkeypatch.setitem(demo.CONFIG, "num_envs", 1)
+    demo.main(20)
+    [folder] = Path("runs").iterdir()
+    assert (folder / "game.gif").exists()
+    assert "pseudo_count/mean" in read_curves(folder)
+    assert capsys.readouterr().out.endswith(f"--logdir {folder}\n")
+
+
+def test_the_planners_cells_are_refused_on_another_game():
+    with pytest.raises(ValueError, match="this game is venture"):
+        train(ROOT / "configs/montezuma_ram.yaml", env="ALE/Venture-v5", steps=10)
 
 
 def test_montezumas_figure_maps_the_rooms_that_a_run_reached(monkeypatch):

@@ -14,8 +14,9 @@ from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes
 from explore.registry import BONUSES
 from explore.sampling import map_fields, sample_transitions
-from explore_agents import DQN, PPO
+from explore_agents import DQN, DQNSIL, PPO
 from tests.agents.test_agents import AGENTS, share_of_positive_actions, vector
+from tests.agents.test_dqn_sil import SMALL
 from tests.explore.test_laws import builder
 from tests.helpers import OBSERVATION_SPACES, Idle, PaysPositiveAction
 from tests.pretend_gpu import pretend_gpu
@@ -136,6 +137,16 @@ def test_agents_take_any_space_on_the_gpu_and_draw_their_pictures(space, bonus, 
     dqn = DQN(Idle(OBSERVATION_SPACES[space], length=3), **common, **small).learn(8)
     assert ppo.curves.latest["loss/bonus_value"] > 0
     assert dqn.curves.latest["loss/q"] > 0
+
+
+@pytest.mark.parametrize("space", ["dict", "colour last"])
+def test_dqn_sil_learns_on_the_gpu_and_opens_on_a_cpu(space, gpu, tmp_path):
+    env = Idle(OBSERVATION_SPACES[space], reward=1.0)
+    agent = DQNSIL(env, "simhash", device="cuda", log_dir=tmp_path, replay_size=20, **SMALL).learn(32)
+    assert agent.curves.latest["loss/imitation"] > 0
+    agent.save(tmp_path / "agent.pt")
+    obs = env.reset()[0]
+    assert DQNSIL.load(tmp_path / "agent.pt", device="cpu").predict(obs) == agent.predict(obs)
 
 
 def frame_envs():

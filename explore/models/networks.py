@@ -56,7 +56,7 @@ def mlp(
     return nn.Sequential(*layers)
 
 
-Layers = nn.Sequential
+Layers = nn.Sequential  # a released name
 
 
 class Stem(nn.Module):

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 import explore_envs
 from explore.models.memory import keep_freed_memory
-from explore_agents import DQN, PPO
+from explore_agents import DQN, DQNSIL, PPO
 
 ENVS, ROLLOUT = 8, 128
 PPO_SETTINGS = {"rollout_steps": ROLLOUT, "epochs": 4, "batch_size": 256, "learning_rate": 2.5e-4}
@@ -50,6 +50,12 @@ def dqn_on_freeway(device="cpu", **options) -> Iterator[int]:
     keep_freed_memory()
     env = explore_envs.make_atari("ALE/Freeway-v5", ENVS)
     return _repeats(DQN(env, device=device, network="nature", **DQN_SETTINGS | PLAIN_TARGETS | options), 512)
+
+
+def dqn_sil_on_montezuma(device="cpu") -> Iterator[int]:
+    keep_freed_memory()
+    env = explore_envs.make_atari("ALE/MontezumaRevenge-v5", DQNSIL.default_envs)
+    return _repeats(DQNSIL(env, "cts", device=device), 8000)
 
 
 def sb3_ppo(game: str) -> Iterator[int]:

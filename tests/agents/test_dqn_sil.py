@@ -10,6 +10,7 @@ import explore_envs
 from explore_agents import DQNSIL, evaluate, train
 from explore_agents.dqn_sil import losses, maths
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
+from explore_agents.dqn_sil.lives_display import LivesDisplay
 from explore_agents.dqn_sil.networks import Heads
 from explore_agents.dqn_sil.sampler import Successes
 from tests.agents.test_agents import same_weights, vector
@@ -71,14 +72,24 @@ def test_targets_bootstrap_at_a_time_limit_and_are_cut_by_a_lost_life(env, q, va
     assert (targets["q"][:, 0].tolist(), targets["value"][:, 0].tolist()) == (q, value)
 
 
-def test_a_rare_reward_is_replayed_as_often_as_a_common_one():
-    successes, random = Successes(), np.random.default_rng(0)
-    rewards = np.array([3000.0, 0, -5, *[100] * 500])
-    successes.add(np.arange(503), rewards, np.ones(503, int), np.zeros(503, bool))
-    drawn = np.array([successes.draw(0, random) for _ in range(1000)])
-    assert 450 < (drawn == 0).sum() < 550
-    assert drawn[drawn > 0].min() == 503 - 64
-    assert successes.draw(503, random) is None
+def test_a_rare_reward_is_replayed_as_often_as_a_common_one_and_from_the_last_lost_life():
+    successes, random = Successes(1), np.random.default_rng(0)
+    for number, reward in enumerate([0, 0, 0, -5, 3000, *[100] * 95]):
+        successes.add(np.array([number]), np.array([reward]), np.ones(1, int), np.array([number == 1]))
+    ends, distances = successes.draw(1000, 0, random)
+    assert 450 < (ends == 4).sum() < 550
+    assert (set(distances[ends == 4]), set(distances[ends > 4])) == ({0, 1, 2}, {0})
+    assert ends[ends > 4].min() == 100 - 48
+    assert not len(successes.draw(9, 100, random)[0])
+
+
+def test_the_display_of_lives_is_found_and_nothing_else():
+    display, random = LivesDisplay(1, (1, 4)), np.random.default_rng(0)
+    for time in np.arange(600) % 30:
+        lives = 3 - time // 10
+        frame = [[[255 * (lives > 1), 255 * (lives > 2), 255 * random.integers(2), 77]]]
+        display.add(np.array(frame), np.array([time == 0]), np.array([time in (10, 20)]))
+    assert display.pixels().tolist() == [[True, True, False, False]]
 
 
 def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
@@ -92,10 +103,10 @@ def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
     turns.most_rewards = 3
     turns.start(everywhere)
     shares = [turns.on_policy(np.full(envs, count)).mean() for count in range(4)]
-    np.testing.assert_allclose(shares, [7 / 8, 6 / 8, 5 / 8, 0], atol=0.03)
+    np.testing.assert_allclose(shares, [1, 7 / 8, 6 / 8, 0], atol=0.03)
     for _ in range(2):
         turns.note(np.zeros(envs), ~everywhere, everywhere)
-    assert not turns.on_policy(np.zeros(envs)).any()
+    assert turns.on_policy(np.zeros(envs)).mean() == pytest.approx((24 / 25) ** 2 / 8, abs=0.02)
 
 
 def test_random_actions_are_held_for_a_power_law_of_steps():

@@ -8,14 +8,15 @@ from explore_agents.dqn_sil.settings import DQNSILSettings
 
 _PRACTICE_SHARE = 0.25
 _NOVEL_EPSILON = 0.15
+_MEAN_DELAY = 25  # actions that the policy goes on for after a reward that is not the last
 
 
 class ReturnThenExplore(Stateful):
     """Decides, for each env, whether the policy or the Q head acts (after Ecoffet et al. 2021).
 
     The policy leads a game to some count of rewards, and the Q head explores from there. Half of
-    the games go to the highest count yet. The others stop at any count, so that an early choice,
-    such as which door to spend a key on, is made again.
+    the games go to the highest count yet. The others stop anywhere on the way, so that an early
+    choice, such as which door to spend a key on, is made again.
     """
 
     stateful = ("most_rewards",)
@@ -23,7 +24,7 @@ class ReturnThenExplore(Stateful):
     def __init__(self, envs: int, settings: DQNSILSettings, random: np.random.Generator) -> None:
         self._settings, self._random = settings, random
         self.most_rewards = 0
-        self._explore_from, self._waited, self._explored = np.zeros((3, envs), np.int64)
+        self._explore_from, self._delay, self._waited, self._explored = np.zeros((4, envs), np.int64)
         self._allowed, self._practising = np.zeros(envs), np.zeros(envs, bool)
 
     def start(self, first: NumpyArray) -> None:
@@ -33,6 +34,9 @@ class ReturnThenExplore(Stateful):
             return
         targets = np.where(random.random(count) < 0.5, most, random.integers(most + 1, size=count))
         self._explore_from[first] = targets * self._settings.return_first
+        self._delay[first] = (
+            random.geometric(1 / _MEAN_DELAY, count) * (targets < most) * self._settings.return_first
+        )
         self._waited[first] = self._explored[first] = 0
         # Most games explore briefly, and a few for long enough to reach a distant reward.
         self._allowed[first] = (self._settings.stall_steps or np.inf) * (1 + random.pareto(1.5, count))
@@ -41,7 +45,8 @@ class ReturnThenExplore(Stateful):
 
     def on_policy(self, reward_count: NumpyArray) -> NumpyArray:
         """[N]: where the policy acts. With no reward to return to, it has some games to itself."""
-        returning = (reward_count < self._explore_from) & (self._waited < self._settings.patience)
+        limit = np.where(reward_count < self._explore_from, self._settings.patience, self._delay)
+        returning = (reward_count <= self._explore_from) & (self._waited < limit)
         return np.asarray(returning if self.most_rewards else self._practising)
 
     def note(self, reward_count: NumpyArray, rewarded: NumpyArray, on_policy: NumpyArray) -> None:
@@ -51,7 +56,7 @@ class ReturnThenExplore(Stateful):
         self._explored = (self._explored + ~on_policy) * ~rewarded
         if self._settings.return_first:
             hands_back = rewarded & ~on_policy & (self._random.random(len(rewarded)) < 0.5)
-            self._explore_from[hands_back] = self.most_rewards
+            self._explore_from[hands_back], self._delay[hands_back] = self.most_rewards, 0
 
     @property
     def stalled(self) -> NumpyArray:

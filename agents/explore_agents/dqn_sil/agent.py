@@ -204,6 +204,7 @@ class DQNSIL(OffPolicyAgent):
 
     def _start_afresh(self) -> None:
         envs, settings = self.env.num_envs, self.settings
+        self.sampler.successes.lengths[:] = 0
         self._first, self._reward_count, self._novelty = (
             np.ones(envs, bool),
             np.zeros(envs, int),
@@ -246,7 +247,7 @@ class DQNSIL(OffPolicyAgent):
         self.sampler.set_novelty(added % self.replay.size, self._novelty[valid])
         numbers = np.zeros(len(valid), np.int64)
         numbers[valid] = added
-        self.sampler.successes.add(numbers, reward * valid, count, self._first | step.life_lost)
+        self.sampler.successes.add(numbers, reward * valid, count, step.ended | step.life_lost | ~valid)
         self.curves.add("bonus/novelty", self._novelty[valid])
         if self.lives_display is not None and not self.lives_display.settled:
             newest = to_numpy(255 * self.inputs(next_frames)[0][:, -1])

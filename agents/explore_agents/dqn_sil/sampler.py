@@ -67,16 +67,16 @@ class Successes(Stateful):
     def __init__(self, envs: int) -> None:
         self.stretches: dict[tuple[int, int], list[tuple[int, int]]] = {}
         """The number of each one's last step, and its length."""
-        self._lengths = np.zeros(envs, np.int64)
+        self.lengths = np.zeros(envs, np.int64)
 
-    def add(self, numbers: NumpyArray, reward: NumpyArray, count: NumpyArray, anew: NumpyArray) -> None:
-        """Note a step of every env. `anew` marks those that a stretch starts with, apart from after a reward."""
-        self._lengths = np.minimum(self._lengths * ~anew + 1, _LONGEST)
+    def add(self, numbers: NumpyArray, reward: NumpyArray, count: NumpyArray, cut: NumpyArray) -> None:
+        """Note a step of every env. `cut` marks those that lost a life or ended an episode."""
+        self.lengths = np.minimum(self.lengths + 1, _LONGEST)
         for env in np.flatnonzero(reward > 0):
             kind = min(int(count[env]), REWARD_COUNTS), math.frexp(reward[env])[1]
-            stretch = int(numbers[env]), int(self._lengths[env])
+            stretch = int(numbers[env]), int(self.lengths[env])
             self.stretches[kind] = [*self.stretches.get(kind, [])[1 - _KEPT :], stretch]
-            self._lengths[env] = 0
+        self.lengths[cut | (reward > 0)] = 0
 
     def draw(self, count: int, oldest: int, random: np.random.Generator) -> tuple[NumpyArray, NumpyArray]:
         """`count` places in stretches that end from step `oldest` on, or none if there are none.

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from explore.arrays import NumpyArray, Tree, map_tree
 from explore.errors import InputError
+from explore.imports import import_object
 from explore_agents.agent import ROUND, Agent
 from explore_agents.choice import boltzmann, greedy
 from explore_agents.collector import Step
@@ -18,6 +19,7 @@ from explore_agents.settings import AgentSettings, Count, Lowercase, Options, Re
 from explore_agents.tabular.cells import NO_CHOICE, Cells
 from explore_agents.tabular.migration import migrated
 from explore_agents.tabular.model import END
+from explore_envs import montezuma
 
 _SHAPE_THE_TABLES = ("cells", "cell_options", "bins", "by_score", "borrow")
 _DOUBTFUL_WAIT = 100
@@ -69,6 +71,7 @@ class TabularAgent(Agent):
         short_cuts = {
             name: getattr(settings, name) for name in ("key", "bins") if getattr(settings, name) is not None
         }
+        self._check_game((settings.cell_options | short_cuts).get("key"))
         common: dict[str, Any] = {
             "seed": self.seed,
             "device": self.device,
@@ -88,6 +91,14 @@ class TabularAgent(Agent):
         self._scores: NumpyArray | None = None
         self.build_tables()
         self._start_afresh()
+
+    def _check_game(self, key: object) -> None:
+        try:
+            montezuma.check_game(
+                import_object(key) if isinstance(key, str) and ":" in key else key, self.base_env
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     @abstractmethod
     def build_tables(self) -> None: ...
