@@ -105,7 +105,7 @@ def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
     shares = [turns.on_policy(np.full(envs, count)).mean() for count in range(4)]
     np.testing.assert_allclose(shares, [1, 7 / 8, 6 / 8, 0], atol=0.03)
     for _ in range(2):
-        turns.note(np.zeros(envs), ~everywhere, everywhere)
+        turns.note(np.zeros(envs), ~everywhere, ~everywhere, everywhere)
     assert turns.on_policy(np.zeros(envs)).mean() == pytest.approx((24 / 25) ** 2 / 8, abs=0.02)
 
 
@@ -220,17 +220,28 @@ def test_a_run_resumes_evaluates_and_is_filmed(tmp_path):
     assert {"pseudo_count/mean", "loss/q", "policy/most_rewards"} <= read_curves(tmp_path / "run").keys()
 
 
-def test_on_atari_an_action_stores_one_small_frame_and_a_stalled_game_is_ended():
+def test_on_atari_an_action_stores_one_small_frame():
     env = explore_envs.make_atari("ALE/Freeway-v5", 2)
     agent = DQNSIL(env, "cts", replay_size=1000, **SMALL).learn(80)
     [ring] = agent.replay.frames.rings
     assert (ring.end, ring.slots[0].shape) == (40 + 2 * 2, (1, 42, 42))
     assert agent.replay.nbytes < 2e6
 
-    agent = DQNSIL(env, stall_steps=1, return_first=False, replay_size=1000, learning_starts=NEVER)
-    assert agent.learn(80).collector.scores.episodes == 0
-    agent.turns.most_rewards = 1
-    assert agent.learn(80).collector.scores.episodes == agent.replay.records["ended"][:80].sum() > 5
+
+class RewardsOnce(Idle):
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward * (self.time == 1), *rest
+
+
+@pytest.mark.parametrize("reward", [0, 1])
+def test_a_game_that_has_scored_and_then_stalled_is_truncated(reward):
+    env = vector(lambda: RewardsOnce(length=NEVER, reward=reward))
+    agent = DQNSIL(env, stall_steps=2, learning_starts=NEVER).learn(200)
+    records, games = agent.replay.records[:200], agent.collector.scores.episodes
+    assert games == records["ended"].sum()
+    assert games > 10 if reward else games == 0
+    assert not records["terminated"].any()
 
 
 @pytest.mark.parametrize(

@@ -49,19 +49,23 @@ class ReturnThenExplore(Stateful):
         returning = (reward_count <= self._explore_from) & (self._waited < limit)
         return np.asarray(returning if self.most_rewards else self._practising)
 
-    def note(self, reward_count: NumpyArray, rewarded: NumpyArray, on_policy: NumpyArray) -> None:
+    def note(
+        self, reward_count: NumpyArray, rewarded: NumpyArray, life_lost: NumpyArray, on_policy: NumpyArray
+    ) -> None:
         """Note a step. After half of the Q head's rewards, the policy goes on from where that leaves it."""
         self.most_rewards = max(self.most_rewards, int(reward_count.max()))
-        self._waited = (self._waited + 1) * ~rewarded
-        self._explored = (self._explored + ~on_policy) * ~rewarded
+        # A policy that does not know the way yet must leave the Q head some lives.
+        spent = life_lost * (reward_count < self._explore_from) * (self._settings.patience // 2)
+        self._waited = (self._waited + 1 + spent) * ~rewarded
+        self._explored = (self._explored + ~on_policy) * ~rewarded * (reward_count > 0)
         if self._settings.return_first:
             hands_back = rewarded & ~on_policy & (self._random.random(len(rewarded)) < 0.5)
             self._explore_from[hands_back], self._delay[hands_back] = self.most_rewards, 0
 
     @property
     def stalled(self) -> NumpyArray:
-        """[N]: the games that have explored for long enough, and should make way for another return."""
-        return np.asarray((self._explored >= self._allowed) & (self.most_rewards > 0))
+        """[N]: the games that have explored for long enough since a reward, and should make way for another return."""
+        return np.asarray(self._explored >= self._allowed)
 
 
 class HeldActions:

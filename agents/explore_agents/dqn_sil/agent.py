@@ -136,7 +136,7 @@ class DQNSIL(OffPolicyAgent):
             sent = action + self._first_action
             step = merged([self.step_envs(sent, meanwhile=self.train) for _ in range(self.action_repeat)])
             reward_count = step.transitions.reward_count[0]
-            self.turns.note(reward_count, reward_count > self._reward_count, on_policy)
+            self.turns.note(reward_count, reward_count > self._reward_count, step.life_lost, on_policy)
             if (stalled := self.turns.stalled & ~step.ended).any():
                 step = step._replace(ended=step.ended | self.collector.truncate(stalled))
             self._remember(step, frames, action=action, log_prob=log_prob, on_policy=on_policy)
