@@ -2,9 +2,10 @@
 
 import importlib
 
-from explore.bonus import Bonus
+from explore import compat, networks
 from explore.bonuses.ae_hash import AEHash
 from explore.bonuses.bass import BASS
+from explore.bonuses.capacity import channel_capacity, exact_empowerment
 from explore.bonuses.cfn import CFN
 from explore.bonuses.composite import Clipped, Product, Sum
 from explore.bonuses.count import Count
@@ -20,19 +21,21 @@ from explore.bonuses.per_reward import PerReward
 from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.pseudo_count import PseudoCount
 from explore.bonuses.re3 import RE3
+from explore.bonuses.registry import make_bonus, register_bonus
 from explore.bonuses.ride import RIDE
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
 from explore.bonuses.vime import VIME
-from explore.capacity import channel_capacity, exact_empowerment
-from explore.check import BonusCheckError, check_bonus
-from explore.check_density import check_density_model
-from explore.errors import InputError, ReadingWarning
+from explore.boundary.autoreset import StepDecoder
+from explore.checks.bonus import BonusCheckError, check_bonus
+from explore.checks.density import check_density_model
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError, ReadingWarning
+from explore.core.schedule import LinearSchedule
+from explore.core.state import load_state, save_state
+from explore.core.transitions import Batch, Transitions
 from explore.models.density import DensityModel
-from explore.registry import make_bonus, register_bonus
-from explore.schedule import LinearSchedule
-from explore.state import load_state, save_state
-from explore.transitions import Batch, Transitions
+from explore.reward import IntrinsicReward
 from explore.wrappers import wrap
 
 __all__ = [
@@ -56,6 +59,7 @@ __all__ = [
     "Disagreement",
     "Empowerment",
     "InputError",
+    "IntrinsicReward",
     "LinearSchedule",
     "Normalized",
     "NovelD",
@@ -65,6 +69,7 @@ __all__ = [
     "PseudoCount",
     "ReadingWarning",
     "SimHash",
+    "StepDecoder",
     "Sum",
     "Transitions",
     "channel_capacity",
@@ -73,6 +78,7 @@ __all__ = [
     "exact_empowerment",
     "load_state",
     "make_bonus",
+    "networks",
     "register_bonus",
     "save_state",
     "wrap",
@@ -82,5 +88,5 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """`explore.sb3` is imported on first use, since Stable-Baselines3 is optional."""
     if name != "sb3":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return compat.ALIASES.old_name(__name__, name)
     return importlib.import_module("explore.sb3")

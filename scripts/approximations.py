@@ -55,9 +55,9 @@ def pixelcnn() -> None:
     approximate.load_state_dict(exact.state_dict()), nudged.load_state_dict(exact.state_dict())
     weights = nudged.models[0].learned[0]
     weights *= 1 + 1e-6 * torch.randn(weights.shape, generator=torch.Generator().manual_seed(0)).to(weights)
-    paid = exact.observe(late)
-    report("pixelcnn, approximate, frames 1,025 to 2,048", approximate.observe(late), paid)
-    report("pixelcnn, exact but with its weights moved by a millionth", nudged.observe(late), paid)
+    exact_bonuses = exact.observe(late)
+    report("pixelcnn, approximate, frames 1,025 to 2,048", approximate.observe(late), exact_bonuses)
+    report("pixelcnn, exact but with its weights moved by a millionth", nudged.observe(late), exact_bonuses)
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ def seconds(function, *arguments) -> float:
 
 
 def large_model_steps(states: int, count: int):
-    """A walk on a ring in which each of 18 actions has two outcomes nearby, and a few states pay."""
+    """A walk on a ring in which each of 18 actions has two outcomes nearby, and a few states have rewards."""
     random = np.random.default_rng(0)
     every_pair = itertools.product(range(states), range(18), range(2))
     revisits = random.integers([states, 18, 2], size=(count, 3)).tolist()

@@ -31,10 +31,10 @@ def play(period: int) -> tuple[np.ndarray, np.ndarray]:
         before, after, places = [], [], []
         for _ in range(CHUNK):
             before.append(obs)
-            obs, _, ended, _, info = game.step(action)
+            obs, _, done, _, info = game.step(action)
             after.append(obs)
             places.append([is_there(info["ram"]) for is_there in PLACES.values()])
-            obs = game.reset()[0] if ended else obs
+            obs = game.reset()[0] if done else obs
         bonus.observe(
             explore.Transitions(
                 np.array(before)[:, None], np.full((CHUNK, 1), action), np.array(after)[:, None]

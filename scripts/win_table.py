@@ -1,4 +1,4 @@
-"""Which bonuses of a finished sweep win: they solve a task that PPO cannot, and not by paying for mere survival.
+"""Which bonuses of a finished sweep win: they solve a task that PPO cannot, and not by rewarding mere survival.
 
 explore sweep configs/which_bonus.yaml
 python scripts/win_table.py runs/which-bonus
@@ -52,7 +52,9 @@ def main() -> None:
     parser.add_argument("sweep", type=Path)
     folder = parser.parse_args().sweep.resolve()
     controls = folder.with_name(f"{folder.name}-controls")
-    print("| Task | Bonus | Seeds that solve (thousand steps) | Mean paid | With that as a constant | Wins |")
+    print(
+        "| Task | Bonus | Seeds that solve (thousand steps) | Mean bonus | With that as a constant | Wins |"
+    )
     print("|---|---|---|--:|---|---|")
     for task, groups in gather([folder], None).items():
         hard = share(groups["none"]) <= 0.2

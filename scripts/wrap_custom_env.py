@@ -11,7 +11,7 @@ LENGTH = 40
 
 
 class Corridor(gymnasium.Env):
-    """Action 1 steps forward and action 0 slides back to the start. Only the far end pays."""
+    """Action 1 steps forward and action 0 slides back to the start. Only the far end has a reward."""
 
     observation_space = gymnasium.spaces.Discrete(LENGTH + 1)
     action_space = gymnasium.spaces.Discrete(2)
@@ -35,10 +35,10 @@ arrivals = 0
 obs, _ = env.reset(seed=0)
 for _ in range(steps):
     action = values[obs].argmax()
-    next_obs, reward, ended, _, info = env.step(action)  # the reward includes the bonus
-    values[obs, action] = reward + 0.9 * values[next_obs].max() * (not ended)
+    next_obs, reward, done, _, info = env.step(action)  # the reward includes the bonus
+    values[obs, action] = reward + 0.9 * values[next_obs].max() * (not done)
     arrivals += info["extrinsic_reward"]  # the task's own part
-    obs = env.reset()[0] if ended else next_obs
+    obs = env.reset()[0] if done else next_obs
 env.close()
 
 print(f"Reached the far end {arrivals:.0f} times.")

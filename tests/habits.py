@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 import explore
-from explore.arrays import map_tree
+from explore.core.arrays import map_tree
 
 SPACES = {
     "one number": spaces.Box(0, 9, (1,)),

@@ -9,7 +9,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import explore
-from explore.arrays import map_tree
+from explore.core.arrays import map_tree
 
 TWO = spaces.Discrete(2)
 
@@ -44,8 +44,8 @@ class Chain(gymnasium.Env):
 
     def step(self, action):
         self.position[0] = min(self.position[0] + 1, 3)
-        ended = bool(self.position[0] == 3)
-        return self._observation(), 1, ended and not self.truncate, ended and self.truncate, {}
+        done = bool(self.position[0] == 3)
+        return self._observation(), 1, done and not self.truncate, done and self.truncate, {}
 
     def _observation(self):
         return self.position if self.reuse_array else self.position.copy()

@@ -14,11 +14,11 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import torch
+from explore.arrays import map_tree
 from gymnasium import spaces
 
 import explore
 import explore_agents
-from explore.arrays import map_tree
 from explore_agents.runs.building import AGENTS
 
 # Each is a space, and the range that its values really have.

@@ -10,10 +10,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from explore.bonuses.registry import BONUSES
+from explore.checks.sampling import map_fields, sample_transitions
 from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes
-from explore.registry import BONUSES
-from explore.sampling import map_fields, sample_transitions
 from explore_agents import DQN, DQNSIL, PPO
 from tests.agents.test_agents import AGENTS, share_of_positive_actions, vector
 from tests.agents.test_dqn_sil import SMALL
@@ -135,15 +135,15 @@ def test_agents_take_any_space_on_the_gpu_and_draw_their_pictures(space, bonus, 
     ppo = PPO(Idle(OBSERVATION_SPACES[space], spaces.Box(-1, 1, (2,)), length=3), **common).learn(8)
     small = {"learning_starts": 4, "train_every": 4, "batch_size": 4, "replay_size": 9, "rescore_bonus": True}
     dqn = DQN(Idle(OBSERVATION_SPACES[space], length=3), **common, **small).learn(8)
-    assert ppo.curves.latest["loss/bonus_value"] > 0
-    assert dqn.curves.latest["loss/q"] > 0
+    assert ppo.logger.latest["loss/bonus_value"] > 0
+    assert dqn.logger.latest["loss/q"] > 0
 
 
 @pytest.mark.parametrize("space", ["dict", "colour last"])
 def test_dqn_sil_learns_on_the_gpu_and_opens_on_a_cpu(space, gpu, tmp_path):
     env = Idle(OBSERVATION_SPACES[space], reward=1.0)
     agent = DQNSIL(env, "simhash", device="cuda", log_dir=tmp_path, replay_size=20, **SMALL).learn(32)
-    assert agent.curves.latest["loss/imitation"] > 0
+    assert agent.logger.latest["loss/imitation"] > 0
     agent.save(tmp_path / "agent.pt")
     obs = env.reset()[0]
     assert DQNSIL.load(tmp_path / "agent.pt", device="cpu").predict(obs) == agent.predict(obs)
@@ -177,5 +177,5 @@ def test_dqn_waits_once_a_step_and_uploads_each_frame_once(counted):
 
 def test_a_recurrent_ppo_learns_and_predicts_on_the_device(gpu):
     agent = PPO(vector(Idle), "e3b", device="cuda", recurrent=True, rollout_steps=20, sequence_steps=8)
-    assert agent.learn(200).curves.latest["loss/bonus_value"] > 0
+    assert agent.learn(200).logger.latest["loss/bonus_value"] > 0
     assert agent.predict(0, first=True) in (0, 1)

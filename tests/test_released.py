@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import explore
 import explore_agents
-from explore.registry import BONUSES
+from explore.bonuses.registry import BONUSES
 from explore_agents.runs.sweeps.manifest import add_to_manifest
 from explore_agents.runs.sweeps.plan import load_sweep
 from tests import released

@@ -3,24 +3,52 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from explore_agents import compat as compat
+
 if TYPE_CHECKING:
+    from explore_agents.core.agent import Agent
+    from explore_agents.core.distributed import AcrossRanks
+    from explore_agents.core.evaluation import evaluate_policy
+    from explore_agents.core.policy import Policy
+    from explore_agents.core.settings import AgentSettings
     from explore_agents.dqn import DQN
     from explore_agents.dqn_sil import DQNSIL
     from explore_agents.ppo import PPO
-    from explore_agents.ranks import AcrossRanks
-    from explore_agents.runs.evaluation import evaluate
+    from explore_agents.runs.agents import register_agent
+    from explore_agents.runs.evaluation import evaluate, load_policy
     from explore_agents.runs.reports.writing import report
     from explore_agents.runs.sweeps.running import sweep
     from explore_agents.runs.training import train
 
-__all__ = ["DQN", "DQNSIL", "PPO", "AcrossRanks", "evaluate", "report", "sweep", "train"]
+__all__ = [
+    "DQN",
+    "DQNSIL",
+    "PPO",
+    "AcrossRanks",
+    "Agent",
+    "AgentSettings",
+    "Policy",
+    "evaluate",
+    "evaluate_policy",
+    "load_policy",
+    "register_agent",
+    "report",
+    "sweep",
+    "train",
+]
 
 _HOMES = {
     "DQN": "dqn",
     "DQNSIL": "dqn_sil",
     "PPO": "ppo",
-    "AcrossRanks": "ranks",
+    "AcrossRanks": "core.distributed",
+    "Agent": "core.agent",
+    "AgentSettings": "core.settings",
+    "Policy": "core.policy",
     "evaluate": "runs.evaluation",
+    "evaluate_policy": "core.evaluation",
+    "load_policy": "runs.evaluation",
+    "register_agent": "runs.agents",
     "report": "runs.reports.writing",
     "sweep": "runs.sweeps.running",
     "train": "runs.training",
@@ -29,6 +57,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `explore --help` does not wait for torch."""
-    if name not in _HOMES:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name.startswith("_") or name == "cli":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return importlib.import_module(f"{__name__}.compat.names").ALIASES.old_name(__name__, name)

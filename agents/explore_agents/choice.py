@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium.spaces import Box
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError
 from explore.kernels.compiler import kernel
 
 
@@ -18,13 +18,20 @@ def epsilon_greedy(
     epsilon: float | NumpyArray,
     random: np.random.Generator,
     temperature: float | None = None,
+    mask: NumpyArray | None = None,
 ) -> NumpyArray:
-    """With chance ε an exploring move: uniform, or a Boltzmann draw if there is a `temperature`. Otherwise the best."""
+    """With chance ε an exploring move: uniform, or a Boltzmann draw if there is a `temperature`. Otherwise the best.
+
+    With a `mask`, bool [B, K], only the actions in it are chosen.
+    """
     rows, actions = values.shape
     explores = random.random(rows) < epsilon
-    others = (
-        random.integers(actions, size=rows) if temperature is None else boltzmann(values, temperature, random)
-    )
+    if mask is not None:
+        values = np.where(mask, values, -np.inf)
+    if temperature is not None:
+        others = boltzmann(values, temperature, random)
+    else:
+        others = random.integers(actions, size=rows) if mask is None else draw(mask, random)
     return np.where(explores, others, greedy(values, random))
 
 

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.schedule import LinearSchedule
+from explore.core.arrays import NumpyArray
+from explore.core.options import Count, Positive, Share
+from explore.core.schedule import LinearSchedule
 from explore_agents import choice
-from explore_agents.settings import Count, Lowercase, Positive, Settings, Share
+from explore_agents.core.settings import Lowercase, Settings
 
 
 class ExplorationSettings(Settings):
@@ -34,11 +35,16 @@ class Exploration:
         return 1.0 if kind == "boltzmann" else self._schedule(steps) if kind == "epsilon-greedy" else adaptive
 
     def choose(
-        self, values: NumpyArray, steps: int, adaptive: float, random: np.random.Generator
+        self,
+        values: NumpyArray,
+        steps: int,
+        adaptive: float,
+        random: np.random.Generator,
+        mask: NumpyArray | None = None,
     ) -> NumpyArray:
         soft = self._settings.exploration in ("boltzmann", "vdbe-softmax")
         return choice.epsilon_greedy(
-            values, self.epsilon(steps, adaptive), random, self._settings.temperature if soft else None
+            values, self.epsilon(steps, adaptive), random, self._settings.temperature if soft else None, mask
         )
 
     def adapted(self, adaptive: float, change: float) -> float:

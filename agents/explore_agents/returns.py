@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 from explore.kernels.compiler import kernel
 
 
@@ -65,7 +65,7 @@ def advantages(
     rewards: NumpyArray,
     values: NumpyArray,
     *,
-    ended: NumpyArray,
+    done: NumpyArray,
     end_values: NumpyArray,
     valid: NumpyArray,
     gamma: float,
@@ -83,8 +83,8 @@ def advantages(
     rewards, values, end_values = (
         np.ascontiguousarray(array, float) for array in (rewards, values, end_values)
     )
-    ended, valid = (np.ascontiguousarray(array, bool) for array in (ended, valid))
-    return _advantages(rewards, values, end_values, ended, valid, float(gamma), float(gae_lambda))
+    done, valid = (np.ascontiguousarray(array, bool) for array in (done, valid))
+    return _advantages(rewards, values, end_values, done, valid, float(gamma), float(gae_lambda))
 
 
 @kernel
@@ -92,7 +92,7 @@ def _advantages(
     rewards: NumpyArray,
     values: NumpyArray,
     end_values: NumpyArray,
-    ended: NumpyArray,
+    done: NumpyArray,
     valid: NumpyArray,
     gamma: float,
     gae_lambda: float,
@@ -102,7 +102,7 @@ def _advantages(
         next_value, advantage = values[-1, env], 0.0
         for t in range(len(rewards) - 1, -1, -1):
             if valid[t, env]:
-                if ended[t, env]:
+                if done[t, env]:
                     next_value, advantage = end_values[t, env], 0.0
                 advantage = (
                     rewards[t, env] + gamma * next_value - values[t, env] + gamma * gae_lambda * advantage

@@ -6,8 +6,9 @@ from explore_envs.atari import AtariProtocol, is_atari, make_atari
 from explore_envs.atari_game import AtariGame
 from explore_envs.freeway import probes
 from explore_envs.grid_cell import show_grid_cell
+from explore_envs.montezuma_rooms import show_room
 
-__all__ = ["AtariGame", "AtariProtocol", "is_atari", "make_atari", "probes", "show_grid_cell"]
+__all__ = ["AtariGame", "AtariProtocol", "is_atari", "make_atari", "probes", "show_grid_cell", "show_room"]
 
 gymnasium.register("explore/DeepSea-v0", "explore_envs.deep_sea:DeepSea")
 gymnasium.register("explore/NoisyTV-v0", "explore_envs.noisy_tv:NoisyTV", max_episode_steps=200)

@@ -93,8 +93,8 @@ class AtariGame(gymnasium.Env[Bytes, Any]):
                 break
             if frames_left < 2 and self._observe != "ram":
                 ale.getScreenGrayscale(self._screens[frames_left])
-        paid = float(np.sign(reward) if rules.reward_clipping else reward)
-        return self._observation(), paid, terminated, truncated, self._info()
+        earned = float(np.sign(reward) if rules.reward_clipping else reward)
+        return self._observation(), earned, terminated, truncated, self._info()
 
     def render(self) -> Any:
         return self.ale.getScreenRGB()

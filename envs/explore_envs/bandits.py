@@ -58,7 +58,7 @@ class Bandit(ABC):
 
 
 class BernoulliBandit(Bandit):
-    """An arm pays 1 with the chance of its mean, and otherwise 0. The prior is uniform."""
+    """An arm gives 1 with the chance of its mean, and otherwise 0. The prior is uniform."""
 
     def __init__(self, means: ArrayLike | None = None, **common: Any) -> None:
         super().__init__(means, **common)

@@ -14,7 +14,7 @@ class DeepSea(gymnasium.Env[NDArray[np.uint8], Any]):
     """Tests deep exploration: the one reward needs `size` right moves in a row, and each of them costs.
 
     The diver starts at the top left of a square grid, seen one-hot, and sinks a row each step. Moving
-    right costs 0.01/size, and moving right from the last column pays 1, so the best return is 0.99.
+    right costs 0.01/size, and moving right from the last column gives 1, so the best return is 0.99.
     Random play finds it once in 2**size episodes. The observation after the last step is all zeros.
 
     Args:

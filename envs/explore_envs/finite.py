@@ -57,22 +57,22 @@ class RiverSwim(FiniteMDP):
 
 
 class SixArms(FiniteMDP):
-    """Tests patience with rare outcomes (Strehl and Littman 2008): the harder a room is to enter, the more it pays."""
+    """Tests patience with rare outcomes (Strehl and Littman 2008): rooms that are harder to enter give more."""
 
     def __init__(self) -> None:
         super().__init__(7, 6)
-        for arm, (chance, pay) in enumerate(
+        for arm, (chance, observe) in enumerate(
             zip((1, 0.15, 0.1, 0.05, 0.03, 0.01), (50, 133, 300, 800, 1660, 6000), strict=True)
         ):
             room = arm + 1
             stays = np.arange(6) != 4 if room == 1 else np.arange(6) == arm
             self.transitions[0, arm, [0, room]] = 1 - chance, chance
             self.transitions[room, :, room], self.transitions[room, :, 0] = stays, ~stays
-            self.rewards[room, stays, room] = pay
+            self.rewards[room, stays, room] = observe
 
 
 class Chain(FiniteMDP):
-    """Tests seeing past a near reward (Strens 2000): action 0 climbs to a pay of 10, and action 1 returns for 2.
+    """Tests seeing past a near reward (Strens 2000): action 0 climbs to a reward of 10, and action 1 returns for 2.
 
     Args:
         slip: the chance that the other action happens.

@@ -39,9 +39,9 @@ def probes(env_id: str, count: int = 8, **protocol: Any) -> dict[str, NDArray[np
     start = [game.step(WAIT)[0] for _ in range(10 * count)][9::10]
     far_side: list[NDArray[np.uint8]] = []
     while len(far_side) < count:
-        obs, _, ended, _, info = game.step(UP)
+        obs, _, done, _, info = game.step(UP)
         if on_far_side(info["ram"]):
             far_side.append(obs)
-        if ended:
+        if done:
             game.reset()
     return {"start": np.stack(start), "far_side": np.stack(far_side)}

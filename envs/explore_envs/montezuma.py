@@ -46,6 +46,12 @@ def room(ram: NDArray[np.uint8]) -> int:
     return int(ram[_ROOM])
 
 
+def place(ale: Any, room: int, x: int, inventory: int) -> None:
+    """Move the player, in an emulator that is only there to draw rooms."""
+    for address, value in ((_ROOM, room), (_X, x), (_INVENTORY, inventory)):
+        ale.setRAM(address, value)
+
+
 def cell(ram: NDArray[np.uint8]) -> tuple[object, ...] | None:
     """The player's place, and whatever changes how a move turns out there. Treasure is left to the score.
 

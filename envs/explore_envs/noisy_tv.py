@@ -16,7 +16,7 @@ class NoisyTV(gymnasium.Env[dict[str, Any], Any]):
     """Tests whether a bonus is trapped by noise: one action always shows something never seen before.
 
     The agent starts at the top left of a grid that walls make into one winding corridor. The far end
-    pays 1 and ends the episode. Actions 0 to 3 move up, right, down and left. Action 4 stays put and
+    gives 1 and ends the episode. Actions 0 to 3 move up, right, down and left. Action 4 stays put and
     fills `screen` with random bits; after any other it is blank. `info["watched"]` says which it was.
 
     Args:

@@ -13,7 +13,7 @@ _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0))
 
 
 class Rooms(FiniteMDP):
-    """Tests getting through bottlenecks: from the top left, through two doorways, to a pay of 1 at the bottom right.
+    """Tests getting through bottlenecks: from the top left, through two doorways, to a reward of 1 at the bottom right.
 
     The observation is (row, column). Actions 0 to 3 move up, right, down and left, and 4 stays. State i of
     the tables is the cell `cells[i]`. The goal ends an episode, but in the tables it is a cell like any other.

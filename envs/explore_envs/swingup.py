@@ -15,7 +15,7 @@ _FORCE, _TRACK, _SECONDS, _SUBSTEPS = 10.0, 3.0, 0.05, 5
 
 
 class SparseCartPoleSwingup(gymnasium.Env[NDArray[np.float32], Any]):
-    """Tests exploration with continuous actions: the pole hangs down, and pays 1 a step while it is up.
+    """Tests exploration with continuous actions: the pole hangs down, and gives 1 a step while it is up.
 
     The observation is (x, speed, cos θ, sin θ, spin), with θ = 0 upright. The action, from −1 to 1,
     is a force of up to 10 N. Leaving the track at |x| > 3 ends the episode. The dynamics are those of

@@ -1,31 +1,34 @@
 """Counts of an autoencoder's binary codes."""
 
 import copy
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch import nn
 
-from explore.arrays import Array, NumpyArray, Tree, to_tensor
-from explore.bonuses.counting import KeyCountBonus
-from explore.bonuses.fitted import ReplayedBonus
-from explore.errors import integer, number
+from explore.bonuses.base.counting import CountingBonus
+from explore.core.arrays import Array, NumpyArray, Tree, to_tensor
+from explore.core.options import Count, Weight, checked_options
+from explore.core.seeding import seeded_weights
+from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
+from explore.models.counters import KeyCounter, Megabytes
 from explore.models.moments import Standardiser
 from explore.models.networks import SMALL_CONVS, Stem, mlp
 from explore.models.projection import Hyperplanes
-from explore.seeding import seeded_weights
+from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces import Features
 from explore.spaces.symbols import LEVELS, Symbols
-from explore.transitions import Batch
 
 _SIDE, _HIDDEN = 42, 256
 
 
-class AEHash(KeyCountBonus, ReplayedBonus):
+class AEHash(CountingBonus):
     """b = 1/√N(SimHash(round(z(s′)))), with z an autoencoder's sigmoid code (Tang et al. 2017).
 
     The autoencoder's loss is the symbols' negative log-likelihood, decoded from z plus uniform noise,
@@ -39,31 +42,47 @@ class AEHash(KeyCountBonus, ReplayedBonus):
         binary_weight: λ.
         retrain_every: retraining changes the codes, so that old states look new. It waits until the
             rows seen have doubled, or grown by this many.
+        sketch_megabytes: count in this much memory, however many states come. Counts may then be too high.
+        batch_size, epochs, buffer_size, pool_size: as for `Trainer`.
     """
 
-    tensors = True
-    normalize_by_default = False
-    learned_keys = True
-    stateful = ("standardise", "encoder", "decoder", "hasher", "planes")
+    tensors = learned_keys = True
+    _linear_range, _reads_pixels = math.inf, True
+    stateful = (
+        *TRAINER_STATE,
+        "trainer.pool",
+        "counter.table",
+        "standardise",
+        "encoder",
+        "decoder",
+        "hasher",
+        "planes",
+    )
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        code_size: int = 256,
-        bits: int = 64,
-        noise: float = 0.3,
-        binary_weight: float = 10.0,
-        retrain_every: int = 30_000,
-        learning_rate: float = 3e-4,
+        code_size: Annotated[Count, Field(le=4096)] = 256,
+        bits: Annotated[Count, Field(le=4096)] = 64,
+        noise: Weight = 0.3,
+        binary_weight: Weight = 10.0,
+        retrain_every: Count = 30_000,
+        learning_rate: Weight = 3e-4,
+        sketch_megabytes: Megabytes | None = None,
+        batch_size: BatchSize = 256,
+        epochs: Epochs = 1,
+        buffer_size: Count = 32_768,
+        pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        self.counter = KeyCounter(self, sketch_megabytes)
         self.default_beta = 0.01 if self.observations.images else 0.1
-        self.code_size, self.bits = integer("code_size", code_size, 1, 4096), integer("bits", bits, 1, 4096)
-        self.noise, self.binary_weight = number("noise", noise, 0), number("binary_weight", binary_weight, 0)
-        self.retrain_every = integer("retrain_every", retrain_every)
+        self.code_size, self.bits, self.retrain_every = code_size, bits, retrain_every
+        self.noise, self.binary_weight = noise, binary_weight
         self.features = Features(self.observations, self.device, side=_SIDE, newest=True)
         self.symbols = Symbols(self.observations, _SIDE)
         self.standardise = Standardiser(self.features.shapes, self.device)
@@ -71,10 +90,15 @@ class AEHash(KeyCountBonus, ReplayedBonus):
             stem = Stem(self.features.shapes, SMALL_CONVS)
             self.encoder = nn.Sequential(stem, mlp([stem.width, _HIDDEN, self.code_size], last_gain=1.0))
             self.decoder = mlp([self.code_size, _HIDDEN, LEVELS * self.symbols.count], last_gain=0.1)
-        self.optimise(nn.ModuleList([self.encoder, self.decoder]).to(self.device), learning_rate)
+        networks = nn.ModuleList([self.encoder, self.decoder])
+        self.trainer = Trainer(
+            self, networks, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
+        )
         # Hashing is in float64, where rounding that varies with batch size is too small to flip a bit.
         self.hasher = copy.deepcopy(self.encoder).double().requires_grad_(False)
-        self.planes = Hyperplanes(self.code_size, self.bits, self.random, self.device, byte_inputs=True)
+        self.planes = Hyperplanes(
+            self.code_size, self.bits, self.trainer.random, self.device, byte_inputs=True
+        )
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         return self.planes(in_chunks(self._rounded_code, self.features.pack(obs))[0])
@@ -82,24 +106,26 @@ class AEHash(KeyCountBonus, ReplayedBonus):
     def visit(self, batch: Batch) -> Array:
         states = batch.obs if self.state_action else batch.next_obs
         symbols = to_tensor(self.symbols(self.observations.split(states)), self.device)
-        self.buffer.add([*self.features.pack(states), symbols])
+        self.trainer.buffer.add([*self.features.pack(states), symbols])
         return super().visit(batch)
 
     def update(self) -> dict[str, float]:
-        due = min(self.standardise.count, self.retrain_every, self.buffer.capacity)
-        return super().update() if len(self.buffer) >= due else {}
-
-    def fit(self) -> dict[str, float]:
-        for *packed, _ in self.buffer.chunks(self.batch_size):
+        trainer = self.trainer
+        if len(trainer.buffer) < max(
+            1, min(self.standardise.count, self.retrain_every, trainer.buffer.capacity)
+        ):
+            return {}
+        self._end_warm_up()
+        for *packed, _ in trainer.new_rows():
             self.standardise.add(self.features.unpack(packed))
-        losses = super().fit()
+        losses = trainer.fit(self.losses)
         self.hasher.load_state_dict(self.encoder.state_dict())
         return losses
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         *packed, symbols = rows
         code = self.encoder(self.standardise(self.features.unpack(packed))).sigmoid()
-        noise = self.random.uniform(-self.noise, self.noise, code.shape).astype(np.float32)
+        noise = self.trainer.random.uniform(-self.noise, self.noise, code.shape).astype(np.float32)
         logits = self.decoder(code + to_tensor(noise, self.device)).view(len(code), LEVELS, -1)
         return {
             "ae_reconstruction": nn.functional.cross_entropy(logits, symbols.long(), reduction="sum")

@@ -1,17 +1,19 @@
 """Counts of coarse colour cells."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch.nn.functional import avg_pool2d
 
-from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
-from explore.bonuses.counting import KeyCountBonus
-from explore.errors import integer
+from explore.bonuses.base.counting import CountingBonus
+from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.core.options import Count, checked_options
+from explore.models.counters import KeyCounter, Megabytes
 
 
-class BASS(KeyCountBonus):
+class BASS(CountingBonus):
     """b = 1/√N(f(s′)), this visit included (Tang et al. 2017). It takes one image. Default beta: 0.01.
 
     f cuts the newest frame into square cells, and gives each cell and colour min(B − 1, ⌊B·mean/255⌋).
@@ -19,27 +21,30 @@ class BASS(KeyCountBonus):
     Args:
         cell: a cell's side in pixels. By default the paper's 20 on a 210-pixel screen, in proportion.
         levels: B.
+        sketch_megabytes: count in this much memory, however many states come. Counts may then be too high.
     """
 
     default_beta = 0.01
     tensors = True
+    stateful = ("counter.table",)
     _linear_range = 1.0  # for the actions of state_action
     _reads_pixels = _needs_an_image = True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        cell: int | None = None,
-        levels: int = 20,
+        cell: Annotated[Count, Field(le=256)] | None = None,
+        levels: Annotated[Count, Field(ge=2, le=256)] = 20,
+        sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        self.counter = KeyCounter(self, sketch_megabytes)
         self.image = image = self.observations.require_one_image("bass")
-        longest = max(image.height, image.width)
-        self.cell = max(1, round(longest * 20 / 210)) if cell is None else integer("cell", cell, 1, 256)
-        self.levels = integer("levels", levels, 2, 256)
+        self.cell, self.levels = cell or max(1, round(max(image.height, image.width) * 20 / 210)), levels
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         frames = self.image.newest_in_colour(to_tensor(self.observations.split(obs)[0]))

@@ -1,6 +1,5 @@
 """The coin-flip network."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,22 +8,23 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.arrays import Array, to_numpy, to_tensor
-from explore.bonuses.fitted import ReplayedBonus
-from explore.errors import integer, number
+from explore.core.arrays import Array, to_numpy, to_tensor
+from explore.core.bonus import Bonus
+from explore.core.options import Count, Share, Weight, Width, checked_options
+from explore.core.seeding import seeded_weights
+from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
 from explore.models.moments import Moments
-from explore.models.networks import SMALL_CONVS, WIDEST_LAYER, Stem, mlp
-from explore.seeding import seeded_weights
+from explore.models.networks import SMALL_CONVS, Stem, mlp
+from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
-from explore.transitions import Batch
 
 
-class CFN(ReplayedBonus):
+class CFN(Bonus):
     """b = √mean(f(s′)²) ≈ 1/√N(s′), with f fitted to d coin flips drawn at each visit (Lobel et al. 2023).
 
     The mean of N flips of ±1 has variance 1/N. f includes a frozen random prior, standardised, so that a state
-    never seen is paid about 1. Of an image it sees the newest frame at 42×42 in grey. Default beta: 0.1.
+    never seen gets about 1. Of an image it sees the newest frame at 42×42 in grey. Default beta: 0.1.
 
     Args:
         coins: d.
@@ -32,37 +32,40 @@ class CFN(ReplayedBonus):
         prioritised: the share of a row's priority that is mean(f²), the rest being 1/(times drawn + 1).
         learning_rate: Adam's.
         encoder: a module whose output is used as s. A frozen copy is kept.
+        batch_size, epochs, buffer_size, pool_size: as for `Trainer`.
     """
 
     default_beta = 0.1
-    normalize_by_default = False
-    stateful = ("features", "network", "prior", "prior_moments")
-    _linear_range = 10.0
+    tensors = True
+    stateful = (*TRAINER_STATE, "trainer.pool", "features", "network", "prior", "prior_moments")
+    _linear_range, _reads_pixels = 10.0, True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        coins: int = 20,
-        hidden: int = 128,
-        prioritised: float = 0.5,
-        learning_rate: float = 1e-3,
-        epochs: int = 4,
+        coins: Width = 20,
+        hidden: Width = 128,
+        prioritised: Share = 0.5,
+        learning_rate: Weight = 1e-3,
         encoder: nn.Module | None = None,
+        batch_size: BatchSize = 256,
+        epochs: Epochs = 4,
+        buffer_size: Count = 32_768,
+        pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, epochs=epochs, **common)
-        self.coins, self.hidden = (
-            integer("coins", coins, high=WIDEST_LAYER),
-            integer("hidden", hidden, high=WIDEST_LAYER),
-        )
-        self.prioritised = number("prioritised", prioritised, 0, 1)
+        super().__init__(observation_space, action_space, **common)
+        self.coins, self.hidden, self.prioritised = coins, hidden, prioritised
         self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=True)
         with seeded_weights(self.seed, "cfn"):
             self.network, self.prior = self._network(0.01), self._network(1.0).requires_grad_(False)
-        self.prior_moments = Moments((self.coins,), self.device)
-        self.optimise(self.network, learning_rate)
+        self.prior_moments = Moments((coins,), self.device)
+        self.trainer = Trainer(
+            self, self.network, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
+        )
 
     def reward(self, batch: Batch) -> Array:
         return in_chunks(self._novelty_and_prior, self.features.pack(batch.next_obs))[0].sqrt()
@@ -70,31 +73,34 @@ class CFN(ReplayedBonus):
     def visit(self, batch: Batch) -> Array:
         packed = self.features.pack(batch.next_obs)
         novelty, prior = in_chunks(self._novelty_and_prior, packed)
-        flips = to_tensor(np.where(self.random.random(prior.shape) < 0.5, 1, -1).astype(np.int8), self.device)
-        self.buffer.add([*packed, prior, flips, novelty, torch.zeros_like(novelty)])
+        flips = to_tensor(
+            np.where(self.trainer.random.random(prior.shape) < 0.5, 1, -1).astype(np.int8), self.device
+        )
+        self.trainer.buffer.add([*packed, prior, flips, novelty, torch.zeros_like(novelty)])
         return novelty.sqrt()
 
-    def minibatches(self) -> Iterator[list[torch.Tensor]]:
-        """Rows are drawn by priority, and come with their places in the pool."""
-        [rows] = self.buffer.chunks(len(self.buffer))
-        self.prior_moments.add(rows[-4])
-        self.pool.add(rows)
-        [(*_, novelty, draws)] = self.pool.chunks(len(self.pool))
-        priority = (
-            to_numpy(self.prioritised * novelty + (1 - self.prioritised) / (draws + 1)).astype(float) + 1e-12
-        )
-        count = self.epochs * math.ceil(len(self.buffer) / self.batch_size)
-        for places in self.random.choice(
-            len(priority), (count, self.batch_size), p=priority / priority.sum()
-        ):
-            yield [*self.pool.take(places), to_tensor(places, self.device)]
+    def update(self) -> dict[str, float]:
+        self._end_warm_up()
+        return self.trainer.fit(self.losses, self._by_priority())
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         *packed, prior, flips, _, draws, places = rows
         outputs = self._outputs(self.features.unpack(packed), prior)
-        [(*_, all_novelty, all_draws)] = self.pool.chunks(len(self.pool))
+        *_, all_novelty, all_draws = self.trainer.pool.rows()
         all_novelty[places], all_draws[places] = outputs.detach().square().mean(dim=1), draws + 1
         return {"cfn": nn.functional.mse_loss(outputs, flips.float())}
+
+    def _by_priority(self) -> Iterator[list[torch.Tensor]]:
+        """Minibatches from the pool, with each row's place in it."""
+        trainer, rows = self.trainer, self.trainer.buffer.rows()
+        self.prior_moments.add(rows[-4])
+        trainer.pool.add(rows)
+        *_, novelty, draws = trainer.pool.rows()
+        priority = to_numpy(self.prioritised * novelty + (1 - self.prioritised) / (draws + 1))
+        priority = priority.astype(float) + 1e-12
+        shape = trainer.steps_due, trainer.batch_size
+        for places in trainer.random.choice(len(priority), shape, p=priority / priority.sum()):
+            yield [*trainer.pool.take(places), to_tensor(places, self.device)]
 
     def _novelty_and_prior(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         inputs = self.features.unpack(packed)

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from explore.arrays import Array, NumpyArray, Tree, to_numpy
-from explore.bonus import Bonus
-from explore.errors import InputError, number
+from explore.core.arrays import Array, NumpyArray, Tree, to_numpy
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError, number
+from explore.core.transitions import Batch
 from explore.spaces import Codec
-from explore.transitions import Batch
 
 Value = TypeVar("Value")
 
 
 class Composite(Bonus, ABC):
-    """Shows every step to each of its parts, and pays some function of what they pay."""
+    """Shows every step to each of its parts, and combines their bonuses."""
 
     stateful = ("parts",)
 
@@ -71,8 +71,8 @@ class Composite(Bonus, ABC):
     def update(self) -> dict[str, float]:
         return _side_by_side([part.update() for part in self.parts])
 
-    def gauges(self) -> dict[str, float]:
-        return _side_by_side([part.gauges() for part in self.parts])
+    def metrics(self) -> dict[str, float]:
+        return _side_by_side([part.metrics() for part in self.parts])
 
     def maps(self, obs: Tree) -> dict[str, NumpyArray]:
         return _side_by_side([part.maps(obs) for part in self.parts])
@@ -83,7 +83,7 @@ class Composite(Bonus, ABC):
 
 
 class Sum(Composite):
-    """b = Σ weight·part. Parts are paid raw: wrap any that needs it in `Normalized`."""
+    """b = Σ weight·part. Parts are not normalised: wrap any that needs it in `Normalized`."""
 
     def __init__(self, *parts: Bonus, weights: Sequence[float] | None = None) -> None:
         super().__init__(*parts)

@@ -4,12 +4,14 @@ from typing import Any
 
 from gymnasium import Space
 
-from explore.arrays import NumpyArray, Tree
-from explore.bonuses.counting import KeyCountBonus
+from explore.bonuses.base.counting import CountingBonus
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.options import checked_options
+from explore.models.counters import KeyCounter, Megabytes
 from explore.models.keys import KeyFunction, Keys
 
 
-class Count(KeyCountBonus):
+class Count(CountingBonus):
     """b = 1/√N(s′), this visit included (Strehl and Littman 2008). Default beta: 0.1.
 
     Args:
@@ -17,10 +19,13 @@ class Count(KeyCountBonus):
             It may be named as "module:function". By default the whole observation is counted.
         batched: `key` takes a batch [B, ...] and returns numbers [B] or [B, k], which is far faster.
         bins: cut each float entry's range into this many cells, since exact floats seldom repeat.
+        sketch_megabytes: count in this much memory, however many states come. Counts may then be too high.
     """
 
     default_beta = 0.1
+    stateful = ("counter.table",)
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -29,10 +34,12 @@ class Count(KeyCountBonus):
         key: KeyFunction | str | None = None,
         batched: bool = False,
         bins: int | None = None,
+        sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
         self._linear_range = 1.0 if bins is not None or common.get("state_action") else None
         super().__init__(observation_space, action_space, **common)
+        self.counter = KeyCounter(self, sketch_megabytes)
         self._keys = Keys(self.observations, key, batched, bins)
 
     def state_keys(self, obs: Tree) -> NumpyArray:

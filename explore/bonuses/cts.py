@@ -1,100 +1,49 @@
 """Pseudo-counts from context tree switching."""
 
-import importlib.util
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import torch
 from gymnasium import Space
 
-from explore.arrays import Array, NumpyArray, Tree, moved, to_numpy, to_tensor
-from explore.bonuses.pseudo_count import DensityBonus
-from explore.errors import integer
-from explore.kernels.context_trees import ContextTrees
-from explore.kernels.contexts import pixel_codes, pixel_codes_on_device, sequence_codes
-from explore.models.density import DensityModel
-from explore.spaces import Codec
-from explore.spaces.symbols import Symbols
-
-_CHUNK_CODES = 1 << 20
+from explore.bonuses.base.counting import CountingBonus
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.options import Count, Weight, checked_options
+from explore.models.counters import DensityCounter
+from explore.models.cts import CTSModel
 
 
-class CTSModel(DensityModel):
-    """ρ(s) = Π P(symbol | four symbols before it), with one tree for each of the observation's `Symbols`."""
-
-    stateful = ("trees",)
-
-    def __init__(self, codec: Codec, side: int, device: torch.device) -> None:
-        self._codec, self._symbols = codec, Symbols(codec, side)
-        self._device = device if device.type == "cuda" and importlib.util.find_spec("triton") else None
-        if self._device is None:
-            self.trees = ContextTrees(self._symbols.count)
-        else:
-            from explore.kernels.context_trees_gpu import GPUContextTrees
-
-            self.trees = GPUContextTrees(self._symbols.count, device)
-
-    def learn(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
-        return self._in_chunks(self.trees.learn, obs)
-
-    def query(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
-        return self._in_chunks(self.trees.query, obs)
-
-    def surprise(self, obs: Tree) -> list[NumpyArray]:
-        """−log P of each pixel of the first image, [B, h, w], if there is one."""
-        return [
-            -np.log(self.trees.probabilities(pixel_codes(to_numpy(frames)))).reshape(frames.shape)
-            for frames in self._symbols.frames(self._codec.split(obs))[:1]
-        ]
-
-    def _in_chunks(
-        self, run: Callable[[Array], tuple[NumpyArray, NumpyArray]], obs: Tree
-    ) -> tuple[NumpyArray, NumpyArray]:
-        """On a CPU, few enough frames at a time that their codes are still in cache when the trees read them."""
-        arrays = self._codec.split(obs)
-        rows = max(1, _CHUNK_CODES // self._symbols.count)
-        if self._device is not None or len(arrays[0]) <= rows:
-            return run(self._codes(arrays))
-        chunks = (
-            [array[first : first + rows] for array in arrays] for first in range(0, len(arrays[0]), rows)
-        )
-        before, after = np.hstack([run(self._codes(chunk)) for chunk in chunks])
-        return before, after
-
-    def _codes(self, arrays: list[Array]) -> Array:
-        device = self._device
-        frames, sequences = self._symbols.frames(arrays), map(sequence_codes, self._symbols.digits(arrays))
-        if device is None:
-            codes = [*(pixel_codes(to_numpy(each)) for each in frames), *sequences]
-            return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
-        pixels = [pixel_codes_on_device(moved(each, device)) for each in frames]
-        return torch.cat(pixels + [to_tensor(each, device) for each in sequences], dim=1)
-
-
-class CTS(DensityBonus):
+class CTS(CountingBonus):
     """b = 1/√(N̂(s′) + 0.01), with N̂ from a CTS model (Bellemare et al. 2016).
 
     Default beta: 0.01 with images, otherwise 0.05.
 
     Args:
         side: frames are area-resized to at most this many pixels each way, then cut to 8 grey levels.
+        gain_decay: c, for a gain that is scaled by c/√n at the model's n-th step (Ostrovski et al. 2017).
     """
 
     tensors = True
+    counter: DensityCounter
+    stateful = ("counter.models", "counter.steps_learned")
     _linear_range = 1.0
     _reads_pixels = True
 
+    @checked_options
     def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], *, side: int = 42, **common: Any
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        side: Count = 42,
+        gain_decay: Weight | None = None,
+        **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.default_beta = 0.01 if self.observations.images else 0.05
-        self.side = integer("side", side)
-        self.use(CTSModel(self.observations, self.side, self.device))
+        self.default_beta, self.side = 0.01 if self.observations.images else 0.05, side
+        model = CTSModel(self.observations, side, self.device)
+        self.counter = DensityCounter(self, model, self.state_action, gain_decay)
 
     def maps(self, obs: Tree) -> dict[str, NumpyArray]:
-        model = self.models[0]
+        model = self.counter.models[0]
         assert isinstance(model, CTSModel)
         return dict(zip(["novelty/surprise"], model.surprise(obs), strict=False))
 

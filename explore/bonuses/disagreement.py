@@ -2,26 +2,28 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch import nn
 
-from explore.arrays import Array, to_tensor
-from explore.bonuses.fitted import FittedBonus
-from explore.errors import integer, limit_weights
+from explore.core.arrays import Array, to_tensor
+from explore.core.bonus import Bonus
+from explore.core.errors import limit_weights
+from explore.core.options import Count, Weight, Width, checked_options
+from explore.core.seeding import seeded_weights
+from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
 from explore.models.fixed_encoder import FixedEncoder
 from explore.models.moments import Moments
-from explore.models.networks import WIDEST_LAYER
-from explore.seeding import seeded_weights
+from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces import Features
-from explore.transitions import Batch
 
 
-class Disagreement(FittedBonus):
+class Disagreement(Bonus):
     """b = the variance across forward models of their predictions from (s, a), averaged (Pathak et al. 2019).
 
     They predict fixed random features, standardised, and each weights the rows by its own bootstrap. On noise
@@ -32,54 +34,58 @@ class Disagreement(FittedBonus):
         hidden: the width of each model's hidden layer.
         learning_rate: Adam's.
         encoder: a module whose output is used as s. A frozen copy is kept.
+        batch_size, epochs, buffer_size: as for `Trainer`.
     """
 
     default_beta = 0.5
-    stateful = ("encode", "moments", "ensemble")
-    _linear_range = 10.0
+    normalize_by_default = tensors = True
+    stateful = (*TRAINER_STATE, "encode", "moments", "ensemble")
+    _linear_range, _reads_pixels = 10.0, True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        models: int = 5,
-        hidden: int = 128,
-        learning_rate: float = 1e-3,
+        models: Annotated[Count, Field(ge=2, le=1024)] = 5,
+        hidden: Width = 128,
+        learning_rate: Weight = 1e-3,
         encoder: nn.Module | None = None,
+        batch_size: BatchSize = 256,
+        epochs: Epochs = 1,
+        buffer_size: Count = 32_768,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.models, self.hidden = (
-            integer("models", models, 2, 1024),
-            integer("hidden", hidden, high=WIDEST_LAYER),
-        )
+        self.models, self.hidden = models, hidden
         self.action_features = Features(self.actions, self.device, centred=True)
         with seeded_weights(self.seed, "disagreement"):
             self.encode = FixedEncoder(self.observations, self.device, encoder)
             inputs = self.encode.width + self.action_features.shapes[0][0]
-            self.ensemble = Ensemble(self.models, [inputs, self.hidden, self.encode.width]).to(self.device)
+            self.ensemble = Ensemble(models, [inputs, hidden, self.encode.width])
         self.moments = Moments((self.encode.width,), self.device)
-        self.optimise(self.ensemble, learning_rate)
+        self.trainer = Trainer(self, self.ensemble, learning_rate, batch_size, epochs, buffer_size)
 
     def reward(self, batch: Batch) -> Array:
         return self._variance(self.encode(batch.obs), *self.action_features(batch.action))
 
     def visit(self, batch: Batch) -> Array:
         (state, successor), [action] = self.encode.both(batch), self.action_features(batch.action)
-        self.buffer.add([state, action, successor])
+        self.trainer.buffer.add([state, action, successor])
         return self._variance(state, action)
 
-    def fit(self) -> dict[str, float]:
-        [(_, _, successor)] = self.buffer.chunks(len(self.buffer))
-        self.moments.add(successor)
-        return super().fit()
+    def update(self) -> dict[str, float]:
+        self._end_warm_up()
+        if self.trainer.buffer:
+            self.moments.add(self.trainer.buffer.rows()[2])
+        return self.trainer.fit(self.losses)
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         state, action, successor = rows
         errors = (self._predict(state, action) - self.moments.standardise(successor)).square().mean(dim=2)
         # Poisson(1) weights are a bootstrap sample that can be drawn row by row.
-        weights = to_tensor(self.random.poisson(size=errors.shape).astype(np.float32), self.device)
+        weights = to_tensor(self.trainer.random.poisson(size=errors.shape).astype(np.float32), self.device)
         return {"disagreement_forward": (weights * errors).mean()}
 
     def _variance(self, state: torch.Tensor, action: torch.Tensor) -> torch.Tensor:

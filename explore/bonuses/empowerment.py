@@ -1,23 +1,26 @@
 """Variational empowerment."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from gymnasium import Space
 from gymnasium.spaces import Discrete
+from pydantic import Field
 from torch import nn
 
-from explore.arrays import Array, Tree
-from explore.bonuses.fitted import ReplayedBonus
-from explore.errors import InputError, integer
+from explore.core.arrays import Array, Tree
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError
+from explore.core.options import Count, Weight, Width, checked_options
+from explore.core.seeding import seeded_weights
+from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
-from explore.models.networks import SMALL_CONVS, WIDEST_LAYER, RandomReduction, mlp
+from explore.models.networks import SMALL_CONVS, RandomReduction, mlp
 from explore.models.one_step import OneStepModel, gumbel_choice
-from explore.seeding import seeded_weights
+from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces import Categories, Features
-from explore.transitions import Batch
 
 _LOGIT_LIMIT = 1.5
 
@@ -27,7 +30,7 @@ def _bounded(logits: torch.Tensor) -> torch.Tensor:
     return logits / (1 + logits.abs() / _LOGIT_LIMIT)
 
 
-class Empowerment(ReplayedBonus):
+class Empowerment(Bonus):
     """b = ψ(s′), a bound in nats on how much K actions can tell of where they end (Mohamed and Rezende 2015).
 
     A source h draws the K actions, and a learned model rolls them out. A decoder q learns to read them
@@ -37,36 +40,35 @@ class Empowerment(ReplayedBonus):
         horizon: K.
         hidden: the width of the networks.
         learning_rate: Adam's.
+        batch_size, epochs, buffer_size, pool_size: as for `Trainer`.
     """
 
     default_beta = 0.01
-    normalize_by_default = False
-    stateful = ("reduce", "networks")
-    _linear_range = 10.0
+    tensors = True
+    stateful = (*TRAINER_STATE, "trainer.pool", "reduce", "networks")
+    _linear_range, _reads_pixels = 10.0, True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        horizon: int = 3,
-        hidden: int = 128,
-        learning_rate: float = 2e-3,
-        batch_size: int = 128,
+        horizon: Annotated[Count, Field(le=1000)] = 3,
+        hidden: Width = 128,
+        learning_rate: Weight = 2e-3,
+        batch_size: BatchSize = 128,
+        epochs: Epochs = 1,
+        buffer_size: Count = 32_768,
+        pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, batch_size=batch_size, **common)
+        super().__init__(observation_space, action_space, **common)
         if not isinstance(action_space, Discrete):
             raise InputError(f"empowerment takes a Discrete action space, not {action_space}.")
-        self.horizon, self.hidden, self._choices = (
-            integer("horizon", horizon, high=1000),
-            integer("hidden", hidden, high=WIDEST_LAYER),
-            int(action_space.n),
-        )
-        self.features, self.action_features = (
-            Features(self.observations, self.device, side=42),
-            Features(self.actions, self.device),
-        )
+        self.horizon, self.hidden, self._choices = horizon, hidden, int(action_space.n)
+        self.features = Features(self.observations, self.device, side=42)
+        self.action_features = Features(self.actions, self.device)
         # Categories are modelled as they are, and all else as numbers, through a fixed encoder if it is large.
         flats = self.observations.flats
         blocks = [int(n) for leaf in flats if isinstance(leaf, Categories) for n in leaf.choices]
@@ -86,16 +88,22 @@ class Empowerment(ReplayedBonus):
                 [2 * width + sequence, self.hidden, self.hidden, self._choices], last_gain=0.01
             )
             self.psi = mlp([width, self.hidden, 1], last_gain=0.01)
-        self.networks = nn.ModuleList([self.model, self.source, self.decoder, self.psi]).to(self.device)
-        self.optimise(self.networks, learning_rate)
+        self.networks = nn.ModuleList([self.model, self.source, self.decoder, self.psi])
+        self.trainer = Trainer(
+            self, self.networks, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
+        )
 
     def reward(self, batch: Batch) -> Array:
         return self._estimate(self._state(batch.next_obs))
 
     def visit(self, batch: Batch) -> Array:
         successor = self._state(batch.next_obs)
-        self.buffer.add([self._state(batch.obs), *self.action_features(batch.action), successor])
+        self.trainer.buffer.add([self._state(batch.obs), *self.action_features(batch.action), successor])
         return self._estimate(successor)
+
+    def update(self) -> dict[str, float]:
+        self._end_warm_up()
+        return self.trainer.fit(self.losses)
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         start = rows[2]
@@ -124,9 +132,9 @@ class Empowerment(ReplayedBonus):
         for step in range(self.horizon):
             prefixes.append(so_far.flatten(1).clone())
             logits = _bounded(self.source(torch.cat([start, prefixes[-1]], dim=1)))
-            actions.append(gumbel_choice(logits, self.random))
+            actions.append(gumbel_choice(logits, self.trainer.random))
             so_far[:, step] = actions[-1]
-            state = self.model.sample(state, actions[-1], self.random)
+            state = self.model.sample(state, actions[-1], self.trainer.random)
         return torch.stack(prefixes), torch.stack(actions), state
 
     def _logits(self, network: nn.Module, given: torch.Tensor, prefixes: torch.Tensor) -> torch.Tensor:

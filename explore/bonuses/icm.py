@@ -6,12 +6,12 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.arrays import Array
-from explore.bonuses.embedded import EmbeddedBonus
-from explore.errors import number
+from explore.bonuses.base.embedded import EmbeddedBonus
+from explore.core.arrays import Array
+from explore.core.options import Share, checked_options
+from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
 from explore.models.networks import mlp
-from explore.transitions import Batch
 
 
 class ICM(EmbeddedBonus):
@@ -28,16 +28,17 @@ class ICM(EmbeddedBonus):
     default_beta = 0.5
     stateful = ("forward_model",)
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        forward_weight: float = 0.2,
+        forward_weight: Share = 0.2,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.forward_weight = number("forward_weight", forward_weight, 0, 1)
+        self.forward_weight = forward_weight
 
     def more_networks(self) -> list[nn.Module]:
         self.forward_model = mlp(
@@ -63,7 +64,7 @@ class ICM(EmbeddedBonus):
     def _errors(self, batch: Batch, keep: bool) -> torch.Tensor:
         obs, action, next_obs = self.pack(batch, keep)
         before, after = self.embed_both(obs, next_obs, batch.env)
-        with self.computing():
+        with self.trainer.computing():
             return in_chunks(lambda chunk: [self._forward_error(*chunk)], [before, action, after])[0]
 
     def _forward_error(self, before: torch.Tensor, action: torch.Tensor, after: torch.Tensor) -> torch.Tensor:

@@ -1,19 +1,20 @@
 """The bonus of Never Give Up."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from gymnasium import Space
+from pydantic import Field
 
-from explore.arrays import Array, NumpyArray, to_numpy, to_tensor
-from explore.bonuses.embedded import EmbeddedBonus
+from explore.bonuses.base.embedded import EmbeddedBonus
 from explore.bonuses.rnd import RND
-from explore.errors import integer, number
+from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
+from explore.core.options import Count, Real, checked_options
+from explore.core.state import Stateful
+from explore.core.transitions import Batch
 from explore.kernels.neighbours import EpisodeNeighbours
 from explore.models.episodes import Episodes
-from explore.state import Stateful
-from explore.transitions import Batch
 
 _CLUSTER, _EPSILON, _FLOOR, _MOST_SIMILAR = 0.008, 1e-4, 0.001, 8.0
 
@@ -43,23 +44,20 @@ class NGU(EmbeddedBonus):
     usual_widths = (32, 32)
     stateful = ("episodes", "memory", "distances", "rnd", "errors")
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        neighbours: int = 10,
-        largest_factor: float = 5.0,
-        memory_size: int = 5000,
+        neighbours: Annotated[Count, Field(le=1000)] = 10,
+        largest_factor: Annotated[Real, Field(ge=1)] = 5.0,
+        memory_size: Count = 5000,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.neighbours = integer("neighbours", neighbours, high=1000)
-        self.largest_factor = number("largest_factor", largest_factor, low=1)
-        self.episodes, self.memory = (
-            Episodes(),
-            EpisodeNeighbours(self.width, integer("memory_size", memory_size)),
-        )
+        self.neighbours, self.largest_factor = neighbours, largest_factor
+        self.episodes, self.memory = Episodes(), EpisodeNeighbours(self.width, memory_size)
         self.distances, self.errors = _Statistics(), _Statistics()
         common.pop("width", None)
         common["reading"] = self.observations.reading

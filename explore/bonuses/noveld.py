@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from explore.arrays import Array, to_numpy
 from explore.bonuses.rnd import RND
-from explore.errors import number
+from explore.core.arrays import Array, to_numpy
+from explore.core.options import Share, checked_options
+from explore.core.transitions import Batch
 from explore.models.episodes import EpisodeCounts
 from explore.models.keys import KeyFunction
 from explore.models.successors import at_starts
-from explore.transitions import Batch
 
 
 class NovelD(RND):
-    """b = max(e(s′) − α·e(s), 0), paid on an episode's first visit to s′ (Zhang et al. 2021).
+    """b = max(e(s′) − α·e(s), 0), given on an episode's first visit to s′ (Zhang et al. 2021).
 
     e is the length of RND's error, not its square. Default beta: 0.1, after normalising.
 
@@ -29,19 +29,20 @@ class NovelD(RND):
     episodic = True
     stateful = ("counts",)
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        alpha: float = 0.5,
+        alpha: Share = 0.5,
         key: KeyFunction | str | None = None,
         batched: bool = False,
         bins: int | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.alpha = number("alpha", alpha, 0, 1)
+        self.alpha = alpha
         self.counts = EpisodeCounts(self.observations, key, batched, bins)
         self.bins = self.counts.keys.bins
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from explore.arrays import Array, NumpyArray, Tree, to_numpy
-from explore.bonus import Bonus
 from explore.bonuses.composite import Composite
-from explore.errors import InputError, integer
-from explore.transitions import Batch, Transitions
+from explore.core.arrays import Array, NumpyArray, Tree, to_numpy
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError, integer
+from explore.core.transitions import Batch, Transitions
 
 _MOST_COPIES = 256
 
@@ -68,12 +68,12 @@ class PerReward(Composite):
             name: float(np.mean(each)) for name, each in _by_name([p.update() for p in self.parts]).items()
         }
 
-    def gauges(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """Sizes are added up. The rest are the first copy's."""
-        gauges = _by_name([part.gauges() for part in self.parts])
+        metrics = _by_name([part.metrics() for part in self.parts])
         return {
             tag: sum(each) if tag.startswith(("memory/", "coverage/")) else each[0]
-            for tag, each in gauges.items()
+            for tag, each in metrics.items()
         }
 
     def maps(self, obs: Tree) -> dict[str, NumpyArray]:

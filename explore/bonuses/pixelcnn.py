@@ -4,13 +4,14 @@ from typing import Any
 
 from gymnasium import Space
 
-from explore.bonuses.pseudo_count import DensityBonus
-from explore.errors import flag, integer, number
+from explore.bonuses.base.counting import CountingBonus
+from explore.core.options import Count, Flag, Weight, checked_options
+from explore.core.seeding import generator
+from explore.models.counters import DensityCounter
 from explore.models.pixelcnn import PixelCNNModel
-from explore.seeding import generator
 
 
-class PixelCNN(DensityBonus):
+class PixelCNN(CountingBonus):
     """b = 1/√(N̂(s′) + 0.01), with N̂ from the gain c·PG/√n of one optimiser step (Ostrovski et al. 2017).
 
     It takes one image, and learns inside `observe`, a frame at a time. Default beta: 1.
@@ -25,29 +26,27 @@ class PixelCNN(DensityBonus):
     default_beta = 1.0
     tensors = True
     rescorable = False
+    stateful = ("counter.models", "counter.steps_learned")
     _reads_pixels = _needs_an_image = True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        gain_decay: float | None = 0.1,
-        side: int = 42,
-        learning_rate: float = 1e-3,
-        approximate: bool = False,
+        gain_decay: Weight | None = 0.1,
+        side: Count = 42,
+        learning_rate: Weight = 1e-3,
+        approximate: Flag = False,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, gain_decay=gain_decay, **common)
+        super().__init__(observation_space, action_space, **common)
         self.observations.require_one_image("pixelcnn")
-        self.side, self.learning_rate = integer("side", side), number("learning_rate", learning_rate, low=0)
-        self.approximate = flag("approximate", approximate)
+        self.side, self.learning_rate, self.approximate = side, learning_rate, approximate
         random = generator(self.seed, "pixelcnn")
-        self.use(
-            PixelCNNModel(
-                self.observations, self.side, self.learning_rate, self.approximate, random, self.device
-            )
-        )
+        model = PixelCNNModel(self.observations, side, learning_rate, approximate, random, self.device)
+        self.counter = DensityCounter(self, model, self.state_action, gain_decay)
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "side": self.side}

@@ -7,14 +7,15 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.arrays import Array
-from explore.bonus import Bonus
-from explore.errors import integer
+from explore.core.arrays import Array
+from explore.core.bonus import Bonus
+from explore.core.errors import integer
+from explore.core.options import Count, checked_options
+from explore.core.seeding import seeded_weights
+from explore.core.transitions import Batch
 from explore.models.buffer import RowBuffer
 from explore.models.chunks import in_chunks
 from explore.models.fixed_encoder import FixedEncoder
-from explore.seeding import seeded_weights
-from explore.transitions import Batch
 
 # One state's features vary by less than this share between batches. Normalising would magnify that noise.
 _ROUNDING = 1e-5
@@ -23,7 +24,7 @@ _ROUNDING = 1e-5
 class RE3(Bonus):
     """b = log(1 + the distance from y(s′) to its k-th nearest in memory), with y random and frozen (Seo et al. 2021).
 
-    What was observed joins the memory at `update`, so no state is its own neighbour, and nothing is paid
+    What was observed joins the memory at `update`, so no state is its own neighbour, and the bonus is 0
     before the first. Default beta: 0.1, after normalising.
 
     Args:
@@ -39,19 +40,19 @@ class RE3(Bonus):
     _linear_range = 10.0
     _reads_pixels = True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        neighbours: int = 3,
-        memory_size: int = 20_000,
+        neighbours: Count = 3,
+        memory_size: Count = 20_000,
         encoder: nn.Module | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.neighbours = integer("neighbours", neighbours)
-        size = integer("memory_size", memory_size, low=self.neighbours)
+        self.neighbours, size = neighbours, integer("memory_size", memory_size, low=neighbours)
         with seeded_weights(self.seed, "re3"):
             self.encode = FixedEncoder(self.observations, self.device, encoder)
         self.waiting, self.memory = RowBuffer(size, self.device), RowBuffer(size, self.device)
@@ -74,7 +75,7 @@ class RE3(Bonus):
     def _bonus(self, points: torch.Tensor) -> torch.Tensor:
         if len(self.memory) < self.neighbours:
             return points.new_zeros(len(points))
-        [[memory]] = self.memory.chunks(self.memory.capacity)
+        [memory] = self.memory.rows()
         # A matrix product finds the neighbours. It rounds away small distances, so those are then taken directly.
         centre = memory.mean(dim=0)
         centred = memory - centre

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from explore.arrays import Array, to_numpy
-from explore.bonuses.embedded import EmbeddedBonus
+from explore.bonuses.base.embedded import EmbeddedBonus
+from explore.core.arrays import Array, to_numpy
+from explore.core.transitions import Batch
 from explore.models.episodes import EpisodeCounts
 from explore.models.keys import KeyFunction
-from explore.transitions import Batch
 
 
 class RIDE(EmbeddedBonus):

@@ -1,5 +1,6 @@
 """Random network distillation."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -7,19 +8,20 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.arrays import Array
-from explore.bonuses.fitted import FittedBonus
-from explore.errors import integer
+from explore.core.arrays import Array
+from explore.core.bonus import Bonus
+from explore.core.options import Count, Weight, Width, checked_options
+from explore.core.seeding import seeded_weights
+from explore.core.state import Saved
+from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
 from explore.models.moments import Standardiser
-from explore.models.networks import NATURE_CONVS, WIDEST_LAYER, Stem, is_frame, mlp
-from explore.models.precision import resolve_precision
-from explore.seeding import seeded_weights
+from explore.models.networks import NATURE_CONVS, Stem, is_frame, mlp
+from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
-from explore.transitions import Batch
 
 
-class RND(FittedBonus):
+class RND(Bonus):
     """b = mean((predictor(x) − target(x))²), with the target random and frozen (Burda et al. 2019).
 
     x is s′ (of an image, the newest frame in grey), standardised entry by entry and
@@ -31,38 +33,43 @@ class RND(FittedBonus):
         learning_rate: Adam's. By default 1e-4 with frames, otherwise 1e-3.
         precision: "bf16" runs hidden layers in bfloat16, as a faster approximation.
         encoder: a module whose output is used as x. A frozen copy is kept.
+        batch_size, epochs, buffer_size: as for `Trainer`.
     """
 
     default_beta = 1.0
-    stateful: ClassVar[tuple[str, ...]] = ("features", "standardise", "target", "predictor")
+    normalize_by_default = tensors = True
+    _linear_range, _reads_pixels = math.inf, True
+    stateful: ClassVar[Saved] = (*TRAINER_STATE, "features", "standardise", "target", "predictor")
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        side: int = 84,
-        width: int | None = None,
-        learning_rate: float | None = None,
+        side: Count = 84,
+        width: Width | None = None,
+        learning_rate: Weight | None = None,
         precision: str = "fp32",
         encoder: nn.Module | None = None,
+        batch_size: BatchSize = 256,
+        epochs: Epochs = 1,
+        buffer_size: Count = 32_768,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.dtype = resolve_precision(precision, self.device)
-        self.side = integer("side", side)
-        self.features = fixed_features(self.observations, self.device, encoder, side=self.side, newest=True)
+        self.side = side
+        self.features = fixed_features(self.observations, self.device, encoder, side=side, newest=True)
         self.standardise = Standardiser(self.features.shapes, self.device)
         has_frames = any(map(is_frame, self.features.shapes))
-        self.width = width = (
-            (512 if has_frames else 128) if width is None else integer("width", width, high=WIDEST_LAYER)
-        )
+        self.width = width or (512 if has_frames else 128)
+        self.learning_rate = (1e-4 if has_frames else 1e-3) if learning_rate is None else learning_rate
         with seeded_weights(self.seed, "rnd"):
             # Without convolutions the target needs a hidden layer, or it would be linear and learned at once.
-            self.target = self._network([width] * (1 if has_frames else 2)).requires_grad_(False)
-            self.predictor = self._network([width] * 3)
-        self.optimise(
-            self.predictor, (1e-4 if has_frames else 1e-3) if learning_rate is None else learning_rate
+            self.target = self._network([self.width] * (1 if has_frames else 2)).requires_grad_(False)
+            self.predictor = self._network([self.width] * 3)
+        self.trainer = Trainer(
+            self, self.predictor, self.learning_rate, batch_size, epochs, buffer_size, precision=precision
         )
 
     def reward(self, batch: Batch) -> Array:
@@ -75,21 +82,22 @@ class RND(FittedBonus):
         """[B] mean squared errors. With `keep`, the next update fits on these rows."""
         error, target = in_chunks(self._error_and_target, packed)
         if keep:
-            self.buffer.add([*packed, target])
+            self.trainer.buffer.add([*packed, target])
         return error
 
-    def fit(self) -> dict[str, float]:
-        # The kept targets belong to the statistics that scored them, so those move only after fitting.
-        if self.standardise.count:
-            losses = super().fit()
-            self._update_moments()
+    def update(self) -> dict[str, float]:
+        self._end_warm_up()
+        chunks, losses = self.trainer.new_rows(), None
+        if self.standardise.count:  # the kept targets belong to these statistics, which must not move yet
+            losses = self.trainer.fit(self.losses)
+        for *packed, _ in chunks:
+            self.standardise.add(self.features.unpack(packed))
+        if losses is not None:
             return losses
-        # The first rows were scored before there were statistics, so their targets are redone.
-        self._update_moments()
-        for *packed, target in self.buffer.chunks(self.batch_size):
-            with self.computing():
+        for *packed, target in chunks:  # the first rows were scored before there were statistics
+            with self.trainer.computing():
                 target.copy_(self.target(self._inputs(packed)))
-        return super().fit()
+        return self.trainer.fit(self.losses)
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         *packed, target = rows
@@ -97,16 +105,12 @@ class RND(FittedBonus):
 
     def _error_and_target(self, packed: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = self._inputs(packed)
-        with self.computing():
+        with self.trainer.computing():
             target, predicted = self.target(inputs), self.predictor(inputs)
         return (predicted - target).square().mean(dim=1), target
 
     def _inputs(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return self.standardise(self.features.unpack(packed))
-
-    def _update_moments(self) -> None:
-        for *packed, _ in self.buffer.chunks(self.batch_size):
-            self.standardise.add(self.features.unpack(packed))
 
     def _network(self, widths: list[int]) -> nn.Module:
         stem = Stem(self.features.shapes, NATURE_CONVS, lambda: nn.LeakyReLU(0.2, inplace=True))

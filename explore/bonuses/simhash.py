@@ -1,22 +1,24 @@
 """Counts of SimHash codes."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch import nn
 
-from explore.arrays import NumpyArray, Tree
-from explore.bonuses.counting import KeyCountBonus
-from explore.errors import integer
+from explore.bonuses.base.counting import CountingBonus
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.options import Count, checked_options
+from explore.core.seeding import generator
+from explore.models.counters import KeyCounter, Megabytes
 from explore.models.projection import Hyperplanes
-from explore.seeding import generator
 from explore.spaces.features import fixed_features
 
 
-class SimHash(KeyCountBonus):
+class SimHash(CountingBonus):
     """b = 1/√N(sign(A·g(s′))), this visit included (Tang et al. 2017).
 
     g is the newest frame at 42×42 in grey, scaled to [−1, 1], or the observation as a vector.
@@ -27,32 +29,34 @@ class SimHash(KeyCountBonus):
         bits: the length of a code; more bits tell more states apart. By default 256 for images
             and for vectors of over 512 entries, and 32 for other vectors.
         encoder: a module to use as g. A frozen copy is kept.
+        sketch_megabytes: count in this much memory, however many states come. Counts may then be too high.
     """
 
     tensors = True
-    stateful = ("features", "planes")
+    stateful = ("counter.table", "features", "planes")
     _linear_range = 1.0
     _reads_pixels = True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        bits: int | None = None,
+        bits: Annotated[Count, Field(le=4096)] | None = None,
         encoder: nn.Module | None = None,
+        sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
+        self.counter = KeyCounter(self, sketch_megabytes)
         self.default_beta = 0.01 if self.observations.images else 0.1
         self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=True)
         random = generator(self.seed, "simhash")
         self.planes = []
         for shape in self.features.shapes:
             width, is_frame = math.prod(shape), len(shape) > 1
-            length = (
-                (256 if is_frame or width > 512 else 32) if bits is None else integer("bits", bits, 1, 4096)
-            )
+            length = bits or (256 if is_frame or width > 512 else 32)
             self.planes.append(Hyperplanes(width, length, random, self.device, byte_inputs=is_frame))
         lengths = {planes.normals.shape[1] for planes in self.planes}
         self.bits = lengths.pop() if len(lengths) == 1 else None

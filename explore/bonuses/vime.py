@@ -1,32 +1,33 @@
 """Variational information maximising exploration."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch import nn
 
-from explore.arrays import Array, to_tensor
-from explore.bonuses.fitted import ReplayedBonus
-from explore.errors import integer, number
+from explore.core.arrays import Array, to_tensor
+from explore.core.bonus import Bonus
+from explore.core.options import Count, Real, Weight, Width, checked_options
+from explore.core.seeding import seeded_weights
+from explore.core.transitions import Batch
 from explore.models.bayesian import BayesianNetwork
 from explore.models.chunks import in_chunks
 from explore.models.fixed_encoder import FixedEncoder
 from explore.models.moments import Moments
-from explore.models.networks import WIDEST_LAYER
-from explore.seeding import seeded_weights
+from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import Features
-from explore.transitions import Batch
 
 _STEP, _LARGEST_GAIN, _MEDIANS_KEPT = 0.01, 1000.0, 10
 
 
-class VIME(ReplayedBonus):
+class VIME(Bonus):
     """b = KL(belief after this transition ‖ before)/M, for a Bayesian model of s′ (Houthooft et al. 2016).
 
-    M is the mean of the last 10 updates' median KL, so nothing is paid before the first update. Images
+    M is the mean of the last 10 updates' median KL, so the bonus is 0 before the first update. Images
     and wide vectors go through a fixed random encoder first. Default beta: 0.0003.
 
     Args:
@@ -35,39 +36,42 @@ class VIME(ReplayedBonus):
         likelihood_std: the noise that the model assumes on standardised s′.
         learning_rate: Adam's.
         encoder: a module whose output is used as s. A frozen copy is kept.
+        batch_size, epochs, buffer_size, pool_size: as for `Trainer`.
     """
 
     default_beta = 0.0003
-    normalize_by_default = False
-    normalized = True
-    stateful = ("encode", "moments", "network", "noise", "medians")
-    _linear_range = 10.0
+    normalized = tensors = True
+    stateful = (*TRAINER_STATE, "trainer.pool", "encode", "moments", "network", "noise", "medians")
+    _linear_range, _reads_pixels = 10.0, True
 
+    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        hidden: int = 32,
-        samples: int = 10,
-        likelihood_std: float = 1.0,
-        learning_rate: float = 1e-2,
-        batch_size: int = 64,
+        hidden: Width = 32,
+        samples: Annotated[Count, Field(le=10_000)] = 10,
+        likelihood_std: Annotated[Real, Field(ge=1e-6)] = 1.0,
+        learning_rate: Weight = 1e-2,
         encoder: nn.Module | None = None,
+        batch_size: BatchSize = 64,
+        epochs: Epochs = 1,
+        buffer_size: Count = 32_768,
+        pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, batch_size=batch_size, **common)
-        self.hidden, self.samples = (
-            integer("hidden", hidden, high=WIDEST_LAYER),
-            integer("samples", samples, high=10_000),
-        )
+        super().__init__(observation_space, action_space, **common)
+        self.hidden, self.samples = hidden, samples
         self.action_features = Features(self.actions, self.device, centred=True)
         with seeded_weights(self.seed, "vime"):
             self.encode = FixedEncoder(self.observations, self.device, encoder)
             inputs = self.encode.width + self.action_features.shapes[0][0]
-            spread = number("likelihood_std", likelihood_std, low=1e-6)
-            self.network = BayesianNetwork(inputs, self.hidden, self.encode.width, spread).to(self.device)
-        self.optimise(self.network, learning_rate)
+            self.network = BayesianNetwork(inputs, hidden, self.encode.width, likelihood_std)
+        self.trainer = Trainer(
+            self, self.network, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
+        )
+
         self.moments = Moments((self.encode.width,), self.device)
         # All rows between two updates are scored with the same draws, so none depends on its batch.
         self.noise = self._draw_noise()
@@ -79,14 +83,17 @@ class VIME(ReplayedBonus):
     def visit(self, batch: Batch) -> Array:
         rows = self._rows(batch)
         [gain] = in_chunks(self._gain, rows)
-        self.buffer.add([*rows, gain])
+        self.trainer.buffer.add([*rows, gain])
         return self._normalised(gain)
 
-    def fit(self) -> dict[str, float]:
-        [(*rows, gain)] = self.buffer.chunks(len(self.buffer))
+    def update(self) -> dict[str, float]:
+        if not self.trainer.buffer:
+            return {}
+        self._end_warm_up()
+        *rows, gain = self.trainer.buffer.rows()
         first_update = not self.moments.count
         self.moments.add(rows[2])
-        losses = super().fit()
+        losses = self.trainer.fit(self.losses)
         self.noise = self._draw_noise()
         if first_update:  # those gains came from inputs that were not yet standardised
             [gain] = in_chunks(self._gain, rows)
@@ -96,7 +103,7 @@ class VIME(ReplayedBonus):
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         """The evidence lower bound, negated, per transition in the pool."""
         nll = self.network.expected_nll(*self._example(rows), self._draw_noise(len(rows[0])))
-        return {"vime_nll": nll.mean(), "vime_kl": self.network.kl_from_prior() / len(self.pool)}
+        return {"vime_nll": nll.mean(), "vime_kl": self.network.kl_from_prior() / len(self.trainer.pool)}
 
     def _gain(self, rows: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [
@@ -118,4 +125,6 @@ class VIME(ReplayedBonus):
 
     def _draw_noise(self, *rows: int) -> list[torch.Tensor]:
         shapes = [(*rows, self.samples, width) for width in (self.hidden, self.encode.width)]
-        return [to_tensor(self.random.standard_normal(shape, np.float32), self.device) for shape in shapes]
+        return [
+            to_tensor(self.trainer.random.standard_normal(shape, np.float32), self.device) for shape in shapes
+        ]

@@ -12,7 +12,7 @@ from gymnasium.vector import VectorEnv
 
 from explore.boundary.layers import layers
 from explore.boundary.values import read_reset
-from explore.errors import InputError
+from explore.core.errors import InputError
 
 
 def is_batched(env: Any) -> bool:

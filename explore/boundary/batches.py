@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from explore.arrays import NumpyArray, Tree
 from explore.boundary.values import fitted
-from explore.errors import InputError
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.errors import InputError
 from explore.spaces import Codec
 
 _NAME = "The env's observation"

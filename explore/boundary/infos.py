@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from explore.arrays import NumpyArray, to_numpy
+from explore.core.arrays import NumpyArray, to_numpy
 
 _DICT = (dict, Mapping)  # dict first, since asking an abstract class is slow
 _FINAL_OBS = ("final_obs", "final_observation", "terminal_observation")

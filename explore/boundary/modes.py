@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from explore.boundary.layers import layers
-from explore.errors import unknown
+from explore.core.errors import unknown
 
 _MODES = {mode.value.lower(): mode for mode in AutoresetMode}
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from explore.arrays import NumpyArray, Tree, to_numpy
-from explore.errors import InputError
+from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.errors import InputError
 
 
 class Outcome(NamedTuple):

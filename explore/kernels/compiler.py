@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numba.core.cpu import CPUTargetOptions
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from explore.arrays import Array, NumpyArray
+from explore.core.arrays import Array, NumpyArray
+from explore.core.state import State, Stateful
 from explore.kernels.compiler import aligned_zeros, bare_kernel, run_in_threads
-from explore.state import State, Stateful
 
 SYMBOLS = 8
 DEPTH = 4
@@ -228,7 +228,7 @@ def _log_product(probabilities: NumpyArray) -> float:
         product *= probabilities[i]
     if product > 1e-280:
         return math.log(product)
-    total = 0.0  # the product is near underflow, so pay for a logarithm each
+    total = 0.0  # the product is near underflow, so each takes its own logarithm
     for i in range(len(probabilities)):
         total += math.log(probabilities[i])
     return total

@@ -12,9 +12,9 @@ import torch
 import triton
 import triton.language as tl
 
-from explore.arrays import Array, NumpyArray, to_numpy, to_tensor
+from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
+from explore.core.state import State
 from explore.kernels.context_trees import DEPTH, TILE, ContextTrees, Nodes
-from explore.state import State
 
 _LANES = 32  # one warp, so that a program's sums need no shared memory
 

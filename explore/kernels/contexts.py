@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 from explore.kernels.compiler import kernel, run_in_threads
 
 

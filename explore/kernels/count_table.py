@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
 from explore.kernels.compiler import kernel
-from explore.state import Stateful
 
 _COUNT = 2  # a slot is (first word, second word, count); a count of 0 marks it free
 
@@ -81,6 +81,14 @@ def digests(keys: NumpyArray) -> NumpyArray:
         keys = np.concatenate([keys, np.zeros((rows, -length % 8), np.uint8)], axis=1)
     words = np.ascontiguousarray(keys).view(np.uint64)
     return words if words.shape[1] <= 2 else _digest(words)
+
+
+def hashes(keys: NumpyArray) -> NumpyArray:
+    """Keys as int64, spread evenly from 0 to 2⁶³."""
+    long_keys = np.pad(
+        keys, [(0, 0), (0, max(0, 24 - keys.shape[1]))]
+    )  # short ones would be kept as they are
+    return np.asarray(digests(long_keys)[:, 0] >> np.uint64(1), np.int64)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 from explore.kernels.compiler import kernel, run_in_threads
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
 from explore.kernels.compiler import kernel, run_in_threads
-from explore.state import Stateful
 
 
 class EpisodeNeighbours(Stateful):

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from explore.arrays import NumpyArray, Tree
-from explore.bonus import Bonus
-from explore.logs.curves import Curves
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.bonus import Bonus
+from explore.core.transitions import Transitions
+from explore.logs.episodes import IntrinsicReturns
+from explore.logs.logger import Logger
 from explore.logs.novelty import NovelFrames
 from explore.logs.probes import Probes
 
@@ -18,44 +20,48 @@ _MOST_PENDING = 64  # calls are summed together, since summing each alone takes 
 
 
 class BonusLog:
-    def __init__(self, bonus: Bonus, curves: Curves, probes: Mapping[str, Tree] | None) -> None:
-        self._bonus, self._curves = bonus, curves
+    def __init__(self, bonus: Bonus, logger: Logger, probes: Mapping[str, Tree] | None) -> None:
+        self._bonus, self._logger = bonus, logger
         self.probes = Probes(bonus)
         self.probes.add({} if probes is None else probes)
         self._since_probing = _PROBE_EVERY
         self._counts: deque[float] = deque(maxlen=_HISTOGRAM_ROWS)
-        self._novel = NovelFrames(bonus) if curves.log_dir is not None and bonus.observations.images else None
+        self._novel = NovelFrames(bonus) if logger.log_dir is not None and bonus.observations.images else None
         self._pending: list[tuple[NumpyArray, NumpyArray, NumpyArray]] = []
-        curves.before_writing.append(self._add_pending)
-        curves.painters.append(self._paint)
+        self._episodes = IntrinsicReturns(logger)
+        logger.before_writing.append(self._add_pending)
+        logger.painters.append(self._paint)
 
-    def add(self, next_obs: Tree, valid: NumpyArray, raw: NumpyArray, scaled: NumpyArray) -> None:
+    def add_steps(self, steps: Transitions, valid: NumpyArray, raw: NumpyArray, scaled: NumpyArray) -> None:
         """Log the bonus's latest `observe`. Arrays are [T, N]."""
         counts = self._bonus.last_counts
-        self._pending.append((paid := raw[valid], scaled[valid], np.array(() if counts is None else counts)))
+        self._pending.append(
+            (bonuses := raw[valid], scaled[valid], np.array(() if counts is None else counts))
+        )
+        self._episodes.add(scaled, steps.first)
         if len(self._pending) >= _MOST_PENDING:
             self._add_pending()
         if self._novel is not None:
-            self._novel.add(next_obs, raw, valid)
-        self._since_probing += len(paid)
+            self._novel.add(steps.next_obs, raw, valid)
+        self._since_probing += len(bonuses)
         if self._since_probing >= _PROBE_EVERY:
             self._since_probing = 0
             for tag, value in self.probes.read().items():
-                self._curves.set(tag, value)
+                self._logger.set(tag, value)
 
     def _add_pending(self) -> None:
         if not self._pending:
             return
-        curves, pending, self._pending = self._curves, self._pending, []
+        logger, pending, self._pending = self._logger, self._pending, []
         raw, scaled, counts = map(np.concatenate, zip(*pending, strict=True))
-        curves.add("bonus/raw", raw)
-        log_scaled(curves, scaled)
+        logger.add("bonus/raw", raw)
+        log_scaled(logger, scaled)
         finite = np.isfinite(counts)
-        curves.add("pseudo_count/mean", counts[finite])
-        curves.add("pseudo_count/no_gain", ~finite)
+        logger.add("pseudo_count/mean", counts[finite])
+        logger.add("pseudo_count/no_gain", ~finite)
         self._counts.extend(counts[finite][-_HISTOGRAM_ROWS:].tolist())
-        for tag, value in self._bonus.gauges().items():
-            curves.set(tag, value)
+        for tag, value in self._bonus.metrics().items():
+            logger.set(tag, value)
 
     def _paint(self) -> dict[str, NumpyArray]:
         # Counts span many powers of ten. The bonus barely tells those under 0.001 apart, so they share a bin.
@@ -63,10 +69,10 @@ class BonusLog:
         return histogram | ({} if self._novel is None else self._novel.paint())
 
 
-def log_scaled(curves: Curves, scaled: NumpyArray) -> None:
-    curves.add("bonus/scaled", scaled)
-    curves.add_ratio(RATIO, numerator=float(np.abs(scaled).sum()))
+def log_scaled(logger: Logger, scaled: NumpyArray) -> None:
+    logger.add("bonus/scaled", scaled)
+    logger.add_ratio(RATIO, numerator=float(np.abs(scaled).sum()))
 
 
-def log_task_reward(curves: Curves, reward: NumpyArray) -> None:
-    curves.add_ratio(RATIO, denominator=float(np.abs(reward).sum()))
+def log_extrinsic_reward(logger: Logger, reward: NumpyArray) -> None:
+    logger.add_ratio(RATIO, denominator=float(np.abs(reward).sum()))

@@ -1,17 +1,18 @@
-"""Where an agent has been: a heat map of a grid or a 2-D state, and the rooms of a game."""
+"""Where an agent has been: distinct observations, a heat map of a grid or a 2-D state, and a game's rooms."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from explore.arrays import NumpyArray, Tree, to_numpy
 from explore.boundary.infos import reached
-from explore.logs.curves import Curves
-from explore.logs.drawing import enlarged, heat
+from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.state import State, Stateful
+from explore.logs.distinct import DistinctObservations
+from explore.logs.drawing import Axis, heat, with_axes
+from explore.logs.logger import Logger
 from explore.spaces import Categories, Codec, Leaf
-from explore.state import Stateful
 
 CELL, ROOM = "grid_cell", "room"
 """Keys of an env's info: a (row, column) to draw, and a number to count."""
@@ -25,26 +26,41 @@ class Coverage(Stateful):
 
     stateful = ("visits", "rooms")
 
-    def __init__(self, codec: Codec, curves: Curves) -> None:
-        self._codec, self._curves = codec, curves
+    def __init__(self, codec: Codec, logger: Logger) -> None:
+        self._codec, self._logger = codec, logger
         self._leaf, self._locate, shape = 0, None, (0, 0)
         for index, leaf in enumerate(codec.leaves):
             if self._locate is None and (found := _locator(leaf)) is not None:
                 self._leaf, (self._locate, shape) = index, found
         self.visits = np.zeros(shape, np.int64)
         self.rooms: set[int] = set()
-        curves.painters.append(self._paint)
+        self._distinct, self._plane = DistinctObservations(codec.space), False
+        self._fresh = False
+        logger.before_writing.append(self._count)
+        logger.painters.append(self._paint)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"distinct": self._distinct.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if "distinct" in state:  # format 1 has none
+            self._distinct.load_state_dict(state["distinct"])
 
     def add(self, next_obs: Tree, valid: NumpyArray, info: Any) -> None:
         """Note a step of N envs: `next_obs` is [1, N, ...] and `valid` is [N]."""
-        if self._curves.log_dir is None:
+        if self._logger.log_dir is None:
             return
+        arrays = [to_numpy(array)[0, valid] for array in self._codec.split(next_obs)]
+        self._distinct.add(arrays)
+        self._fresh = True
         rooms, cells = (_whole_numbers(info, key, valid, shape) for key, shape in ((ROOM, ()), (CELL, (2,))))
         if rooms is not None:
             self.rooms.update(rooms.tolist())
-            self._curves.set("coverage/rooms", len(self.rooms))
+            self._logger.set("coverage/rooms", len(self.rooms))
         if cells is None and self._locate is not None:
-            cells = self._locate(to_numpy(self._codec.split(next_obs)[self._leaf])[0, valid])
+            cells = self._locate(arrays[self._leaf])
+            self._plane = getattr(self._locate, "func", None) is _plane_cells
         if cells is None:
             self._locate = None  # it was no one-hot grid after all
         elif len(cells) and cells.min() >= 0 and cells.max() < _LARGEST_SIDE:
@@ -52,12 +68,52 @@ class Coverage(Stateful):
             if missing.any():
                 self.visits = np.pad(self.visits, [(0, rows) for rows in missing])
             np.add.at(self.visits, tuple(cells.T), 1)
-            self._curves.set("coverage/cells", int(np.count_nonzero(self.visits)))
+            self._logger.set("coverage/cells", int(np.count_nonzero(self.visits)))
 
     def _paint(self) -> dict[str, NumpyArray]:
         if not self.visits.any():
             return {}
-        return {"coverage/visits": enlarged(heat(np.log1p(self.visits), blank=self.visits == 0), 400)}
+        colours = heat(np.log1p(self.visits), blank=self.visits == 0)
+        axes = _plane_axes(self._codec.leaves[self._leaf]) if self._plane else _grid_axes(*self.visits.shape)
+        return {
+            "coverage/visits": with_axes(colours, *axes, f"visits, log scale, up to {self.visits.max():,}")
+        }
+
+    def _count(self) -> None:
+        if self._fresh:
+            self._logger.set("coverage/observations", self._distinct.count())
+            self._fresh = False
+
+
+def _grid_axes(rows: int, columns: int) -> tuple[Axis, Axis]:
+    def axis(name: str, cells: int) -> Axis:
+        return Axis(
+            name, cells, {(cell + 0.5) / cells: str(cell) for cell in range(0, cells, -(-cells // 8))}
+        )
+
+    return axis("column", columns), axis("row", rows)
+
+
+def _plane_axes(leaf: Leaf) -> tuple[Axis, Axis]:
+    """Two ranges that differ by more than eight times are taken to have different units, and drawn square."""
+    bounded, low, high = _plane_bounds(leaf)
+    spans = high - low if bounded.all() and max(high - low) <= 8 * min(high - low) else np.ones(2)
+    axes = []
+    for entry in range(2):
+        values = np.linspace(low[entry], high[entry], 5) if bounded[entry] else np.array([-10, -1, 0, 1, 10])
+        shares = np.linspace(0, 1, 5) if bounded[entry] else (1 + values / (1 + np.abs(values))) / 2
+        ticks = {
+            1 - share if entry else share: f"{value:.3g}"
+            for share, value in zip(shares, values.round(12), strict=True)
+        }
+        axes.append(Axis(f"obs{leaf.label}[{entry}]", spans[entry], ticks))
+    return axes[0], axes[1]
+
+
+def _plane_bounds(leaf: Leaf) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+    low, high = leaf.low.astype(float), leaf.high.astype(float)
+    bounded = (low < high) & (high / 2 - low / 2 <= _WIDEST_RANGE / 2)
+    return bounded, np.where(bounded, low, -1), np.where(bounded, high, 1)
 
 
 def _locator(leaf: Leaf) -> tuple[Callable[[NumpyArray], NumpyArray | None], tuple[int, int]] | None:
@@ -79,9 +135,7 @@ def _grid_cells(leaf: Leaf, values: NumpyArray) -> NumpyArray:
 
 def _plane_cells(leaf: Leaf, values: NumpyArray) -> NumpyArray:
     """As in a plot: the first entry runs to the right, and the second upwards. Unbounded ones are squashed."""
-    points, low, high = values.reshape(-1, 2).astype(float), leaf.low.astype(float), leaf.high.astype(float)
-    bounded = (low < high) & (high / 2 - low / 2 <= _WIDEST_RANGE / 2)
-    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    points, (bounded, low, high) = values.reshape(-1, 2).astype(float), _plane_bounds(leaf)
     shares = (np.where(bounded, points, points / (1 + np.abs(points))) - low) / (high - low)
     columns, heights = np.clip(shares * _BINS, 0, _BINS - 1).astype(int).T
     return np.stack([_BINS - 1 - heights, columns], axis=1)

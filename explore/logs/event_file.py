@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 
 FILE_SUFFIX = ".explore"
 _VERSION = "brain.Event:2"

@@ -3,15 +3,15 @@
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
-from explore.bonus import Bonus
+from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.core.bonus import Bonus
 from explore.logs.drawing import heat, tiled
 
 _SHOWN = 6
 
 
 class NovelFrames:
-    """Keeps the best-paid frame of each of the best-paid calls since the last picture.
+    """Keeps the most novel frame of each of the most novel calls since the last picture.
 
     One frame per call, because neighbouring frames are nearly the same.
     """
@@ -21,15 +21,15 @@ class NovelFrames:
         self._best: list[tuple[float, list[torch.Tensor]]] = []
 
     def add(self, next_obs: Tree, raw: NumpyArray, valid: NumpyArray) -> None:
-        paid = np.where(valid, raw, -np.inf)
+        bonuses = np.where(valid, raw, -np.inf)
         # A rollout has many steps in one call, so each env offers its best.
-        envs = np.argsort(-paid.max(axis=0))[: min(_SHOWN, len(paid))]
-        for env, time in zip(envs, paid.argmax(axis=0)[envs], strict=True):
-            if valid[time, env] and (len(self._best) < _SHOWN or paid[time, env] > self._best[-1][0]):
+        envs = np.argsort(-bonuses.max(axis=0))[: min(_SHOWN, len(bonuses))]
+        for env, time in zip(envs, bonuses.argmax(axis=0)[envs], strict=True):
+            if valid[time, env] and (len(self._best) < _SHOWN or bonuses[time, env] > self._best[-1][0]):
                 arrays = [
                     to_tensor(array[time, env]).clone() for array in self._bonus.observations.split(next_obs)
                 ]
-                self._best = sorted([*self._best, (paid[time, env], arrays)], key=lambda kept: -kept[0])[
+                self._best = sorted([*self._best, (bonuses[time, env], arrays)], key=lambda kept: -kept[0])[
                     :_SHOWN
                 ]
 

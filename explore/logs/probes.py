@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from explore.arrays import Tree, map_tree, to_numpy
-from explore.bonus import Bonus
-from explore.errors import InputError
+from explore.core.arrays import Tree, map_tree, to_numpy
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError
 
 _TAKEN = ("mean", "no_gain", "log10")
 

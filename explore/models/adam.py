@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.optim.adam import adam
 
-from explore.state import State, Stateful
+from explore.core.state import State, Stateful
 
 # These are private. The public calls reach the same kernels, but take three times as long on a small network.
 _HAS_KERNELS = hasattr(torch, "_fused_adam_") and hasattr(torch, "_foreach_norm")

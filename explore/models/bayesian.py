@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.functional import pad, softplus
 
-from explore.errors import limit_weights
+from explore.core.errors import limit_weights
 
 PRIOR_STD = 0.5
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, to_tensor
-from explore.state import Stateful
+from explore.core.arrays import NumpyArray, to_tensor
+from explore.core.state import Stateful
 
 # torch can neither select from nor unpickle its wider unsigned types.
 _KEPT_AS = {torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.float64}
@@ -43,8 +43,12 @@ class RowBuffer(Stateful):
     def clear(self) -> None:
         self._added = 0
 
+    def rows(self) -> list[torch.Tensor]:
+        """A view of each column. Writing to it changes the buffer."""
+        return [column[: len(self)] for column in self._columns]
+
     def chunks(self, size: int) -> Iterator[list[torch.Tensor]]:
-        """Views of every row, `size` at a time. Writing to them changes the buffer."""
+        """The same, `size` rows at a time."""
         for start in range(0, len(self), size):
             yield [column[start : min(start + size, len(self))] for column in self._columns]
 

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from explore.arrays import NumpyArray, Tree
-from explore.state import Stateful
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.state import Stateful
 
 
 class DensityModel(Stateful, ABC):

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.arrays import Tree, moved
-from explore.errors import integer
+from explore.core.arrays import Tree, moved
+from explore.core.errors import integer
+from explore.core.state import Stateful
 from explore.models.moments import Standardiser
 from explore.models.networks import WIDEST_LAYER, Conv, Stem, is_frame, mlp
 from explore.models.successors import shared_starts
 from explore.spaces import Categories, Codec, Features
 from explore.spaces.features import UserEncoder
-from explore.state import Stateful
 
 _CONVS = (Conv(32, 3, 2, padding=1),) * 4
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray, map_tree
+from explore.core.arrays import NumpyArray, map_tree
+from explore.core.state import Stateful
+from explore.core.transitions import Batch
 from explore.kernels.count_table import CountTable, digests
 from explore.models.keys import KeyFunction, Keys
 from explore.spaces import Codec
-from explore.state import Stateful
-from explore.transitions import Batch
 
 _BINS = 32  # exact floats seldom repeat, even within an episode
 _LEAST_PRUNED = 4096  # keys

@@ -3,14 +3,14 @@
 import torch
 from torch import nn
 
-from explore.arrays import Tree
+from explore.core.arrays import Tree
+from explore.core.state import Stateful
+from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
 from explore.models.networks import SMALL_CONVS, RandomReduction
 from explore.models.successors import Packed, at_starts
 from explore.spaces import Codec
 from explore.spaces.features import fixed_features
-from explore.state import Stateful
-from explore.transitions import Batch
 
 
 class FixedEncoder(Stateful):

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, Tree, to_numpy
-from explore.errors import InputError, flag, integer
-from explore.imports import import_object
+from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.errors import InputError, flag, integer
+from explore.core.imports import import_object
 from explore.spaces import Codec
 
 KeyFunction = Callable[[Any], Any]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from explore.state import Stateful
+from explore.core.state import Stateful
 
 
 class Moments(Stateful):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from explore.errors import limit_weights
+from explore.core.errors import limit_weights
 from explore.models.linear import Linear, Output
 
 Activation = Callable[[], nn.Module]
@@ -27,6 +27,8 @@ NATURE_CONVS = (Conv(32, 8, 4), Conv(64, 4, 2), Conv(64, 3, 1))
 """Mnih et al. 2015, for 84×84 frames."""
 SMALL_CONVS = (Conv(16, 6, 3), Conv(32, 3, 2))
 """For 42×42 frames, at about a tenth of the arithmetic."""
+GRID_CONVS = (Conv(16, 3, 1), Conv(32, 3, 1))
+"""For grids of a few cells a side, as in MinAtar and MiniGrid."""
 
 
 def is_frame(shape: tuple[int, ...]) -> bool:
@@ -56,24 +58,26 @@ def mlp(
     return nn.Sequential(*layers)
 
 
-Layers = nn.Sequential  # a released name
-
-
 class Stem(nn.Module):
     """Joins the tensors of `Features` into [B, width], passing each image through convolutions.
 
-    A small image, such as a grid world's, has no detail to pool and is flattened instead.
+    An image under 32 pixels a side, such as a grid world's, has no detail to pool. It gets `grid_convs`
+    instead, and by default is flattened.
     """
 
     def __init__(
-        self, shapes: Sequence[tuple[int, ...]], convs: Sequence[Conv], activation: Activation = nn.ReLU
+        self,
+        shapes: Sequence[tuple[int, ...]],
+        convs: Sequence[Conv] = SMALL_CONVS,
+        activation: Activation = nn.ReLU,
+        grid_convs: Sequence[Conv] = (),
     ) -> None:
         super().__init__()
         self.branches = nn.ModuleList()
         self.width = 0
         for shape in shapes:
             layers: list[nn.Module] = []
-            for conv in convs if is_frame(shape) else ():
+            for conv in convs if is_frame(shape) else grid_convs if len(shape) == 3 else ():
                 if min(shape[1:]) >= conv.kernel:
                     layers += [orthogonal(nn.Conv2d(shape[0], *conv)), activation()]
                     shape = (

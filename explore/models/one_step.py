@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.arrays import to_tensor
+from explore.core.arrays import to_tensor
 from explore.models.networks import mlp
 
 _LEAST_NOISE = 0.02

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
 from explore.models.density import DensityModel
 from explore.models.pixelcnn_network import Network, Pass
 from explore.spaces import Codec

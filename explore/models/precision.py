@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from explore.errors import unknown
+from explore.core.errors import unknown
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
-from explore.errors import limit_weights
+from explore.core.arrays import NumpyArray
+from explore.core.errors import limit_weights
+from explore.core.state import Stateful
 from explore.models.precision import has_bf16
-from explore.state import Stateful
 
 _CHUNK_ROWS = 512  # fits a CPU's cache
 _SMALL_PRODUCT = 1 << 16  # multiplications, below which torch's calls cost more than the work

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 from explore.kernels.compiler import kernel
 
 Packed = Sequence[torch.Tensor]

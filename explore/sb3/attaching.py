@@ -6,14 +6,14 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from explore.errors import InputError, flag
-from explore.payer import BonusChoice
+from explore.bonuses.registry import BonusChoice
+from explore.core.errors import InputError, flag
+from explore.core.schedule import LinearSchedule, takes_progress
+from explore.core.state import State
 from explore.sb3.layer import BonusVecEnv, insert, layer_beneath_bonus
 from explore.sb3.replay import Rescorer
-from explore.schedule import LinearSchedule, takes_progress
-from explore.state import State
-from explore.wrapper_base import OWN_OPTIONS, pack_state, unpack_state
 from explore.wrappers import find_wrapper, refuse_second_bonus
+from explore.wrappers.base import OWN_OPTIONS, pack_state, unpack_state
 
 _SAVED_AS = "explore_bonus_state"
 
@@ -21,20 +21,20 @@ _SAVED_AS = "explore_bonus_state"
 def attach(
     model: BaseAlgorithm, bonus: BonusChoice, *, rescore_bonus: bool | None = None, **settings: Any
 ) -> BonusVecEnv:
-    """Give a built SB3 model a bonus. Returns the layer that pays it, with the bonus as `.bonus`.
+    """Give a built SB3 model a bonus. Returns the layer that adds it, with the bonus as `.bonus`.
 
     SB3's own log keeps showing true scores, and gains the bonus curves. `model.save` then holds the
     bonus's state and settings as well: attach the same bonus to the loaded model, and it carries on.
 
     Args:
-        rescore_bonus: whether each replayed step gets the bonus that it would be paid now. By default it
-            keeps the one that it was paid.
+        rescore_bonus: whether each replayed step gets the bonus that it would get now. By default it
+            keeps the one that it was stored with.
         settings: as for `explore.wrap`. `seed` defaults to the model's, and `beta` may be an SB3 schedule.
     """
     if not isinstance(model, BaseAlgorithm) or model.env is None:
         raise InputError("attach takes an SB3 model that has an env. Give one to load(), or call set_env().")
     if isinstance(other := find_wrapper(model.env), BonusVecEnv) and other.model not in (None, model):
-        raise InputError("This env still pays another model's bonus. Give this model an env of its own.")
+        raise InputError("This env still has another model's bonus. Give this model an env of its own.")
     refuse_second_bonus(model.env)
     saved = _saved_state(model)
     recipe = saved.get("recipe", {})
@@ -53,7 +53,7 @@ def attach(
         layer.load_state_dict(saved)
         if "settings" not in saved and settings.get("beta") is None:
             warnings.warn(
-                f"This model was saved without its beta, so the default, {layer.payer.beta}, is used. "
+                f"This model was saved without its beta, so the default, {layer.intrinsic.beta}, is used. "
                 "Pass beta= if it had another.",
                 stacklevel=2,
             )

@@ -1,4 +1,4 @@
-"""The layer that pays a bonus, and its place among a VecEnv's wrappers."""
+"""The layer that adds a bonus, and its place among a VecEnv's wrappers."""
 
 import functools
 from contextlib import suppress
@@ -18,15 +18,15 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
-from explore.arrays import NumpyArray
-from explore.autoreset import StepDecoder
+from explore.bonuses.registry import BonusChoice
+from explore.boundary.autoreset import StepDecoder
 from explore.boundary.batches import read_actions
 from explore.boundary.infos import with_entries
 from explore.boundary.layers import layers
 from explore.boundary.values import float_type, like, per_env
-from explore.payer import BonusChoice
+from explore.core.arrays import NumpyArray
 from explore.sb3.replay import Rescorer, carry_bonus
-from explore.wrapper_base import EXTRINSIC, INTRINSIC, Paying
+from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
 
 
 def wrap_vec_env(env: VecEnv, bonus: BonusChoice, **settings: Any) -> VecEnv:
@@ -34,7 +34,7 @@ def wrap_vec_env(env: VecEnv, bonus: BonusChoice, **settings: Any) -> VecEnv:
     return insert(BonusVecEnv(layer_beneath_bonus(env), bonus, **settings), env)
 
 
-class BonusVecEnv(Paying, VecEnv):
+class BonusVecEnv(BonusWrapperBase, VecEnv):
     """Adds a bonus to a VecEnv's rewards, and reports true scores if nothing beneath it does.
 
     It is not a `VecEnvWrapper`, because `EvalCallback` requires the training and evaluation
@@ -50,7 +50,7 @@ class BonusVecEnv(Paying, VecEnv):
         decoder = StepDecoder(
             venv.observation_space, venv.action_space, venv.num_envs, AutoresetMode.SAME_STEP
         )
-        self._start_paying(decoder, bonus, **settings)
+        self._attach_bonus(decoder, bonus, **settings)
         self.monitored = _is_monitored(venv)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
 
@@ -83,14 +83,17 @@ class BonusVecEnv(Paying, VecEnv):
         obs, rewards, dones, infos = self.venv.step_wait()
         reward = per_env(rewards, self.num_envs, float, "reward")
         done, dtype = per_env(dones, self.num_envs, bool, "done"), float_type(rewards)
-        extrinsic, intrinsic = reward.astype(dtype), self._pay(self._actions, obs, reward, done, infos)
+        extrinsic, intrinsic = (
+            reward.astype(dtype),
+            self._intrinsic_reward(self._actions, obs, reward, done, infos),
+        )
         infos = with_entries(infos, {EXTRINSIC: extrinsic, INTRINSIC: intrinsic})
         if not self.monitored:
             self._report_scores(reward, done, infos)
-        return obs, like(self.task_weight * extrinsic + intrinsic, rewards), dones, infos
+        return obs, like(self.extrinsic_coef * extrinsic + intrinsic, rewards), dones, infos
 
     def close(self) -> None:
-        self._stop_paying()
+        self.intrinsic.close()
         self.venv.close()
 
     def env_method(
@@ -134,13 +137,13 @@ class BonusVecEnv(Paying, VecEnv):
             self._returns[env] = self._lengths[env] = 0
 
     def _write_curves(self, due: bool) -> None:
-        curves = self.payer.curves
-        if self.model is None or curves.log_dir is not None or not hasattr(self.model, "_logger"):
+        own = self.intrinsic.logger
+        if self.model is None or own.log_dir is not None or not hasattr(self.model, "_logger"):
             super()._write_curves(due)
             return
         logger = self.model.logger  # it writes these with its own next dump
-        for tag, value in curves.write(self.payer.steps).items():
-            (logger.record if tag in curves.gauges else logger.record_mean)(tag, value)
+        for tag, value in own.write(self.intrinsic.steps).items():
+            (logger.record if tag in own.unaveraged else logger.record_mean)(tag, value)
 
 
 def _into_space(actions: NumpyArray, space: spaces.Space[Any]) -> NumpyArray:

@@ -13,11 +13,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import is_image_space
 
-from explore.arrays import NumpyArray, Tree, map_tree
 from explore.boundary.layers import layers
-from explore.errors import InputError
-from explore.transitions import Transitions
-from explore.wrapper_base import INTRINSIC
+from explore.core.arrays import NumpyArray, Tree, map_tree
+from explore.core.errors import InputError
+from explore.core.transitions import Transitions
+from explore.wrappers.base import INTRINSIC
 
 if TYPE_CHECKING:
     from explore.sb3.layer import BonusVecEnv
@@ -37,7 +37,7 @@ def carry_bonus(model: BaseAlgorithm, layer: "BonusVecEnv") -> None:
     if not isinstance(buffer, _CarriesBonus):
         if layer.rescorer is None and not isinstance(buffer, HerReplayBuffer):
             return
-        if buffer.size() and layer.payer.steps:
+        if buffer.size() and layer.intrinsic.steps:
             warnings.warn(
                 "This replay buffer does not record which part of its rewards is bonus, so its present "
                 "steps are taken to have none.",
@@ -45,7 +45,7 @@ def carry_bonus(model: BaseAlgorithm, layer: "BonusVecEnv") -> None:
             )
         buffer.__class__ = _carrying(buffer.__class__)
         buffer.start_carrying()
-    buffer.layer, buffer.task_weight = layer, layer.task_weight
+    buffer.layer, buffer.extrinsic_coef = layer, layer.extrinsic_coef
 
 
 class Rescorer:
@@ -79,14 +79,14 @@ class Rescorer:
         layer = self._layer
         if isinstance(layer.action_space, spaces.Box):
             actions = self._policy.unscale_action(actions.reshape(-1, *layer.action_space.shape))
-        before, after = (self._as_paid(each, layer.observation_space) for each in (obs, next_obs))
+        before, after = (self._as_observed(each, layer.observation_space) for each in (obs, next_obs))
         fields = {"obs": before, "action": layer.read_actions(actions), "next_obs": after}
         steps = Transitions(**map_tree(lambda rows: rows[None], fields | {"reward_count": reward_count}))
-        return np.asarray(layer.payer.score(steps)[0])
+        return np.asarray(layer.intrinsic.score(steps)[0])
 
-    def _as_paid(self, obs: Tree, space: Any) -> Tree:
+    def _as_observed(self, obs: Tree, space: Any) -> Tree:
         if isinstance(space, spaces.Dict):
-            return {key: self._as_paid(obs[key], part) for key, part in space.items()}
+            return {key: self._as_observed(obs[key], part) for key, part in space.items()}
         if self._transposed and is_image_space(space):
             obs = obs.transpose(0, 2, 3, 1)
         return obs.reshape(-1, *space.shape)
@@ -97,7 +97,7 @@ class _CarriesBonus(ReplayBuffer):
 
     rewards: Any
     layer: Any = None
-    task_weight = 1.0
+    extrinsic_coef = 1.0
 
     def start_carrying(self) -> None:
         self.bonuses = np.zeros_like(self.rewards)
@@ -128,7 +128,7 @@ class _CarriesBonus(ReplayBuffer):
         adding = SimpleNamespace(
             normalize_obs=lambda obs: self._normalize_obs(obs, env),
             normalize_reward=lambda rewards: self._normalize_reward(
-                self.task_weight * rewards + bonuses, env
+                self.extrinsic_coef * rewards + bonuses, env
             ),
         )
         return super()._get_virtual_samples(rows, envs, adding)  # type: ignore[misc]
@@ -150,7 +150,7 @@ class _CarriesBonus(ReplayBuffer):
     @property
     def _rescores(self) -> bool:
         layer = self.layer  # a normalised bonus has no scale before its first step
-        return layer is not None and layer.rescorer is not None and layer.payer.steps > 0
+        return layer is not None and layer.rescorer is not None and layer.intrinsic.steps > 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         state: Any = self.__getstate__()

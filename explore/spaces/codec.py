@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, NumpyArray, Tree, map_tree
-from explore.errors import InputError, ReadingWarning, integer, unknown
+from explore.core.arrays import Array, NumpyArray, Tree, map_tree
+from explore.core.errors import InputError, ReadingWarning, integer, unknown
 from explore.spaces import legacy
 from explore.spaces.images import COLOUR_STACK, Image
-from explore.spaces.layouts import box_leaf, guess_image, guess_layout
+from explore.spaces.layouts import box_leaf, guess_grid, guess_image, guess_layout
 from explore.spaces.leaves import Categories, FlatLeaf, Leaf, Numbers, Path
 from explore.spaces.measured import MeasuredNumbers, may_need_measuring
 
@@ -150,6 +150,13 @@ class Codec:
                 "Box's axes with layout=. Only pixelcnn and bass are so limited."
             )
         return self.images[0]
+
+    def grid_axes(self, leaf: FlatLeaf) -> tuple[int, int] | None:
+        """The axes of a grid's rows and columns; None for a leaf that is no grid, or is said to be a vector."""
+        space = leaf.space
+        if isinstance(space, spaces.Box) and self._layout_for(leaf.path, space) == "vector":
+            return None
+        return guess_grid(leaf)
 
     def key_bytes(self, tree: Tree, bins: int | None = None) -> NumpyArray:
         """A batch as uint8 [B, n], with equal rows for equal values."""

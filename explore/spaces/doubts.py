@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.errors import ReadingWarning
+from explore.core.arrays import NumpyArray
+from explore.core.errors import ReadingWarning
 from explore.spaces.images import Image
 from explore.spaces.symbols import GREY_PER_LEVEL
 

@@ -1,19 +1,20 @@
 """Observations as the inputs of a network."""
 
 import copy
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
-from explore.arrays import Tree, moved, to_tensor
-from explore.errors import InputError
+from explore.core.arrays import Tree, moved, to_tensor
+from explore.core.errors import InputError
+from explore.core.state import Stateful
 from explore.kernels.interleave import channels_last
 from explore.spaces.codec import Codec
 from explore.spaces.images import Image
 from explore.spaces.leaves import WIDEST_VECTOR
-from explore.state import Stateful
 
 
 class Features(Stateful):
@@ -26,6 +27,7 @@ class Features(Stateful):
         side: frames are shrunk to at most this many pixels each way.
         newest: keep only the newest frame of each image, in grey.
         centred: map every bounded range to [−1, 1], those that start at 0 included.
+        grids: give a grid of numbers or codes a [B, C, H, W] tensor of its own, between the images and the vector.
     """
 
     def __init__(
@@ -36,12 +38,17 @@ class Features(Stateful):
         side: int = 84,
         newest: bool = False,
         centred: bool = False,
+        grids: bool = False,
     ) -> None:
         self.codec, self.device = codec, device
         self._side, self._newest, self._centred = side, newest, centred
         self.shapes: list[tuple[int, ...]] = [image.frame_shape(side, newest) for image in codec.images]
         """The shape of one row of each tensor that `unpack` returns."""
-        width = sum(leaf.width for leaf in codec.flats)
+        self._grids = {leaf.path: axes for leaf in codec.flats if grids and (axes := codec.grid_axes(leaf))}
+        for leaf in codec.flats:
+            if sides := [leaf.shape[axis] for axis in self._grids.get(leaf.path, ())]:
+                self.shapes.append((leaf.width // math.prod(sides), *sides))
+        width = sum(leaf.width for leaf in codec.flats if leaf.path not in self._grids)
         if width > WIDEST_VECTOR:
             raise InputError(
                 f"{codec.space} would be {width:,} network inputs, and the limit is {WIDEST_VECTOR:,}. "
@@ -66,18 +73,24 @@ class Features(Stateful):
     def unpack(
         self, packed: Sequence[torch.Tensor], pixel_type: torch.dtype = torch.float32
     ) -> list[torch.Tensor]:
-        frames, vectors = [], []
+        frames, grids, vectors = [], [], []
         for leaf, tensor in zip(self.codec.leaves, packed, strict=True):
             if isinstance(leaf, Image) and pixel_type == torch.uint8:
                 frames.append(tensor)
             elif isinstance(leaf, Image):
                 pixels = channels_last(tensor).to(pixel_type)
                 frames.append(pixels.div_(127.5).sub_(1) if self._centred else pixels.mul_(1 / 255))
+            elif axes := self._grids.get(leaf.path):
+                cells = leaf.features(tensor, self._centred).view(len(tensor), *leaf.shape, -1)  # type: ignore[attr-defined]
+                grids.append(
+                    cells.movedim([1 + axis for axis in axes], [1, 2]).flatten(3).permute(0, 3, 1, 2)
+                )
             else:
                 vectors.append(leaf.features(tensor, self._centred))  # type: ignore[attr-defined]
-        return frames + (vectors if len(vectors) < 2 else [torch.cat(vectors, dim=1)])
+        return frames + grids + (vectors if len(vectors) < 2 else [torch.cat(vectors, dim=1)])
 
     def __call__(self, obs: Tree) -> list[torch.Tensor]:
+        """The tensors for a batch of observations, [B, *shape] for each of `shapes`."""
         return self.unpack(self.pack(obs))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.errors import InputError
+from explore.core.errors import InputError
 from explore.kernels.halve import halve
 from explore.spaces.leaves import Leaf, Path
 

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from gymnasium import spaces
 
-from explore.errors import InputError
+from explore.core.errors import InputError
 from explore.spaces.images import AXES, COLOUR_STACK, Image
 from explore.spaces.leaves import WIDEST_VECTOR, Codes, Leaf, Numbers, Path
 
+_SMALLEST_GRID = 3
 _LARGEST_CODE_GRID = 25  # MiniGrid's largest map
 _LONGEST_IMAGE = 8  # times its shorter side. A longer one is a stack of vectors, such as Atari's RAM
 
@@ -49,6 +50,23 @@ def guess_image(space: spaces.Box) -> str | None:
         axes = "HWS" if first == middle else "SHW"
     # Six, nine or twelve planes are more often colour frames than grey ones, and lose less if they are not.
     return axes if space.shape[axes.index("S")] % 3 else axes.replace("S", COLOUR_STACK)
+
+
+def guess_grid(leaf: Leaf) -> tuple[int, int] | None:
+    """The axes of rows and columns, in a square table or in planes whose entries all have the same bounds."""
+    if isinstance(leaf, Codes) and (layout := guess_image(leaf.space)) is not None:  # type: ignore[arg-type]
+        rows = layout.replace(COLOUR_STACK, "S").index("H")
+        return rows, rows + 1
+    if (leaf.low != leaf.low[0]).any() or (leaf.high != leaf.high[0]).any():
+        return None
+    match leaf.shape:
+        case (rows, columns) if rows == columns >= _SMALLEST_GRID:
+            return 0, 1
+        case (first, middle, last):
+            planes_last = first == middle or (middle != last and last <= first)
+            if min(middle, first if planes_last else last) >= _SMALLEST_GRID:
+                return (0, 1) if planes_last else (1, 2)
+    return None
 
 
 def is_small_grid(space: spaces.Box, *sides: int) -> bool:

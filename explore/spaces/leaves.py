@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, Constants, NumpyArray, all_true, to_numpy, to_tensor
-from explore.errors import InputError
+from explore.core.arrays import Array, Constants, NumpyArray, all_true, to_numpy, to_tensor
+from explore.core.errors import InputError
 
 Path: TypeAlias = tuple[str | int, ...]
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.arrays import Array, Constants, NumpyArray, to_numpy
-from explore.errors import ReadingWarning
+from explore.core.arrays import Array, Constants, NumpyArray, to_numpy
+from explore.core.errors import ReadingWarning
+from explore.core.state import State, Stateful
 from explore.spaces.leaves import Numbers, Path, base_8
-from explore.state import State, Stateful
 
 _OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
 _LEAST_FILLED = 0.02  # of wide bounds, before they are believed

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
 from explore.spaces.measured import MeasuredNumbers
-from explore.state import Stateful
 
 _FEWEST_ROWS, _MOST_ROWS, _STEPS = 1024, 16_384, 64
 _MOST_BYTES = 64 << 20

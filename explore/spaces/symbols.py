@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from explore.arrays import Array, NumpyArray, to_numpy, to_tensor
+from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
 from explore.spaces.codec import Codec
 from explore.spaces.images import Image
 from explore.spaces.leaves import FlatLeaf

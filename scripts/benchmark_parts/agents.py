@@ -95,9 +95,9 @@ class _NativeAtari(VecEnv):
 
     def step_wait(self):
         obs, reward, terminated, truncated, info = self.env.step(self.actions)
-        ended = terminated | truncated
-        infos = [{"terminal_observation": info["final_obs"][i]} if ended[i] else {} for i in range(ENVS)]
-        return obs, reward.astype(np.float32), ended, infos
+        done = terminated | truncated
+        infos = [{"terminal_observation": info["final_obs"][i]} if done[i] else {} for i in range(ENVS)]
+        return obs, reward.astype(np.float32), done, infos
 
     def get_attr(self, attr_name, indices=None):
         return [None] * ENVS

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from explore.bonuses.fitted import FittedBonus
 from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
 
 import explore
 import explore_envs
 from benchmark_parts.frames import ACTIONS, ENVS, STACK, STEPS, rollouts
-from explore.bonuses.fitted import FittedBonus
 from explore.models.memory import keep_freed_memory
 from tests.twins import EagerPixelCNN, gain_by_autograd
 

@@ -68,7 +68,7 @@ def _peer(name: str, game: str):
     return peer
 
 
-def _pay(peer, steps: explore.Transitions) -> int:
+def _observe(peer, steps: explore.Transitions) -> int:
     depth, side, _ = peer.obs_shape
     stacks = np.concatenate([steps.obs[:1, :, -depth:], steps.next_obs[:, :, -depth:]])
     frames = torch.from_numpy(stacks).float()
@@ -89,4 +89,4 @@ def bonus(name: str, game: str) -> Iterator[int]:
     # Its NGU calls these two in turn. Built apart, each can have the frames and the network that ours has.
     peers = [_peer(part, game) for part in (["ngu's rnd", "ngu's counts"] if name == "ngu" else [name])]
     for steps in rollouts(game):
-        yield min(_pay(peer, steps) for peer in peers)
+        yield min(_observe(peer, steps) for peer in peers)

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 from explore_agents import DQN, PPO
-from explore_agents.environments import vectorise
+from explore_agents.core.environments import vectorise
 from tests.helpers import Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
 
 AGENTS = {
@@ -88,7 +88,7 @@ def test_only_the_tasks_reward_is_clipped_and_the_score_is_true(make_agent):
         8
     )
     steps = [agent.step_envs(np.array([0])) for _ in range(2)]
-    assert [(step.task_reward[0], step.wrapped_bonus[0]) for step in steps] == [(1, 7), (1, 7)]
+    assert [(step.extrinsic_reward[0], step.wrapped_bonus[0]) for step in steps] == [(1, 7), (1, 7)]
     assert agent.episode_return == 200
 
 
@@ -104,7 +104,7 @@ def test_a_loaded_agent_has_the_whole_state_and_goes_on(make_agent, tmp_path):
     agent = make_agent(vector(), "rnd", 0.3, bonus_options={"width": 8}, gamma=0.7).learn(600)
     agent.save(tmp_path / "agent.pt")
     loaded = type(agent).load(tmp_path / "agent.pt", vector())
-    assert (loaded.steps, loaded.payer.beta, loaded.settings.gamma) == (600, 0.3, 0.7)
+    assert (loaded.steps, loaded.intrinsic.beta, loaded.settings.gamma) == (600, 0.3, 0.7)
     agent.restore(agent.checkpoint())  # opens new episodes, as loading does
     assert same_weights(agent.learn(600), loaded.learn(600))
 
@@ -149,9 +149,9 @@ def test_a_scheduled_learning_rate_follows_the_steps_and_survives_saving(make_ag
     assert halfway.optimiser.learning_rate == pytest.approx(0.01)
 
     halfway.save(tmp_path / "agent.pt")
-    ended = type(halfway).load(tmp_path / "agent.pt", vector(), bonus=PaysPositiveAction).learn(256)
-    ended.save(tmp_path / "ended.pt")
-    assert same_weights(ended.learn(256), type(halfway).load(tmp_path / "ended.pt"))
+    done = type(halfway).load(tmp_path / "agent.pt", vector(), bonus=PaysPositiveAction).learn(256)
+    done.save(tmp_path / "ended.pt")
+    assert same_weights(done.learn(256), type(halfway).load(tmp_path / "ended.pt"))
 
 
 @pytest.mark.parametrize(

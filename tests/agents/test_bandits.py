@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import explore
-from explore.arrays import map_tree
+from explore.core.arrays import map_tree
 from explore_agents import bandits, choice
 from explore_agents.runs.bandit_comparison import POLICIES, make_policy
 from explore_envs.bandits import BernoulliBandit, DriftingBandit, GaussianBandit

@@ -9,14 +9,14 @@ from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit, TransformRewa
 
 import explore
 import explore_envs
-from explore.logs.curves import Curves
-from explore_agents.collector import Collector, Timers
-from explore_agents.environments import agent_env
+from explore.logs.logger import Logger
+from explore_agents.core.collector import Collector, Timers
+from explore_agents.core.environments import agent_env
 from tests.helpers import Chain, Constant, Idle
 
 
 def collect(env, steps, **keywords):
-    collector = Collector(env, 0, Curves(), Timers())
+    collector = Collector(env, 0, Logger(), Timers())
     _ = collector.obs
     return collector, [collector.step(np.ones(env.num_envs, int), **keywords) for _ in range(steps)]
 
@@ -105,8 +105,8 @@ class TwoFrames(gymnasium.Wrapper):
     [
         (lambda: bonus(Chain()), [1, 1, 1], [0.5] * 3),
         (lambda: shaped(bonus(Chain())), [5, 5, 5], [0.5] * 3),
-        (lambda: shaped(bonus(Chain(), task_weight=0.5)), [7, 7, 7], [0.5] * 3),
-        (lambda: shaped(bonus(Chain(), task_weight=0)), [1, 1, 1], [2.5] * 3),
+        (lambda: shaped(bonus(Chain(), extrinsic_coef=0.5)), [7, 7, 7], [0.5] * 3),
+        (lambda: shaped(bonus(Chain(), extrinsic_coef=0)), [1, 1, 1], [2.5] * 3),
         (lambda: TwoFrames(bonus(Chain())), [2, 1, 2], [1, 0.5, 1]),
         (lambda: RecordEpisodeStatistics(bonus(Chain())), [1, 1, 1], [0.5] * 3),
     ],
@@ -114,7 +114,7 @@ class TwoFrames(gymnasium.Wrapper):
 @pytest.mark.filterwarnings("error")
 def test_wrappers_outside_the_bonus_change_what_is_learned_and_not_the_score(make, task, paid):
     collector, steps = collect(agent_env(make()), 3)
-    assert [step.task_reward[0] for step in steps] == task
+    assert [step.extrinsic_reward[0] for step in steps] == task
     assert [step.wrapped_bonus[0] for step in steps] == paid
     assert list(collector.scores.recent) == [3]
 
@@ -124,7 +124,7 @@ def test_a_wrapper_outside_a_bonus_in_another_process_is_honoured_with_a_warning
     with pytest.warns(UserWarning, match="outside the bonus") as said:
         collector, steps = collect(env, 3)
     env.close()
-    assert ([step.task_reward[0] for step in steps], list(collector.scores.recent)) == ([5] * 3, [3])
+    assert ([step.extrinsic_reward[0] for step in steps], list(collector.scores.recent)) == ([5] * 3, [3])
     assert len(said) == 1
 
 

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import explore
-from explore.registry import BONUSES
+from explore.bonuses.registry import BONUSES
 from explore_agents import evaluate, train
-from explore_agents.runs.building import AGENTS
+from explore_agents.runs.agents import AGENTS
 from tests.helpers import Chain
 
 SEA = {"env": "explore/DeepSea-v0", "env_options": {"size": 4}, "bonus": "count"}

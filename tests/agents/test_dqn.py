@@ -93,7 +93,7 @@ def test_it_trains_on_every_observation_space(space, rescore):
     env = Idle(OBSERVATION_SPACES[space], spaces.Discrete(3, start=5))
     options = {"learning_starts": 8, "train_every": 8, "batch_size": 4, "replay_size": 50, "duelling": True}
     agent = DQN(env, "simhash", rescore_bonus=rescore, **options).learn(24)
-    assert agent.curves.latest["loss/q"] > 0
+    assert agent.logger.latest["loss/q"] > 0
     assert agent.predict(env.reset()[0]) in (5, 6, 7)
 
 

@@ -65,7 +65,7 @@ def test_targets_bootstrap_at_a_time_limit_and_are_cut_by_a_lost_life(env, q, va
         "worse_lambda": 1,
         "better_lambda": 1,
     }
-    agent = DQNSIL(env, learning_starts=NEVER, q_task_weight=1, **discounts).learn(3)
+    agent = DQNSIL(env, learning_starts=NEVER, q_extrinsic_coef=1, **discounts).learn(3)
     batch, ones = agent.replay.sequences(np.array([0]), 3), np.ones((3, 1))
     heads = Heads(torch.full((4, 2), 8.0), torch.full((4,), 4.0), None, None)
     targets = losses.targets(batch, heads, 2 * ones, ones, agent.settings)
@@ -174,7 +174,7 @@ def test_at_coefficient_zero_the_bonus_changes_no_weight():
 def test_it_trains_on_every_observation_space(space):
     env = Idle(OBSERVATION_SPACES[space], spaces.Discrete(3, start=5), reward=1.0)
     agent = DQNSIL(env, "simhash", bonus_options={"per_reward": 2}, replay_size=20, **SMALL).learn(32)
-    assert agent.curves.latest["loss/imitation"] > 0
+    assert agent.logger.latest["loss/imitation"] > 0
     assert agent.predict(env.reset()[0]) in (5, 6, 7)
 
 
@@ -239,7 +239,7 @@ def test_a_game_that_has_scored_and_then_stalled_is_truncated(reward):
     env = vector(lambda: RewardsOnce(length=NEVER, reward=reward))
     agent = DQNSIL(env, stall_steps=2, learning_starts=NEVER).learn(200)
     records, games = agent.replay.records[:200], agent.collector.scores.episodes
-    assert games == records["ended"].sum()
+    assert games == records["done"].sum()
     assert games > 10 if reward else games == 0
     assert not records["terminated"].any()
 

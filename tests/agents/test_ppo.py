@@ -10,8 +10,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 from explore_agents import PPO
-from explore_agents.environments import make_vector_env
-from explore_agents.ppo.model import BONUS, TASK
+from explore_agents.core.environments import make_vector_env
+from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
 
 
@@ -47,9 +47,9 @@ def test_a_non_episodic_bonus_return_crosses_episode_ends_and_filler_steps(episo
     advantages = rollout_advantages(
         env, PaysOnce, beta=1, bonus_gamma=0.5, gae_lambda=1, episodic_bonus=episodic
     )
-    assert np.flatnonzero(advantages[:, 1, BONUS]).tolist() == reached
-    assert advantages[reached[0], 1, BONUS] == 0.5 ** (len(reached) - 1)
-    assert advantages[2, 1, TASK] == 1  # the task's return always stops
+    assert np.flatnonzero(advantages[:, 1, INTRINSIC]).tolist() == reached
+    assert advantages[reached[0], 1, INTRINSIC] == 0.5 ** (len(reached) - 1)
+    assert advantages[2, 1, EXTRINSIC] == 1  # the task's return always stops
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

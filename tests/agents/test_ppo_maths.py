@@ -3,15 +3,15 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from explore_agents.networks.distributions import distribution_for
 from explore_agents.ppo import maths
-from explore_agents.ppo.policies import policy_for
 
 
-def advantages(rewards, values, ended=(0, 0, 0), end_values=(0, 0, 0), valid=(1, 1, 1), gae_lambda=1.0):
+def advantages(rewards, values, done=(0, 0, 0), end_values=(0, 0, 0), valid=(1, 1, 1), gae_lambda=1.0):
     def column(values, dtype=float):
         return np.array(values, dtype)[:, None]
 
-    flags = {"ended": column(ended, bool), "valid": column(valid, bool), "end_values": column(end_values)}
+    flags = {"done": column(done, bool), "valid": column(valid, bool), "end_values": column(end_values)}
     return maths.advantages(column(rewards), column(values), **flags, gamma=0.5, gae_lambda=gae_lambda)[
         :, 0
     ].tolist()
@@ -23,8 +23,8 @@ def test_lambda_one_is_the_return_less_the_value_and_zero_is_the_td_error():
 
 
 def test_an_end_stops_the_return_and_a_time_limit_bootstraps():
-    assert advantages([1, 2, 4], [0, 0, 100, 8], ended=[0, 1, 0])[:2] == [2, 2]
-    assert advantages([1, 2, 4], [0, 0, 100, 8], ended=[0, 1, 0], end_values=[0, 4, 0])[:2] == [3, 4]
+    assert advantages([1, 2, 4], [0, 0, 100, 8], done=[0, 1, 0])[:2] == [2, 2]
+    assert advantages([1, 2, 4], [0, 0, 100, 8], done=[0, 1, 0], end_values=[0, 4, 0])[:2] == [3, 4]
 
 
 def test_a_filler_step_takes_no_time():
@@ -40,23 +40,27 @@ def test_clipping_only_removes_the_gain_from_moving_further():
 
 
 def test_categorical_agrees_with_torch_and_samples_by_its_probabilities():
-    policy = policy_for(spaces.MultiDiscrete([2, 3], start=[5, 0]))
+    distribution = distribution_for(spaces.MultiDiscrete([2, 3], start=[5, 0]))
     outputs = torch.tensor([[0.0, 1, 50, 1, 2, 3]])  # 50 is in the padding
     parts = [torch.distributions.Categorical(logits=logits) for logits in (outputs[0, :2], outputs[0, 3:])]
-    log_prob, entropy = policy(outputs, torch.tensor([[1, 0]]))
+    log_prob, entropy = distribution(outputs, torch.tensor([[1, 0]]))
     torch.testing.assert_close(log_prob[0], parts[0].logits[1] + parts[1].logits[0])
     torch.testing.assert_close(entropy, parts[0].entropy() + parts[1].entropy())
-    actions = policy.to_env(policy.sample(outputs.numpy().repeat(20_000, 0), np.random.default_rng(0)))
+    actions = distribution.to_env(
+        distribution.sample(outputs.numpy().repeat(20_000, 0), np.random.default_rng(0))
+    )
     np.testing.assert_allclose(np.bincount(actions[:, 0] - 5) / 20_000, parts[0].probs, atol=0.01)
     np.testing.assert_allclose(np.bincount(actions[:, 1]) / 20_000, parts[1].probs, atol=0.01)
 
 
 def test_gaussian_agrees_with_torch_and_keeps_to_the_bounds():
-    policy = policy_for(spaces.Box(0, 10, (2,)))
-    policy.log_std.data = torch.tensor([-1.0, 0.5])
-    means, draws = torch.tensor([[0.1, -0.2]]), torch.tensor([[0.5, -3.0]])
-    normal = torch.distributions.Normal(means, policy.log_std.exp())
-    torch.testing.assert_close(policy(means, draws), (normal.log_prob(draws).sum(1), normal.entropy().sum()))
-    assert policy.to_env(draws.numpy()).tolist() == [[7.5, 0]]
-    samples = policy.sample(means.numpy().repeat(20_000, 0), np.random.default_rng(0))
+    distribution = distribution_for(spaces.Box(0, 10, (2,)))
+    distribution.log_std.data = torch.tensor([-1.0, 0.5])
+    means, actions = torch.tensor([[0.1, -0.2]]), torch.tensor([[0.5, -3.0]])
+    normal = torch.distributions.Normal(means, distribution.log_std.exp())
+    torch.testing.assert_close(
+        distribution(means, actions), (normal.log_prob(actions).sum(1), normal.entropy().sum())
+    )
+    assert distribution.to_env(actions.numpy()).tolist() == [[7.5, 0]]
+    samples = distribution.sample(means.numpy().repeat(20_000, 0), np.random.default_rng(0))
     np.testing.assert_allclose(samples.std(0), np.exp([-1, 0.5]), rtol=0.02)

@@ -12,7 +12,7 @@ from torch import distributed
 
 import explore
 from explore_agents import DQN, PPO, AcrossRanks, train
-from explore_agents.environments import make_vector_env
+from explore_agents.core.environments import make_vector_env
 from tests.agents.test_resume import newest, steps_of
 from tests.helpers import Idle
 
@@ -43,7 +43,7 @@ def torchrun(*arguments):
 def learned(bonus, num_envs, join=lambda env: env):
     name, settings = CASES[bonus]
     agent = PPO(join(make_vector_env(name, num_envs, {})), bonus, **SETTINGS, **settings).learn(192)
-    return {"model": agent.model.state_dict(), "payer": agent.payer.state_dict()}
+    return {"model": agent.model.state_dict(), "payer": agent.intrinsic.state_dict()}
 
 
 @pytest.fixture(scope="module")

@@ -63,7 +63,7 @@ def test_learning_replays_the_memory_that_acting_had(mode):
     """With weights that stand still, the policy that is trained is the one that acted, so their KL is 0."""
     agent = PPO(vector(Cue, 3, mode), recurrent=True, learning_rate=1e-30, rollout_steps=21, sequence_steps=8)
     torch.nn.init.normal_(agent.model.actor.weight, generator=torch.Generator().manual_seed(0))
-    assert agent.learn(126).curves.latest["loss/kl"] == pytest.approx(0, abs=1e-6)
+    assert agent.learn(126).logger.latest["loss/kl"] == pytest.approx(0, abs=1e-6)
 
 
 def test_sequences_hold_each_step_once_and_one_env_each():

@@ -53,9 +53,9 @@ def test_slots_are_drawn_in_proportion_and_come_back_from_a_save(size):
 
 
 def test_sequences_stay_within_an_envs_episode_in_both_directions():
-    replay = ReplayBuffer([torch.zeros(2, 1)], 8, {"ended": bool}, CPU)
+    replay = ReplayBuffer([torch.zeros(2, 1)], 8, {"done": bool}, CPU)
     for time in range(5):  # env 0 has the even steps, and its episode ends at step 4
-        replay.add(np.ones(2, bool), ended=np.array([time == 2, False]))
+        replay.add(np.ones(2, bool), done=np.array([time == 2, False]))
     batch = replay.sequences(np.array([2, 3]), 4)
     assert replay.numbers(batch.slots).T.tolist() == [[2, 4, 4, 4], [3, 5, 7, 9]]
     assert batch.taken.sum(axis=0).tolist() == [2, 4]

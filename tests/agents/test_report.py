@@ -82,7 +82,7 @@ def test_the_score_curve_is_the_mean_of_recent_episodes_however_few_a_round_ends
     options = {"num_envs": 1, "agent_options": {"rollout_steps": 2, "epochs": 1}, "steps": 60}
     summary = train(env="explore/DeepSea-v0", env_options={"size": 2}, out=tmp_path, **options)
     [result] = gather([tmp_path], None)["explore/DeepSea-v0"]["none"].results
-    returns = result.curves["episode/return"][:, 1]
+    returns = result.logger["episode/return"][:, 1]
     assert np.ptp(returns) > 0.9
     np.testing.assert_allclose(result.scores[:, 1], returns.cumsum() / np.arange(1, 31), atol=1e-6)
     assert result.scores[-1, 1] == pytest.approx(summary["episode_return"])

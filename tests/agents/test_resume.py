@@ -175,10 +175,10 @@ def test_a_state_with_nan_is_never_saved_or_resumed_from(tmp_path, monkeypatch, 
 
 def test_copies_of_checkpoints_and_replay_are_neither_used_nor_deleted(tmp_path):
     train(SEA_DQN, steps=200, out=tmp_path)
-    first, piece = min(tmp_path.glob("checkpoints/*")), min(tmp_path.glob("replay/*"))
+    first, chunk = min(tmp_path.glob("checkpoints/*")), min(tmp_path.glob("replay/*"))
     names = ("step-best", "step-9", f"{first.stem} copy")
     copies = [shutil.copy(first, first.with_stem(name)) for name in names]
-    copies.append(shutil.copy(piece, piece.with_stem(f"{piece.stem} (1)")))
+    copies.append(shutil.copy(chunk, chunk.with_stem(f"{chunk.stem} (1)")))
     shutil.copy(first, first.with_stem("step-000000009999"))
     assert evaluate(tmp_path, 1)["steps"] == 200
     for steps in (300, 400, 500):
@@ -279,7 +279,7 @@ def test_run_folders_of_earlier_releases_open_whole(folder, tmp_path):
 def test_a_model_with_whole_counts_is_converted_exactly():
     model = tabular.MBIEEB.load(max(ROOT.glob("tests/data/v1-mbie-eb/checkpoints/*.pt"))).model
     assert model.pairs["visits"].sum() == 60
-    assert not model.pairs["borrowed"].any()
+    assert not model.pairs["prior"].any()
     for pair in np.ndindex(model.pairs.shape):
         ((successor, count),) = model.outcomes(*pair).items()  # Deep Sea is deterministic
         assert count == model.pairs[pair]["visits"]

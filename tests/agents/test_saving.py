@@ -32,8 +32,8 @@ def test_each_sub_env_gets_its_own_bonus_and_statistics_back(kind, file):
         before, after = ([vars(each) for each in env.get_attr(name)] for env in (first, second))
         np.testing.assert_equal(after, before)
         assert before[0]["mean"] != before[1]["mean"]
-    assert [payer["steps"] for payer in loaded.checkpoint()["wrappers"]] == [
-        payer["steps"] for payer in explore.load_state(file)["wrappers"]
+    assert [intrinsic["steps"] for intrinsic in loaded.checkpoint()["wrappers"]] == [
+        intrinsic["steps"] for intrinsic in explore.load_state(file)["wrappers"]
     ]
     second.reset()
     paid = second.step([0, 0])[4]["intrinsic_reward"]
@@ -96,7 +96,7 @@ def test_a_colon_is_code_only_where_it_would_be_imported(file):
         return Idle(spaces.Dict({"arm:joints": spaces.Discrete(3)}))
 
     PPO(arm(), "count", bonus_options={"keys": "arm:joints"}, **TINY).learn(8).save(file)
-    assert PPO.load(file, arm()).payer.steps == 8
+    assert PPO.load(file, arm()).intrinsic.steps == 8
     PPO(Idle(), "count + e3b", bonus_options={"count": {"key": "numpy:sum"}}, **TINY).save(file)
     with pytest.raises(explore.InputError, match="named code of yours"):
         PPO.load(file, Idle())
@@ -126,7 +126,7 @@ def test_a_subclass_loads_its_parents_file_and_no_other_agents(file):
     ],
 )
 def test_the_normaliser_discounts_as_the_agent_discounts_its_bonus(agent, options, gamma):
-    assert agent(Idle(), "count", normalize=True, **options).payer.scale.gamma == gamma
+    assert agent(Idle(), "count", normalize=True, **options).intrinsic.scale.gamma == gamma
 
 
 @pytest.mark.parametrize("agent", [DQN, tabular.QLearning])

@@ -9,8 +9,8 @@ from gymnasium.wrappers import TimeLimit
 
 import explore
 from explore_agents import evaluate, tabular, train
+from explore_agents.tabular.abstraction.stages import Stages, TransitionPrior
 from explore_agents.tabular.model import END, Model
-from explore_agents.tabular.stages import Lender, Stages
 from explore_agents.tabular.sweeping import Planner, Rule
 
 
@@ -37,7 +37,7 @@ def errands_score(out, steps, **options):
 
 @pytest.mark.parametrize(
     ("options", "solved"),
-    [({"by_score": True}, True), ({"by_score": True, "borrow": 0}, False), ({}, False)],
+    [({"by_score": True}, True), ({"by_score": True, "prior_count": 0}, False), ({}, False)],
 )
 def test_cells_by_score_solve_errands_and_borrowing_does_it_sooner(options, solved, tmp_path):
     assert (errands_score(tmp_path, 1000, **options) == 4) == solved
@@ -47,9 +47,12 @@ def test_a_resumed_run_keeps_its_stages_and_loans(tmp_path):
     agent = tabular.MBIEEB(Errands(), by_score=True).learn(300)
     agent.save(tmp_path / "agent.pt")
     loaded = tabular.MBIEEB.load(tmp_path / "agent.pt", Errands())
-    assert agent.model.pairs["borrowed"].any()
+    assert agent.model.pairs["prior"].any()
     assert loaded.cells.stages.pairs == agent.cells.stages.pairs
-    for ours, theirs in ((loaded.model, agent.model), (loaded.lender.pooled, agent.lender.pooled)):
+    for ours, theirs in (
+        (loaded.model, agent.model),
+        (loaded.transition_prior.pooled, agent.transition_prior.pooled),
+    ):
         np.testing.assert_array_equal(ours.pairs, theirs.pairs[: theirs.states])
         np.testing.assert_array_equal(ours.edges, theirs.edges[: theirs.edge_count])
     agent.restore(agent.checkpoint())  # which starts a new episode, as loading does
@@ -59,18 +62,18 @@ def test_a_resumed_run_keeps_its_stages_and_loans(tmp_path):
     with pytest.raises(explore.InputError, match="score="):
         loaded.predict(3)
     with pytest.raises(explore.InputError, match="made with borrow=3"):
-        tabular.MBIEEB.load(tmp_path / "agent.pt", borrow=0)
+        tabular.MBIEEB.load(tmp_path / "agent.pt", prior_count=0)
 
 
 def test_a_loan_leaves_out_moves_that_scored_and_keeps_rare_deaths():
     stages, model = Stages(), Model(3)
     here, there, later = stages.add(0, 0.0), stages.add(1, 0.0), stages.add(0, 1.0)
-    lender = Lender(stages, 3, visits=2)
-    lender.record(here, 0, 1.0, END, 1.0)  # a paid exit
-    lender.record(here, 1, 0.0, later, 1.0)  # points that the agent is not paid for
+    transition_prior = TransitionPrior(stages, 3, visits=2)
+    transition_prior.record(here, 0, 1.0, END, 1.0)  # a paid exit
+    transition_prior.record(here, 1, 0.0, later, 1.0)  # points that the agent is not paid for
     for successor in [there] * 15 + [END]:
-        lender.record(here, 2, 0.0, successor, 1.0)
-    assert lender.lend(later, model) == [2]
+        transition_prior.record(here, 2, 0.0, successor, 1.0)
+    assert transition_prior.initialise(later, model) == [2]
     assert model.outcomes(later, 2) == {stages.numbers[1, 1.0]: 2 * 15 / 16, END: 2 / 16}
 
 
@@ -84,7 +87,7 @@ def test_a_wait_that_outlasts_the_time_limit_is_learned_from(mode):
 def test_each_real_visit_replaces_a_borrowed_one():
     model, seen = Model(1), []
     model.grow(3)
-    model.borrow(0, 0, {1: 30, END: 10}, visits=2, survived=True)
+    model.prior_count(0, 0, {1: 30, END: 10}, visits=2, survived=True)
     for _ in range(4):
         seen.append((int(model.pairs["visits"][0, 0]), model.outcomes(0, 0)))
         model.record(0, 0, 0.0, 2)
@@ -109,13 +112,13 @@ def planned(moves, **terms):
 
 def test_long_odds_ignore_good_luck_and_keep_bad_luck():
     lucky, unlucky = [(1,)] * 19 + [(2,)], [(1,)] * 19 + [(END,)]
-    assert planned(lucky) == planned(lucky, long_odds=0.05) == pytest.approx(0.5 * 29 / 20)
-    assert planned(lucky, long_odds=0.1) == pytest.approx(0.5)
-    assert planned(unlucky, long_odds=0.1) == pytest.approx(0.5 * 19 / 20)
+    assert planned(lucky) == planned(lucky, rare_outcome_threshold=0.05) == pytest.approx(0.5 * 29 / 20)
+    assert planned(lucky, rare_outcome_threshold=0.1) == pytest.approx(0.5)
+    assert planned(unlucky, rare_outcome_threshold=0.1) == pytest.approx(0.5 * 19 / 20)
 
 
 def test_only_a_pair_that_has_always_been_fatal_is_tried_again():
-    death, terms = (2, 0.7), {"untried": 10, "fatal_tries": 3}
+    death, terms = (2, 0.7), {"untried": 10, "min_terminal_visits": 3}
     assert planned([death] * 2, **terms) == 10
     assert planned([death] * 3, **terms) == pytest.approx(0.5 * 0.7 * 10)
     assert planned([death, (2,)], **terms) == pytest.approx(0.5 * 0.85 * 10)
@@ -143,7 +146,7 @@ class Jumps(gymnasium.Env):
 def test_a_move_runs_on_through_states_with_no_choice_and_a_death_discounts_the_rest(cls):
     options = {"learning_rate": 1} if cls is tabular.QLearning else {"max_reward": 3}
     env, key = Jumps(), lambda place: None if place in (1, 2) else place
-    agent = cls(env, key=key, gamma=0.5, planning_ends="life", next_life=0.6, **options).learn(500)
+    agent = cls(env, key=key, gamma=0.5, planning_ends="life", life_loss_discount=0.6, **options).learn(500)
     assert {action for place, action in env.taken if place in (1, 2)} == {3}
     assert agent.predict([1, 2], deterministic=False).tolist() == [3, 3]
     np.testing.assert_allclose(agent.task_values().max(axis=1), [3 + 0.6 * 0.5 * 1.5, 1.5, 1])
@@ -156,7 +159,7 @@ def test_an_episode_may_open_with_no_choice():
 
 
 def test_dither_samples_nearly_best_actions_only():
-    agent = tabular.MBIEEB(Errands(), dither=0.01)
+    agent = tabular.MBIEEB(Errands(), eval_temperature=0.01)
     for action, reward in enumerate([0.5, 0.495, 0.4]):
         agent.record(0, action, reward, END)
     shares = np.bincount(agent.predict(np.zeros(4000, int), deterministic=False)) / 4000
@@ -165,7 +168,7 @@ def test_dither_samples_nearly_best_actions_only():
 
 
 def test_caution_prefers_the_better_known_of_nearly_equal_moves():
-    agent = tabular.MBIEEB(Errands(), caution=0.1)
+    agent = tabular.MBIEEB(Errands(), eval_pessimism=0.1)
     for action, reward in [(0, 1.0)] + [(1, 0.95)] * 10:
         agent.record(0, action, reward, END)
     np.testing.assert_allclose(agent.task_values()[0, :2], [0.9, 0.95 * 0.99])
@@ -175,7 +178,7 @@ def test_bad_settings_are_named(monkeypatch):
     with pytest.raises(explore.InputError, match="There are 0 cells"):
         tabular.MBIEEB(Jumps(), by_score=True).record(0, 0, 0.0, END)
     with pytest.raises(explore.InputError, match="planning_ends='life'"):
-        tabular.MBIEEB(Jumps(), next_life=0.5)
+        tabular.MBIEEB(Jumps(), life_loss_discount=0.5)
     monkeypatch.setattr("explore_agents.tabular.agent._LONGEST_WAIT", 20)
     with pytest.raises(explore.InputError, match="returned None"):
         tabular.MBIEEB(Jumps(), key=lambda place: None).learn(50)

@@ -6,7 +6,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 from explore_agents import DQN, bandits, evaluate, tabular, train
-from explore_agents.runs.building import AGENTS
+from explore_agents.runs.agents import AGENTS
 from explore_agents.tabular.model import END, Model
 from explore_agents.tabular.sweeping import Planner, Rule
 from explore_agents.tabular.uct import Search
@@ -263,11 +263,11 @@ def test_still_precup(alpha, cost, expected):
 
 
 def test_uct_at_depth_one_is_ucb1():
-    pay, ucb1 = [0.3, 0.7, 0.5], bandits.UCB1(3)
+    observe, ucb1 = [0.3, 0.7, 0.5], bandits.UCB1(3)
     for _ in range(100):
-        ucb1.update(arm := ucb1.choose(), pay[arm])
+        ucb1.update(arm := ucb1.choose(), observe[arm])
     root = Search(simulations=100, depth=1).grow_tree(
-        lambda: lambda action: (0, pay[action], False), 3, np.random.default_rng(0)
+        lambda: lambda action: (0, observe[action], False), 3, np.random.default_rng(0)
     )
     assert root.visits.tolist() == ucb1.pulls[0].tolist()
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import explore
-from explore.registry import BONUSES
+from explore.bonuses.registry import BONUSES
 from explore_agents import evaluate, sweep, train
 from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.sweeps import local, worker

@@ -7,11 +7,11 @@ import explore_envs  # noqa: F401
 
 def play(env, go_right, seed=0):
     """The return of an episode that goes right in the rows where `go_right(row)`."""
-    sea, total, ended = env.unwrapped, 0.0, False
+    sea, total, done = env.unwrapped, 0.0, False
     obs, _ = env.reset(seed=seed)
-    while not ended:
+    while not done:
         [row], [column] = obs.nonzero()
-        obs, reward, ended, _, _ = env.step(sea.right_action[row, column] ^ (not go_right(row)))
+        obs, reward, done, _, _ = env.step(sea.right_action[row, column] ^ (not go_right(row)))
         total += reward
     assert row == sea.size - 1
     return total

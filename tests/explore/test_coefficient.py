@@ -7,8 +7,8 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import explore
-from explore.logs.curves import Curves
-from explore.payer import Payer
+from explore.logs.logger import Logger
+from explore.reward import IntrinsicReward
 from explore_agents import DQN, PPO
 from tests.helpers import TWO, Chain, Constant, Idle, visits
 
@@ -53,7 +53,7 @@ def test_a_bad_coefficient_is_named(beta, message):
 
 
 def test_with_no_task_weight_the_reward_is_the_bonus_and_the_info_stays_true():
-    env = explore.wrap(Idle(reward=5.0), Constant, beta=0.5, task_weight=0)
+    env = explore.wrap(Idle(reward=5.0), Constant, beta=0.5, extrinsic_coef=0)
     env.reset()
     _, reward, _, _, info = env.step(0)
     assert (reward, info["extrinsic_reward"]) == (0.5, 5)
@@ -61,7 +61,7 @@ def test_with_no_task_weight_the_reward_is_the_bonus_and_the_info_stays_true():
 
 @pytest.mark.parametrize("agent_class", [PPO, DQN])
 def test_an_agent_on_the_bonus_alone_ignores_the_task_but_reports_its_score(agent_class):
-    paid, unpaid = (agent_class(Idle(reward=r), "count", task_weight=0).learn(1024) for r in (5.0, 0.0))
+    paid, unpaid = (agent_class(Idle(reward=r), "count", extrinsic_coef=0).learn(1024) for r in (5.0, 0.0))
     assert (paid.episode_return, unpaid.episode_return) == (40, 0)
     assert all(
         (a == b).all() for a, b in zip(paid.model.parameters(), unpaid.model.parameters(), strict=True)
@@ -88,6 +88,6 @@ def test_an_evaluation_env_pays_on_the_training_envs_scale():
 
 @pytest.mark.parametrize(("gamma", "discounted_sum"), [(0.5, 1.75), (1, 3)])
 def test_the_normaliser_discounts_by_its_gamma(gamma, discounted_sum):
-    payer = Payer(Constant(TWO, TWO), Curves(), normalize=True, gamma=gamma)
-    payer.pay(dataclasses.replace(visits([0, 1, 0]), valid=np.ones((3, 1), bool)))
-    assert payer.scale.returns.tolist() == [discounted_sum]
+    intrinsic = IntrinsicReward(Constant(TWO, TWO), Logger(), normalize=True, gamma=gamma)
+    intrinsic.observe(dataclasses.replace(visits([0, 1, 0]), valid=np.ones((3, 1), bool)))
+    assert intrinsic.scale.returns.tolist() == [discounted_sum]

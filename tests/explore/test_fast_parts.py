@@ -9,12 +9,12 @@ from scipy.stats import spearmanr
 from torch import nn
 
 import explore
+from explore.core.seeding import seeded_weights
 from explore.kernels.compiler import kernel
 from explore.kernels.interleave import channels_last
 from explore.models import precision
 from explore.models.adam import Adam
 from explore.models.linear import Linear
-from explore.seeding import seeded_weights
 from explore_agents import DQN, PPO
 from tests.helpers import OBSERVATION_SPACES, TWO, Idle, visits
 
@@ -114,7 +114,7 @@ def test_agents_in_bf16_learn_nearly_what_they_do_in_fp32(agent_class, bf16):
     half, full = (
         agent_class(Idle(STACK, reward=1.0), precision=kind, **own).learn(16) for kind in ("bf16", "fp32")
     )
-    losses = [agent.curves.latest["loss/q" if agent_class is DQN else "loss/value"] for agent in (half, full)]
+    losses = [agent.logger.latest["loss/q" if agent_class is DQN else "loss/value"] for agent in (half, full)]
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.05)
 

@@ -7,10 +7,10 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 
 import explore
-from explore.logs.curves import Curves
-from explore.payer import Payer
-from explore_agents.collector import Collector, Timers
-from explore_agents.environments import agent_env
+from explore.logs.logger import Logger
+from explore.reward import IntrinsicReward
+from explore_agents.core.collector import Collector, Timers
+from explore_agents.core.environments import agent_env
 from tests import habits
 from tests.habits import FORMS, Fingerprint
 
@@ -85,10 +85,12 @@ def test_through_wrap_of_a_single_env():
 
 
 def collected(env, actions):
-    collector = Collector(env, 0, Curves(), Timers())
-    payer = Payer(Fingerprint(env.single_observation_space, env.single_action_space), Curves(), beta=1)
+    collector = Collector(env, 0, Logger(), Timers())
+    intrinsic = IntrinsicReward(
+        Fingerprint(env.single_observation_space, env.single_action_space), Logger(), beta=1
+    )
     _ = collector.obs
-    paid = [payer.pay(collector.step(action).transitions)[0].tolist() for action in actions]
+    paid = [intrinsic.observe(collector.step(action).transitions)[0].tolist() for action in actions]
     return paid, list(collector.scores.recent)
 
 

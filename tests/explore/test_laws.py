@@ -6,8 +6,8 @@ import re
 import pytest
 
 import explore
-from explore.registry import BONUSES
-from explore.sampling import sample_transitions
+from explore.bonuses.registry import BONUSES
+from explore.checks.sampling import sample_transitions
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES
 
 NAMES = list(BONUSES)

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 from explore.logs.coverage import Coverage
-from explore.logs.curves import Curves
+from explore.logs.logger import Logger
 from explore.spaces import Codec
 from explore_agents import PPO, train
 from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle, last_picture, read_curves, read_events
@@ -57,7 +57,7 @@ def test_bad_probes_are_named(bonus, probes, message):
 
 
 def test_the_ratio_waits_for_a_task_reward_and_then_covers_all_steps_since():
-    curves = Curves()
+    curves = Logger()
     curves.add_ratio("ratio", numerator=3)
     assert curves.write(1) == {}
     curves.add_ratio("ratio", 1, 8)
@@ -96,7 +96,7 @@ def test_a_second_run_gets_a_folder_of_its_own_and_goes_on_there(tmp_path, monke
 
 
 def test_points_after_a_resumed_step_are_dropped(tmp_path):
-    curves = Curves(tmp_path)
+    curves = Logger(tmp_path)
     for step in (10, 20, 30, 25):
         if step == 25:
             curves.go_on_from(20)
@@ -109,7 +109,7 @@ def test_a_full_disk_gives_one_warning_and_loses_no_point(tmp_path, monkeypatch)
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    curves = Curves(tmp_path)
+    curves = Logger(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", full)
         with pytest.warns(UserWarning, match="No space left") as said:
@@ -125,7 +125,7 @@ def test_a_file_is_no_log_dir():
 
 @pytest.mark.parametrize("room", [("hall", (2, 3)), "hall", None, 21.5, {"floor": 1}, [1, 2]])
 def test_a_room_that_is_no_whole_number_is_not_counted(room, tmp_path):
-    coverage = Coverage(Codec(spaces.Discrete(2)), Curves(tmp_path))
+    coverage = Coverage(Codec(spaces.Discrete(2)), Logger(tmp_path))
     coverage.add(np.zeros((1, 2)), np.ones(2, bool), [{"room": room}, {"room": 7}])
     assert coverage.rooms == {7}
 
@@ -167,7 +167,7 @@ def test_the_most_novel_frame_comes_first(tmp_path):
     ],
 )
 def test_visits_are_mapped_for_grids_and_planes_only(space, value, cell, tmp_path):
-    coverage = Coverage(Codec(space), Curves(tmp_path))
+    coverage = Coverage(Codec(space), Logger(tmp_path))
     coverage.add(np.array([[value] * 3], space.dtype), np.array([True, False, True]), {})
     assert coverage.visits.sum() == (0 if cell is None else 2)
     assert cell is None or coverage.visits[cell] == 2

@@ -9,10 +9,10 @@ import torch
 from gymnasium import spaces
 
 import explore
-from explore.arrays import to_numpy
+from explore.bonuses.registry import BONUSES
+from explore.checks.sampling import map_fields, sample_transitions
+from explore.core.arrays import to_numpy
 from explore.models import precision
-from explore.registry import BONUSES
-from explore.sampling import map_fields, sample_transitions
 from tests.helpers import OBSERVATION_SPACES, TWO
 
 PLANE = spaces.Box(-1, 1, (2,))

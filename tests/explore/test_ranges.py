@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces
 
 import explore
-from explore.errors import ReadingWarning
-from explore.registry import BONUSES
-from explore.sampling import map_fields
+from explore.bonuses.registry import BONUSES
+from explore.checks.sampling import map_fields
+from explore.core.errors import ReadingWarning
 from explore.spaces import Codec
 from tests.helpers import TWO, visits
 from tests.pretend_gpu import pretend_gpu
@@ -62,7 +62,7 @@ def test_a_bonus_is_the_same_in_any_offset_and_unit(name):
         np.testing.assert_allclose(other, plain, rtol=2e-3, atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore::explore.errors.ReadingWarning")
+@pytest.mark.filterwarnings("ignore::explore.core.errors.ReadingWarning")
 @pytest.mark.parametrize(
     ("space", "unit", "offset"),
     [
@@ -149,7 +149,7 @@ def test_after_the_warm_up_cells_stay_put_and_go_on_past_the_range():
     assert bonus.observe(visits(late))[:, 0] ** -2 == pytest.approx([1, 601, 1, 2, 1])
 
 
-@pytest.mark.filterwarnings("ignore::explore.errors.ReadingWarning")
+@pytest.mark.filterwarnings("ignore::explore.core.errors.ReadingWarning")
 @pytest.mark.parametrize("seed", range(6))
 def test_batching_and_saving_do_not_move_a_range(seed, monkeypatch):
     monkeypatch.setattr("explore.spaces.ranges._MOST_ROWS", 16)

@@ -11,7 +11,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import explore
-from explore.wrapper_base import pack_state
+from explore.wrappers.base import pack_state
 from tests.helpers import Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
 
 LINE = spaces.Box(0, 1, (1,))
@@ -102,7 +102,7 @@ def test_the_settings_come_back_with_the_model(tmp_path):
         model.save(tmp_path / "model")
         return sb3.DQN.load(tmp_path / "model", Chain())
 
-    layer = explore.sb3.attach(saved(beta=0.25, task_weight=2, bins=7, rescore_bonus=True), "count")
+    layer = explore.sb3.attach(saved(beta=0.25, extrinsic_coef=2, bins=7, rescore_bonus=True), "count")
     layer.reset()
     assert layer.step(np.array([0]))[1].tolist() == [2.25]
     assert (
@@ -110,7 +110,7 @@ def test_the_settings_come_back_with_the_model(tmp_path):
         == explore.Count(layer.observation_space, layer.action_space, bins=7).identity()
     )
     assert layer.rescorer is not None
-    assert explore.sb3.attach(saved(beta=0.25), "count", beta=3).payer.beta == 3
+    assert explore.sb3.attach(saved(beta=0.25), "count", beta=3).intrinsic.beta == 3
     for name in ("beta", "key"):
         with pytest.raises(explore.InputError, match=f"Pass it again as {name}="):
             explore.sb3.attach(saved(**{name: lambda _: 1}), "count")
@@ -119,7 +119,7 @@ def test_the_settings_come_back_with_the_model(tmp_path):
 def test_a_model_saved_without_settings_says_which_beta_it_gets():
     model, earlier = make_model("dqn", Chain()), explore.wrap(Chain(), "count", beta=2)
     earlier.reset(), earlier.step(0)
-    model.explore_bonus_state = pack_state(earlier.payer.state_dict())  # all that release 0.1.0 kept
+    model.explore_bonus_state = pack_state(earlier.intrinsic.state_dict())  # all that release 0.1.0 kept
     with pytest.warns(UserWarning, match=r"the default, 0\.1, is used"):
         assert explore.sb3.attach(model, "count").bonus.pseudo_count([[1]]).tolist() == [1]
 
@@ -199,7 +199,7 @@ def test_images_reach_the_bonus_in_the_envs_own_axis_order():
     layer = explore.sb3.attach(model, "cts")
     model.learn(16)
     assert layer.bonus.observation_space == space
-    assert layer.payer.steps == 16
+    assert layer.intrinsic.steps == 16
 
 
 def test_bad_input_is_named_and_leaves_the_model_alone():

@@ -50,21 +50,21 @@ class PaysPlace(explore.Bonus):
         return self.factor * place.reshape(len(batch), -1)[:, 0]
 
 
-def assert_hindsight_rewards(model, bonus_factor, task_weight=1):
+def assert_hindsight_rewards(model, bonus_factor, extrinsic_coef=1):
     sample = model.replay_buffer.sample(100)
     place, goal = (sample.next_observations[key].numpy() for key in ("achieved_goal", "desired_goal"))
     assert set(goal.ravel()) == {1, 2, 3}
-    expected = task_weight * np.where(place == goal, 10, 20) + bonus_factor * place
+    expected = extrinsic_coef * np.where(place == goal, 10, 20) + bonus_factor * place
     np.testing.assert_array_equal(sample.rewards, expected)
 
 
 @pytest.mark.parametrize("rescore", [False, True])
 def test_relabelled_steps_keep_their_bonus_and_the_task_weight(rescore):
     model = hindsight(DummyVecEnv([Reach] * 2))
-    layer = explore.sb3.attach(model, PaysPlace, beta=0.5, task_weight=2, rescore_bonus=rescore)
+    layer = explore.sb3.attach(model, PaysPlace, beta=0.5, extrinsic_coef=2, rescore_bonus=rescore)
     model.learn(96)  # round the buffer's end
     layer.bonus.factor = 3
-    assert_hindsight_rewards(model, 1.5 if rescore else 0.5, task_weight=2)
+    assert_hindsight_rewards(model, 1.5 if rescore else 0.5, extrinsic_coef=2)
 
 
 def test_a_relabelled_reward_is_normalised_with_its_bonus():
@@ -86,7 +86,7 @@ def test_a_saved_buffer_keeps_its_bonuses(tmp_path):
     assert_hindsight_rewards(again, 1)
     again.learn(12)
     assert_hindsight_rewards(again, 2)
-    assert layer.payer.steps == 12
+    assert layer.intrinsic.steps == 12
 
 
 @pytest.mark.parametrize("vectorised", [False, True])

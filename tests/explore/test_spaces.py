@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 import explore
-from explore.errors import ReadingWarning
+from explore.core.errors import ReadingWarning
 from explore.spaces import Codec, Features
 from explore.spaces.images import resize
 from tests.helpers import TWO, visits

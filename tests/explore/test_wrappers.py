@@ -62,7 +62,7 @@ def test_state_holds_the_normaliser_too():
 
 def test_state_holds_the_settings_unless_they_are_given_again():
     fading = explore.LinearSchedule(1, 0, 8)
-    first = explore.wrap(chains(1), Constant, beta=fading, task_weight=2, update_every=5, normalize=True)
+    first = explore.wrap(chains(1), Constant, beta=fading, extrinsic_coef=2, update_every=5, normalize=True)
     second, third = (
         explore.wrap(chains(1), Constant),
         explore.wrap(chains(1), Constant, beta=3, normalize=False),
@@ -70,7 +70,7 @@ def test_state_holds_the_settings_unless_they_are_given_again():
     play(first, 3)
     for env in (second, third):
         env.load_state_dict(first.state_dict())
-    assert (second.task_weight, second.payer.update_every) == (2, 5)
+    assert (second.extrinsic_coef, second.intrinsic.update_every) == (2, 5)
     np.testing.assert_array_equal(play(second, 3), play(first, 3))
     assert play(third, 1).tolist() == [[3]]
 
@@ -126,7 +126,7 @@ def test_gymnasium_can_check_and_rebuild_a_wrapped_env():
     env = explore.wrap(gymnasium.make("CartPole-v1"), "simhash", beta=0.5, bits=16)
     check_env(env, skip_render_check=True)
     rebuilt = gymnasium.make(env.spec)
-    assert (rebuilt.payer.beta, rebuilt.bonus.table.size) == (0.5, 0)
+    assert (rebuilt.intrinsic.beta, rebuilt.bonus.table.size) == (0.5, 0)
     assert "simhash" in env.spec.to_json()
     assert not gymnasium.spec("CartPole-v1").nondeterministic
 

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError, flag, integer, number, positive
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError, flag, integer, number, positive
+from explore.core.state import Saved
 from explore_agents.bandits.gittins import brezzi_lai_index, gittins_index
 from explore_agents.bandits.policy import IndexPolicy, SpreadPolicy
 
@@ -15,7 +16,7 @@ from explore_agents.bandits.policy import IndexPolicy, SpreadPolicy
 class BetaPolicy(IndexPolicy):
     """Believes Beta(1 + wins, 1 + losses) of each arm. A reward between 0 and 1 is a win with that chance."""
 
-    stateful: ClassVar[tuple[str, ...]] = ("wins",)
+    stateful: ClassVar[Saved] = ("wins",)
     reward_range = (0, 1)
     range_advice = "Scale them, or use a Gaussian policy."
 

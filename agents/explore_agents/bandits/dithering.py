@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError, flag, number, positive
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError, flag, number, positive
 from explore_agents import choice
 from explore_agents.bandits.policy import EstimatingPolicy
 

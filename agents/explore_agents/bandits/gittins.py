@@ -4,42 +4,42 @@ import math
 
 import numpy as np
 
-from explore.errors import number, positive
+from explore.core.errors import number, positive
 from explore.kernels.compiler import kernel
 
 _LARGEST_GAMMA = 0.9999  # the work grows as 1/(1 − γ)²
 
 
 def gittins_index(a: float, b: float, gamma: float) -> float:
-    """The sure pay per step that is worth as much as a Beta(a, b) arm with the option to retire. Good to 1e-6."""
+    """The sure reward per step that is worth as much as a Beta(a, b) arm with the option to retire. Good to 1e-6."""
     gamma = number("gamma", gamma, 0, _LARGEST_GAMMA)
     return _calibrate(positive("a", a), positive("b", b), gamma, math.ceil(6 / (1 - gamma)))
 
 
 @kernel
 def _calibrate(a: float, b: float, gamma: float, depth: int) -> float:
-    """The pay λ at which G, the gain from one more pull over retiring, is 0.
+    """The reward λ at which G, the gain from one more pull over retiring, is 0.
 
     G = p − λ + γ·E[max(G′, 0)], worked back from `depth` pulls ahead. It is convex in λ, with slope minus
     the discounted time that the arm is kept, so Newton's method climbs to the root in a few steps.
     """
     gain, time = np.empty(depth + 1), np.empty(depth + 1)
-    pay = a / (a + b)
+    observe = a / (a + b)
     for _ in range(100):
         for wins in range(depth + 1):
-            gain[wins] = max((a + wins) / (a + b + depth) - pay, 0.0) / (1 - gamma)
+            gain[wins] = max((a + wins) / (a + b + depth) - observe, 0.0) / (1 - gamma)
             time[wins] = (gain[wins] > 0) / (1 - gamma)
         for pulls in range(depth - 1, -1, -1):
             for wins in range(pulls + 1):
                 p = (a + wins) / (a + b + pulls)
-                going_on = p - pay + gamma * (p * gain[wins + 1] + (1 - p) * gain[wins])
+                going_on = p - observe + gamma * (p * gain[wins + 1] + (1 - p) * gain[wins])
                 kept = going_on > 0 or pulls == 0
                 time[wins] = kept * (1 + gamma * (p * time[wins + 1] + (1 - p) * time[wins]))
                 gain[wins] = kept * going_on
-        pay += gain[0] / time[0]
+        observe += gain[0] / time[0]
         if gain[0] / time[0] < 1e-9:
             break
-    return pay
+    return observe
 
 
 def brezzi_lai_index(a: float, b: float, gamma: float) -> float:

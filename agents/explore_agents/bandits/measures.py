@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError, integer, positive
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError, integer, positive
 
 
 def regret(means: ArrayLike, pulls: ArrayLike) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from explore.arrays import NumpyArray
-from explore.errors import flag, integer, number
+from explore.core.arrays import NumpyArray
+from explore.core.errors import flag, integer, number
 from explore_agents.bandits.policy import IndexPolicy, SpreadPolicy
 
 _LEAST_DEVIATION = 1e-6

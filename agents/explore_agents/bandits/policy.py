@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError, integer, number, positive
-from explore.seeding import generator
-from explore.state import Stateful
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError, integer, number, positive
+from explore.core.seeding import generator
+from explore.core.state import Saved, Stateful
 from explore_agents.choice import greedy
 
 
@@ -25,7 +25,7 @@ class Policy(Stateful, ABC):
         round: the round to be played, from 1.
     """
 
-    stateful: ClassVar[tuple[str, ...]] = ("pulls", "values", "round", "random")
+    stateful: ClassVar[Saved] = ("pulls", "values", "round", "random")
     reward_range = (-math.inf, math.inf)
     range_advice = ""
     step_size: float | None = None
@@ -43,7 +43,7 @@ class Policy(Stateful, ABC):
         return self._as_asked(self.select())
 
     def update(self, arm: Any, reward: Any) -> None:
-        """Learn that `arm` paid `reward`. It need not be the arm that was chosen."""
+        """Learn that `arm` gave `reward`. It need not be the arm that was chosen."""
         arms, rewards = self._checked(arm, reward)
         self.learn((self._rows, arms), rewards)
         self.round += 1
@@ -120,7 +120,7 @@ class IndexPolicy(Policy):
 class SpreadPolicy(IndexPolicy):
     """Also keeps each arm's sum of squared deviations, by Welford's rule."""
 
-    stateful: ClassVar[tuple[str, ...]] = ("squares",)
+    stateful: ClassVar[Saved] = ("squares",)
 
     def __init__(self, arms: int, **common: Any) -> None:
         super().__init__(arms, **common)

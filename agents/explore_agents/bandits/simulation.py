@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError, integer
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError, integer
 from explore_agents.bandits.policy import Policy
 from explore_envs.bandits import Bandit
 
@@ -33,13 +33,13 @@ def simulate(policy: Policy, problem: Bandit, steps: int) -> Simulation:
             f"The policy's (runs, arms) are {policy.pulls.shape}, but the problem's are {problem.means.shape}."
         )
     runs = len(problem.means)
-    rows, regret, curves = np.arange(runs), np.zeros(runs), np.empty((integer("steps", steps), 4))
-    for point in curves:
+    rows, regret, logger = np.arange(runs), np.zeros(runs), np.empty((integer("steps", steps), 4))
+    for point in logger:
         arms = policy.choose()
         gaps = problem.best_means - problem.means[rows, arms]
         rewards = problem.pull(arms)
         policy.update(arms, rewards if policy.runs else np.ravel(rewards)[0])
         regret += gaps
         point[:] = np.mean(rewards), np.mean(gaps == 0), regret.mean(), regret.var()
-    reward, optimal, mean, variance = curves.T
+    reward, optimal, mean, variance = logger.T
     return Simulation(reward, optimal, mean, np.sqrt(variance / (runs - 1 or np.nan)))

@@ -28,7 +28,7 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError, MemoryError) as error:
-        from explore.errors import InputError
+        from explore.core.errors import InputError
 
         if not isinstance(error, InputError | OSError | MemoryError):
             raise

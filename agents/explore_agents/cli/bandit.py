@@ -20,7 +20,7 @@ def command(
     out: Annotated[Path, Option(help="The picture: .png, .svg or .pdf.")] = Path("regret.png"),
 ) -> None:
     """Compare bandit policies, and draw their regret. `explore list` names them."""
-    from explore.errors import InputError
+    from explore.core.errors import InputError
     from explore_agents.bandits import simulate, ucb1_bound
     from explore_agents.runs import bandit_comparison as comparison
     from explore_agents.runs.plots import check_picture_path

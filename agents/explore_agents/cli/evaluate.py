@@ -18,6 +18,9 @@ def command(
     max_steps: Annotated[int, Option(help="Cut an episode short after this many steps.")] = 27_000,
     seed: Annotated[int, Option(help="Fixes the episodes and the actions.")] = 0,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    best: Annotated[
+        bool, Option("--best", help="Play the checkpoint that did best under eval_every.")
+    ] = False,
 ) -> None:
     """Play a run's newest checkpoint, and report its true score. The run is not changed."""
     from explore_agents.runs.evaluation import evaluate
@@ -31,6 +34,7 @@ def command(
         device=device,
         gif=gif,
         gif_steps=gif_steps,
+        best=best,
     )
     if as_json:
         typer.echo(json.dumps(result))

@@ -12,15 +12,16 @@ _COMMON = ("seed", "device", "keys", "layout", "reading")
 
 
 def command(
-    name: Annotated[str | None, Argument(help="A bonus, agent or policy to describe in full.")] = None,
+    name: Annotated[str | None, Argument(help="A bonus, agent, policy or config to show in full.")] = None,
 ) -> None:
-    """Show the bonuses, agents, bandit policies and tasks, and their options."""
+    """Show the bonuses, agents, bandit policies, tasks and shipped configs."""
     import gymnasium
 
-    from explore.errors import unknown
-    from explore.registry import BONUSES, option_defaults
+    from explore.bonuses.registry import BONUSES, option_defaults
+    from explore.core.errors import unknown
+    from explore_agents.runs.agents import AGENTS
     from explore_agents.runs.bandit_comparison import POLICIES, policy_options
-    from explore_agents.runs.building import AGENTS
+    from explore_agents.runs.presets import presets, summary
 
     bonuses = {key: (cls, option_defaults(cls)) for key, cls in BONUSES.items()}
     agents = {
@@ -28,10 +29,14 @@ def command(
         for key, cls in AGENTS.items()
     }
     policies = {key: (cls, policy_options(cls)) for key, cls in POLICIES.items()}
+    shipped = presets()
+    if name is not None and name.lower() in shipped:
+        typer.echo(shipped[name.lower()].read_text("utf-8"), nl=False)
+        return
     if name is not None:
         known = {**bonuses, **agents, **policies}
         if name.lower() not in known:
-            raise unknown("name", name, known)
+            raise unknown("name", name, [*known, *shipped])
         cls, defaults = known[name.lower()]
         typer.echo(f"{inspect.getdoc(cls)}\n\nOptions:\n{_option_lines(defaults)}")
         return
@@ -51,6 +56,11 @@ def command(
     )
     typer.secho("Tasks (beside any Gymnasium id)", bold=True)
     typer.echo("\n".join(f"  {env}" for env in gymnasium.registry if env.startswith("explore/")))
+    typer.secho("\nConfigs (explore train NAME; `explore list NAME` prints one)", bold=True)
+    for key, path in shipped.items():
+        typer.echo(
+            textwrap.fill(summary(path), 110, initial_indent=f"  {key:<27}", subsequent_indent=" " * 29)
+        )
 
 
 def _option_lines(defaults: Mapping[str, Any]) -> str:

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Config = Annotated[Path | None, Argument(help="A YAML config. The options below override it.")]
+Config = Annotated[
+    Path | None, Argument(help="A YAML file, or a shipped config's name. The options below override it.")
+]
 Env = Annotated[str | None, Option(help="A Gymnasium id, module:id or module:callable.")]
 Bonus = Annotated[str | None, Option(help="A bonus's name, module:Class, or none.")]
 Beta = Annotated[str | None, Option(metavar="X", help="The bonus's coefficient.")]
@@ -21,7 +23,7 @@ def overrides(
     settings: list[str] | None, texts: dict[str, str | None], numbers: dict[str, str | None]
 ) -> dict[str, Any]:
     """Config values from --set and from flags. `texts` stay as typed; the others are read as YAML."""
-    from explore.errors import InputError
+    from explore.core.errors import InputError
     from explore_agents.runs.yaml_files import parse_yaml
 
     values: dict[str, Any] = {key: text for key, text in texts.items() if text is not None}

@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from explore_agents.agent import Agent
+from explore_agents.core.agent import Agent
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -27,7 +27,7 @@ def progress_display() -> Iterator[Callable[[Agent, int], None]]:
     def report(agent: Agent, total: int) -> None:
         nonlocal first, last_line
         now = time.monotonic()
-        if first is None:  # the first round pays for start-up, so the rate is measured from its end
+        if first is None:  # the first round includes start-up, so the rate is measured from its end
             first = now, agent.steps
             return
         rate = max((agent.steps - first[1]) / (now - first[0]), 1e-3)

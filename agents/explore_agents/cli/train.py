@@ -17,7 +17,7 @@ def command(
     config: options.Config = None,
     env: options.Env = None,
     bonus: options.Bonus = None,
-    agent: Annotated[str | None, Option(help="The learner; ppo unless set.")] = None,
+    agent: Annotated[str | None, Option(help="The learner's name, or module:Class; ppo unless set.")] = None,
     steps: Annotated[
         str | None, Option(metavar="N", help="The run's total steps over all envs, such as 5e5.")
     ] = None,
@@ -27,6 +27,9 @@ def command(
     out: Annotated[str | None, Option(help="The run folder; a new one under runs/ unless set.")] = None,
     resume: Annotated[Path | None, Option(help="A run folder to go on with.")] = None,
     settings: options.Settings = None,
+    eval_every: Annotated[
+        str | None, Option(metavar="N", help="Evaluate this often, and keep the best checkpoint.")
+    ] = None,
 ) -> None:
     """Train an agent, and write its curves, checkpoints and summary to a run folder."""
     from explore.models.memory import keep_freed_memory
@@ -34,7 +37,9 @@ def command(
     from explore_agents.runs.training import run
 
     texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out}
-    overrides = options.overrides(settings, texts, {"steps": steps, "seed": seed, "beta": beta})
+    overrides = options.overrides(
+        settings, texts, {"steps": steps, "seed": seed, "beta": beta, "eval_every": eval_every}
+    )
     keep_freed_memory()
     if os.environ.get("RANK", "0") != "0":  # under torchrun, the first rank speaks for all
         run(config, resume, overrides)

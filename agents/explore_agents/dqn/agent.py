@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
-from explore.errors import InputError
-from explore.seeding import seeded_weights
-from explore_agents.choice import epsilon_greedy
+from explore.core.arrays import NumpyArray, to_numpy, to_tensor
+from explore.core.errors import InputError
+from explore.core.seeding import seeded_weights
+from explore_agents.core.masks import masked
+from explore_agents.core.off_policy import OffPolicyAgent
+from explore_agents.core.policy import Policy
 from explore_agents.dqn import maths
-from explore_agents.dqn.model import QNetwork
+from explore_agents.dqn.networks import QNetwork
+from explore_agents.dqn.policy import DQNPolicy
 from explore_agents.dqn.replay import Replay, Sample
 from explore_agents.dqn.settings import DQNSettings
 from explore_agents.exploration import Exploration
-from explore_agents.off_policy import OffPolicyAgent
 from explore_agents.replay.formats import PackedFormat, WholeFormat
 from explore_agents.replay.rescoring import as_transitions, why_not_rescorable
 from explore_agents.returns import n_step
 
 
 class DQN(OffPolicyAgent):
-    """DQN for Discrete actions. A step's bonus is paid at once, and stored beside the task's reward."""
+    """DQN for Discrete actions. A step's bonus is computed at once, and stored beside the task's reward."""
 
     stateful = ("model", "target", "adaptive_epsilon")
     settings_class = DQNSettings
@@ -47,7 +49,7 @@ class DQN(OffPolicyAgent):
             self._check_rescoring()
         with seeded_weights(self.seed, "dqn"):
             self.model = QNetwork(self.features.shapes, actions, settings).to(self.device)
-        self.target = copy.deepcopy(self.model).requires_grad_(False)
+        self.target = copy.deepcopy(self.model).requires_grad_(False).eval()
         self.optimise(self.model)
         self.exploration = Exploration(settings, actions)
         self.adaptive_epsilon = 1.0
@@ -56,36 +58,39 @@ class DQN(OffPolicyAgent):
             WholeFormat(self.features, whole) if settings.rescore_bonus else PackedFormat(self.features)
         )
         size = settings.replay_size if self.can_learn else 1
-        self.replay = Replay(self.blank_stacks(), size, settings.gamma, self.device)
+        self.replay = Replay(self.blank_stacks(), size, settings.gamma, self.device, self.mask_width)
         self._losses: list[torch.Tensor] = []
 
-    def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
-        values = self._values(self.features(obs))
-        best = (
-            values.argmax(axis=1)
-            if random is None
-            else epsilon_greedy(values, self.settings.epsilon_end, random)
+    def get_policy(self) -> Policy:
+        return DQNPolicy(
+            self.features, self.model, self.settings.epsilon_end, self._first_action, self.mask_width
         )
-        return np.asarray(best + self._first_action)
 
     def act(self) -> None:
         frames = self.current_frames()
         with self.acting():
             values = self._values(self.inputs(frames))
-            action = self.exploration.choose(values, self.steps, self.adaptive_epsilon, self.random)
+            action = self.exploration.choose(
+                values, self.steps, self.adaptive_epsilon, self.random, self.collector.mask
+            )
             step = self.step_envs(action + self._first_action)
-        intrinsic = step.wrapped_bonus if self.payer is None else self.pay(step.transitions)[0]
+        intrinsic = (
+            step.wrapped_bonus if self.intrinsic is None else self.intrinsic_reward(step.transitions)[0]
+        )
         with self.acting():
             next_frames = self.store_frames(step)
-            end_value, truncated = np.zeros(len(action)), step.ended & ~step.terminated
+            end_value, truncated = np.zeros(len(action)), step.done & ~step.terminated
             if truncated.any():
-                end_value[truncated] = self._values(self.inputs(next_frames[truncated])).max(axis=1)
+                mask = None if step.next_mask is None else step.next_mask[truncated]
+                end_value[truncated] = masked(self._values(self.inputs(next_frames[truncated])), mask).max(
+                    axis=1
+                )
             self.store(
                 step,
                 obs=frames,
                 next_obs=next_frames,
                 action=action,
-                task_reward=step.task_reward,
+                extrinsic_reward=step.extrinsic_reward,
                 bonus=np.zeros(len(action)) if intrinsic is None else intrinsic,
                 end_value=end_value,
                 terminated=step.terminated,
@@ -103,7 +108,7 @@ class DQN(OffPolicyAgent):
             self.target.load_state_dict(self.model.state_dict())
 
     def end_round(self) -> None:
-        self.curves.set("policy/epsilon", self.exploration.epsilon(self.steps, self.adaptive_epsilon))
+        self.logger.set("policy/epsilon", self.exploration.epsilon(self.steps, self.adaptive_epsilon))
         losses, self._losses = self._losses, []
         if means := self.log_losses(("q", "td_error", "policy/value"), losses):
             # VDBE: a network has no table of states, so one ε follows each round's mean error.
@@ -115,15 +120,17 @@ class DQN(OffPolicyAgent):
         settings, records = self.settings, sample.records
         bonus = self._rescored(sample) if settings.rescore_bonus else records["bonus"]
         parts = n_step(
-            records["task_reward"] + bonus, sample.taken, records["terminated"][-1], settings.gamma
+            records["extrinsic_reward"] + bonus, sample.taken, records["terminated"][-1], settings.gamma
         )
         rewards, discounts, returns = to_tensor(np.array([*parts, sample.returns], np.float32), self.device)
         inputs = self.inputs(records["next_obs"][-1])
         with self.computing():
             target_values = self.target(inputs)
-            value = maths.bootstrap_value(
-                target_values, self.model(inputs) if settings.double else target_values
-            )
+            chooser_values = self.model(inputs) if settings.double else target_values
+        if self.mask_width:
+            allowed = to_tensor(records["next_mask"][-1].copy(), self.device)
+            chooser_values = chooser_values.masked_fill(~allowed, -torch.inf)
+        value = maths.bootstrap_value(target_values, chooser_values)
         return maths.mixed_target(rewards + discounts * value, returns, settings.monte_carlo_weight)
 
     @torch.enable_grad()
@@ -137,10 +144,10 @@ class DQN(OffPolicyAgent):
         return torch.stack([loss.detach(), (values.detach() - targets).abs().mean(), values.detach().mean()])
 
     def _rescored(self, sample: Sample) -> NumpyArray:
-        assert self.payer is not None
+        assert self.intrinsic is not None
         steps = as_transitions(sample.records, sample.taken, self.replayed, self._first_action)
         with self.timers.phase("bonus"):
-            return self.payer.score(steps).T
+            return to_numpy(self.intrinsic.score(steps)).T
 
     def _check_rescoring(self) -> None:
         if self.bonus is None:

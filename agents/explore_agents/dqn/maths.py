@@ -2,10 +2,6 @@
 
 import torch
 
-from explore_agents.returns import n_step
-
-__all__ = ["bootstrap_value", "duel", "mixed_target", "n_step"]
-
 
 def bootstrap_value(target_values: torch.Tensor, chooser_values: torch.Tensor) -> torch.Tensor:
     """The target network's value of the chooser's best action (van Hasselt et al. 2016). [B, K] to [B]."""

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 from explore.kernels.compiler import kernel
-from explore_agents.replay.buffer import ReplayBuffer
+from explore_agents.replay.buffer import ReplayBuffer, mask_fields
 from explore_agents.replay.frames import Stacks
 
 _FIELDS = {
     "action": np.int64,
-    "task_reward": np.float32,
+    "extrinsic_reward": np.float32,
     "bonus": np.float32,
     "end_value": np.float32,  # what a truncated episode was still worth
     "terminated": bool,
-    "ended": bool,
+    "done": bool,
     "reward_count": np.uint8,  # one byte fits in what is padding in version 1's records
 }
 
@@ -33,8 +33,10 @@ class Sample(NamedTuple):
 class Replay(ReplayBuffer):
     """Returns are worked out from the records, like the links, and are not saved."""
 
-    def __init__(self, example: Stacks, size: int, gamma: float, device: torch.device) -> None:
-        super().__init__(example, size, _FIELDS, device, extra_bytes=4)
+    def __init__(
+        self, example: Stacks, size: int, gamma: float, device: torch.device, mask_width: int | None = None
+    ) -> None:
+        super().__init__(example, size, _FIELDS | mask_fields(mask_width, "next_mask"), device, extra_bytes=4)
         self._returns, self._gamma = np.empty(size, np.float32), gamma
 
     def sample(self, size: int, steps: int, random: np.random.Generator) -> Sample:
@@ -56,10 +58,10 @@ def _fill_returns(
     for number in range(max(start, since), end):
         record = records[number % size]
         returns[number % size] = np.nan
-        if record["ended"]:
+        if record["done"]:
             total, earlier = np.float64(record["end_value"]), number
             while earlier >= start:
                 step = records[earlier % size]
-                total = step["task_reward"] + step["bonus"] + gamma * total
+                total = step["extrinsic_reward"] + step["bonus"] + gamma * total
                 returns[earlier % size] = total
                 earlier = step["previous"]

@@ -1,8 +1,8 @@
 """DQN's settings. docs/agents.md describes them."""
 
+from explore.core.options import Count, Positive, Share
+from explore_agents.core.off_policy import OffPolicySettings
 from explore_agents.exploration import ExplorationSettings
-from explore_agents.off_policy import OffPolicySettings
-from explore_agents.settings import Count, Positive, Share
 
 
 class DQNSettings(OffPolicySettings, ExplorationSettings):

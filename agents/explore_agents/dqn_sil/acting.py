@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.state import Stateful
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
+from explore_agents.choice import draw
 from explore_agents.dqn_sil.settings import DQNSILSettings
 
 _PRACTICE_SHARE = 0.25
@@ -50,21 +51,27 @@ class ReturnThenExplore(Stateful):
         return np.asarray(returning if self.most_rewards else self._practising)
 
     def note(
-        self, reward_count: NumpyArray, rewarded: NumpyArray, life_lost: NumpyArray, on_policy: NumpyArray
+        self,
+        reward_count: NumpyArray,
+        rewarded: NumpyArray,
+        life_lost: NumpyArray,
+        on_policy: NumpyArray,
+        novelty: NumpyArray,
     ) -> None:
         """Note a step. After half of the Q head's rewards, the policy goes on from where that leaves it."""
         self.most_rewards = max(self.most_rewards, int(reward_count.max()))
         # A policy that does not know the way yet must leave the Q head some lives.
         spent = life_lost * (reward_count < self._explore_from) * (self._settings.patience // 2)
         self._waited = (self._waited + 1 + spent) * ~rewarded
-        self._explored = (self._explored + ~on_policy) * ~rewarded * (reward_count > 0)
+        fruitless = ~on_policy & (novelty < 1)
+        self._explored = (self._explored + fruitless) * ~rewarded * (self.most_rewards > 0)
         if self._settings.return_first:
             hands_back = rewarded & ~on_policy & (self._random.random(len(rewarded)) < 0.5)
             self._explore_from[hands_back], self._delay[hands_back] = self.most_rewards, 0
 
     @property
     def stalled(self) -> NumpyArray:
-        """[N]: the games that have explored for long enough since a reward, and should make way for another return."""
+        """[N]: the games that have explored known places for long enough, and should make way for another return."""
         return np.asarray(self._explored >= self._allowed)
 
 
@@ -85,13 +92,22 @@ class HeldActions:
         self._epsilon[first] = self._settings.epsilon ** self._random.uniform(1, 3, first.sum())
         self._left[first] = 0
 
-    def choose(self, best: NumpyArray, novelty: NumpyArray, idle: NumpyArray) -> NumpyArray:
-        """`best`, except where an action is being held. None is begun where `idle`. All are [N]."""
+    def choose(
+        self, best: NumpyArray, novelty: NumpyArray, idle: NumpyArray, mask: NumpyArray | None = None
+    ) -> NumpyArray:
+        """`best`, except where an action is being held. None is begun where `idle`.
+
+        An action is let go once `mask` rules it out.
+        """
         random, envs = self._random, len(best)
         epsilon = self._epsilon + _NOVEL_EPSILON * np.minimum(novelty / 2, 1) ** 2
         begins = (self._left == 0) & (random.random(envs) < epsilon) & ~idle
-        self._held[begins] = random.integers(self._actions, size=envs)[begins]
+        self._held[begins] = (
+            random.integers(self._actions, size=envs) if mask is None else draw(mask, random)
+        )[begins]
         self._left[begins] = np.minimum(random.zipf(2, envs), self._settings.longest_hold)[begins]
+        if mask is not None:
+            self._left *= mask[np.arange(envs), self._held]
         holding = self._left > 0
         self._left -= holding
         return np.where(holding, self._held, best)

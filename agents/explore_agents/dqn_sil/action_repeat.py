@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from explore.arrays import NumpyArray, map_tree
-from explore_agents.collector import Step
+from explore.core.arrays import NumpyArray, map_tree
+from explore_agents.core.collector import Step
 
 
 def merged(steps: Sequence[Step]) -> Step:
@@ -21,7 +21,7 @@ def merged(steps: Sequence[Step]) -> Step:
 
 
 def _extended(step: Step, later: Step) -> Step:
-    going = ~step.ended
+    going = ~step.done
     assert step.transitions.reward_count is not None
 
     def newest(old: NumpyArray, new: NumpyArray) -> NumpyArray:
@@ -38,10 +38,10 @@ def _extended(step: Step, later: Step) -> Step:
         wrapped = wrapped + going * later.wrapped_bonus
     return later._replace(
         transitions=transitions,
-        task_reward=step.task_reward + going * later.task_reward,
+        extrinsic_reward=step.extrinsic_reward + going * later.extrinsic_reward,
         wrapped_bonus=wrapped,
         terminated=step.terminated | going & later.terminated,
         life_lost=step.life_lost | going & later.life_lost,
-        ended=step.ended | later.ended,
+        done=step.done | later.done,
         score=np.where(going, later.score, step.score),
     )

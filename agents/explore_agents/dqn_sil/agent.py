@@ -9,26 +9,28 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, Tree, map_tree, moved, to_numpy, to_tensor
-from explore.errors import InputError
+from explore.core.arrays import NumpyArray, map_tree, to_numpy, to_tensor
+from explore.core.errors import InputError
+from explore.core.seeding import seeded_weights
 from explore.models.networks import is_frame
-from explore.seeding import seeded_weights
 from explore_agents import choice
-from explore_agents.collector import Step
+from explore_agents.core.collector import Step
+from explore_agents.core.masks import masked
+from explore_agents.core.off_policy import OffPolicyAgent
+from explore_agents.core.policy import Policy, repeated
 from explore_agents.dqn_sil import losses
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
 from explore_agents.dqn_sil.action_repeat import merged
 from explore_agents.dqn_sil.cache import TargetCache
 from explore_agents.dqn_sil.lives_display import LivesDisplay
 from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads, Network
+from explore_agents.dqn_sil.policy import ImitationPolicy
 from explore_agents.dqn_sil.sampler import Sampler
 from explore_agents.dqn_sil.scales import Scales
 from explore_agents.dqn_sil.settings import DQNSILSettings
-from explore_agents.networks import NETWORKS
-from explore_agents.off_policy import OffPolicyAgent
-from explore_agents.replay.buffer import ReplayBuffer, Sequences
+from explore_agents.networks.encoders import NETWORKS
+from explore_agents.replay.buffer import ReplayBuffer, Sequences, mask_fields
 from explore_agents.replay.formats import ShrunkFormat
-from explore_agents.replay.frames import Stacks
 from explore_agents.replay.priorities import Priorities
 from explore_agents.replay.rescoring import as_transitions, why_not_rescorable
 
@@ -42,7 +44,7 @@ _FIELDS = {
     "on_policy": bool,
     "life_lost": bool,
     "terminated": bool,
-    "ended": bool,
+    "done": bool,
 }
 _BETA = 0.01
 _CACHED_BATCHES = 16
@@ -83,7 +85,7 @@ class DQNSIL(OffPolicyAgent):
 
     def build(self) -> None:
         super().build()
-        if self.payer is not None and self.payer.normalize:
+        if self.intrinsic is not None and self.intrinsic.normalize:
             raise InputError("DQNSIL scales the bonus itself, by its recent mean. Leave out normalize.")
         (actions, self._first_action), settings, envs = (
             self.discrete_actions(),
@@ -91,18 +93,28 @@ class DQNSIL(OffPolicyAgent):
             self.env.num_envs,
         )
         self.action_repeat = settings.action_repeat
-        whole, side = self.collector.decoder.observations, NETWORKS[settings.network].side
+        if self.mask_width and self.action_repeat > 1:
+            raise InputError(
+                "With action_mask, set action_repeat to 1: a held action may stop being allowed."
+            )
+        whole, side = self.collector.decoder.observations, settings.architecture.side
         self.format = ShrunkFormat(self.features, whole, side, self.action_repeat)
         blank, size = self.blank_stacks(), settings.replay_size if self.can_learn else 1
-        self.replay = ReplayBuffer(blank, size, _FIELDS, self.device, Priorities.BYTES_PER_SLOT)
+        self.replay = ReplayBuffer(
+            blank,
+            size,
+            _FIELDS | mask_fields(self.mask_width, "mask", "next_mask"),
+            self.device,
+            Priorities.BYTES_PER_SLOT,
+        )
         self.sampler, self.scales = Sampler(self.replay, self.random), Scales(envs, settings.gamma)
         self._rescores = (
             settings.rescore_bonus and self.bonus is not None and not why_not_rescorable(self.bonus)
         )
         with seeded_weights(self.seed, "dqn-sil"):
-            shapes = [tuple(part.shape[1:]) for part in self._inputs_of(blank)]
+            shapes = [tuple(part.shape[1:]) for part in self.format.inputs(blank)]
             self.model = Network(shapes, actions, settings).to(self.device)
-        self.target = copy.deepcopy(self.model).requires_grad_(False)
+        self.target = copy.deepcopy(self.model).requires_grad_(False).eval()
         self.optimise(self.model)
         framed = settings.hide_lives and is_frame(shapes[0])
         self.lives_display = LivesDisplay(envs, shapes[0][1:]) if framed else None
@@ -115,13 +127,12 @@ class DQNSIL(OffPolicyAgent):
         super().restore(saved)
         self._start_afresh()
 
-    @torch.no_grad()
-    def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
-        """The target network's policy: being an average over many updates, it plays more steadily."""
-        inputs, temperature = self._inputs_of(self.format.to_stacks(obs)), self.settings.temperature
-        logits = to_numpy(self._heads(self.target, inputs, np.zeros(len(inputs[0]), int)).logits)
-        action = logits.argmax(axis=1) if random is None else choice.boltzmann(logits, temperature, random)
-        return np.asarray(action + self._first_action)
+    def get_policy(self) -> Policy:
+        """The target network's: being an average over many updates, it plays more steadily."""
+        policy = ImitationPolicy(
+            self.format, self.target, self.settings.temperature, self._first_action, self.mask_width
+        )
+        return repeated(policy, self.action_repeat)
 
     def act(self) -> None:
         frames = self.current_frames()
@@ -132,17 +143,20 @@ class DQNSIL(OffPolicyAgent):
         self._held.start(self._first)
         on_policy = self.turns.on_policy(self._reward_count)
         with self.acting():
-            action, log_prob = self._actions(frames, on_policy)
+            mask = self.collector.mask
+            action, log_prob = self._actions(frames, on_policy, mask)
             sent = action + self._first_action
             step = merged([self.step_envs(sent, meanwhile=self.train) for _ in range(self.action_repeat)])
             reward_count = step.transitions.reward_count[0]
-            self.turns.note(reward_count, reward_count > self._reward_count, step.life_lost, on_policy)
-            if (stalled := self.turns.stalled & ~step.ended).any():
-                step = step._replace(ended=step.ended | self.collector.truncate(stalled))
-            self._remember(step, frames, action=action, log_prob=log_prob, on_policy=on_policy)
-        self._first = step.ended | self._first & ~step.transitions.valid[0]
+            rewarded = reward_count > self._reward_count
+            self.turns.note(reward_count, rewarded, step.life_lost, on_policy, self._novelty)
+            if (stalled := self.turns.stalled & ~step.done).any():
+                step = step._replace(done=step.done | self.collector.truncate(stalled))
+            fields = {"action": action, "log_prob": log_prob, "on_policy": on_policy}
+            self._remember(step, frames, **fields, **({} if mask is None else {"mask": mask}))
+        self._first = step.done | self._first & ~step.transitions.valid[0]
         self._reward_count = reward_count * ~self._first
-        self.curves.add("policy/on_policy", on_policy)
+        self.logger.add("policy/on_policy", on_policy)
 
     def train_once(self, number: int) -> None:
         """Targets and descent take turns, so that each is about as long as the env's step that it overlaps."""
@@ -165,11 +179,14 @@ class DQNSIL(OffPolicyAgent):
         self.sampler.set_novelty(batch.slots[taken], novelty[taken])
         counts = np.concatenate([records["rewards_before"][:1], records["reward_count"]])
         heads = self._heads(self.target, self.inputs(batch.states.reshape(counts.size, -1)), counts.ravel())
-        rewards = self._beta * novelty, self.scales.extrinsic(records["extrinsic"])
+        extrinsic = self.scales.extrinsic(records["extrinsic"])
+        # A routine reward would draw the Q head to the same door every time.
+        rare = extrinsic.clip(0) * ~self.sampler.successes.are_routine(records["reward_count"])
+        rewards = self._beta * novelty + self.settings.q_extrinsic_coef * rare, extrinsic
         self._cache.add(
             taken,
             **losses.targets(batch, heads, *rewards, self.settings),
-            **{name: records[name] for name in ("obs", "action", "rewards_before", "log_prob")},
+            **{name: records[name] for name in (*self._replayed_fields, "log_prob")},
             on_policy=records["on_policy"] & self.sampler.are_recent(batch.slots),
         )
 
@@ -180,7 +197,7 @@ class DQNSIL(OffPolicyAgent):
             self.sampler.successful(self.settings.batch_size // 3) % self.replay.size
         ]
         cloned = np.zeros(len(successes), uniform.dtype)
-        for name in ("obs", "action", "rewards_before"):
+        for name in self._replayed_fields:
             cloned[name] = successes[name]
         if len(uniform):
             rows = np.concatenate([uniform, imitated, cloned])
@@ -193,6 +210,9 @@ class DQNSIL(OffPolicyAgent):
         share = min(1.0, (self.steps - since) / self.settings.target_every)
         for target, weight in zip(self.target.parameters(), self.model.parameters(), strict=True):
             target.lerp_(weight.detach(), share)
+        if self.settings.has_custom_network:  # which may have batch statistics
+            for target, buffer in zip(self.target.buffers(), self.model.buffers(), strict=True):
+                target.copy_(buffer)
 
     def end_round(self) -> None:
         if self.lives_display is not None:
@@ -200,7 +220,7 @@ class DQNSIL(OffPolicyAgent):
                 network.encoder.hide(0, to_tensor(self.lives_display.pixels(), self.device))
         history, self._losses = self._losses, []
         self.log_losses(losses.TERMS, history)
-        self.curves.set("policy/most_rewards", self.turns.most_rewards)
+        self.logger.set("policy/most_rewards", self.turns.most_rewards)
 
     def _start_afresh(self) -> None:
         envs, settings = self.env.num_envs, self.settings
@@ -211,21 +231,29 @@ class DQNSIL(OffPolicyAgent):
             np.zeros(envs),
         )
         size = _CACHED_BATCHES * max(settings.batch_size, settings.sequence_steps)
-        self._cache = TargetCache(size, self.replay.frames.width)
+        self._cache = TargetCache(size, self.replay.frames.width, self.mask_width)
+        self._replayed_fields = ("obs", "action", "rewards_before", *mask_fields(self.mask_width, "mask"))
 
     @torch.no_grad()
-    def _actions(self, frames: NumpyArray, on_policy: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
+    def _actions(
+        self, frames: NumpyArray, on_policy: NumpyArray, mask: NumpyArray | None
+    ) -> tuple[NumpyArray, NumpyArray]:
         """Each env's action, and the log of its probability under the policy."""
         heads = self._heads(self.target, self.inputs(frames), self._reward_count)
-        policy = (heads.logits / self.settings.temperature).log_softmax(dim=1)
+        policy = (losses.allowed_logits(heads.logits, mask) / self.settings.temperature).log_softmax(dim=1)
         q, log_probs = to_numpy(torch.stack([heads.q, policy]))
-        exploring = self._held.choose(choice.greedy(q, self.random), self._novelty, on_policy)
+        q = masked(q, mask)
+        exploring = self._held.choose(choice.greedy(q, self.random), self._novelty, on_policy, mask)
         action = np.where(on_policy, choice.draw(np.exp(log_probs), self.random), exploring)
-        self.curves.add("policy/value", q.max(axis=1))
+        self.logger.add("policy/value", q.max(axis=1))
         return action, log_probs[np.arange(len(action)), action]
 
     def _remember(self, step: Step, frames: NumpyArray, **fields: NumpyArray) -> None:
-        valid, reward, count = step.transitions.valid[0], step.task_reward, step.transitions.reward_count[0]
+        valid, reward, count = (
+            step.transitions.valid[0],
+            step.extrinsic_reward,
+            step.transitions.reward_count[0],
+        )
         next_frames = self.store_frames(step)
         bonus = self._observe(step, frames, next_frames)
         extrinsic = np.sign(reward) * np.log1p(np.abs(reward)) if self.settings.log_reward else reward
@@ -247,15 +275,15 @@ class DQNSIL(OffPolicyAgent):
         self.sampler.set_novelty(added % self.replay.size, self._novelty[valid])
         numbers = np.zeros(len(valid), np.int64)
         numbers[valid] = added
-        self.sampler.successes.add(numbers, reward * valid, count, step.ended | step.life_lost | ~valid)
-        self.curves.add("bonus/novelty", self._novelty[valid])
+        self.sampler.successes.add(numbers, reward * valid, count, step.done | step.life_lost | ~valid)
+        self.logger.add("bonus/novelty", self._novelty[valid])
         if self.lives_display is not None and not self.lives_display.settled:
             newest = to_numpy(255 * self.inputs(next_frames)[0][:, -1])
             self.lives_display.add(newest, self._first, step.life_lost)
 
     def _observe(self, step: Step, frames: NumpyArray, next_frames: NumpyArray) -> NumpyArray:
         """The raw bonus of a step, [N]."""
-        if self.payer is None:
+        if self.intrinsic is None:
             return np.zeros(len(frames)) if step.wrapped_bonus is None else step.wrapped_bonus
         steps = dataclasses.replace(step.transitions, first=self._first[None] & step.transitions.valid)
         if self._rescores:  # the bonus must know the frames as replay will show them
@@ -263,12 +291,12 @@ class DQNSIL(OffPolicyAgent):
                 lambda rows: rows[None], (self.replayed(frames), self.replayed(next_frames))
             )
             steps = dataclasses.replace(steps, obs=obs, next_obs=next_obs)
-        self.pay(steps)
-        return np.asarray(self.payer.last_raw[0])
+        self.intrinsic_reward(steps)
+        return np.asarray(self.intrinsic.last_raw[0])
 
     @property
     def _beta(self) -> float:
-        return _BETA if self.payer is None else self.payer.beta_now
+        return _BETA if self.intrinsic is None else self.intrinsic.beta_now
 
     def _novelty_of(self, bonus: NumpyArray, life_lost: NumpyArray) -> NumpyArray:
         """Novelty also sets priorities and ε, so a coefficient of 0 has to switch it off here."""
@@ -278,7 +306,3 @@ class DQNSIL(OffPolicyAgent):
         with self.computing():
             heads: Heads = network(inputs, to_tensor(reward_count.astype(np.int64), self.device))
         return heads
-
-    def _inputs_of(self, stacks: Stacks) -> list[torch.Tensor]:
-        packed = [moved(part, self.device) for part in self.format.packed(stacks)]
-        return self.features.unpack(packed, self.dtype)

@@ -4,16 +4,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
+from explore_agents.replay.buffer import mask_fields
 
 
 class TargetCache:
     """The latest steps that were given targets (Daley and Amato 2019), so that a minibatch mixes many sequences."""
 
-    def __init__(self, size: int, frames_width: int) -> None:
+    def __init__(self, size: int, frames_width: int, mask_width: int | None = None) -> None:
         numbers = [(name, np.float32) for name in ("q", "value", "advantage", "weight", "log_prob")]
         indices = [("obs", np.int64, (frames_width,)), ("action", np.int64), ("rewards_before", np.int64)]
-        self._rows, self._added = np.zeros(size, [*indices, *numbers, ("on_policy", bool)]), 0
+        self._rows, self._added = (
+            np.zeros(
+                size, [*indices, *numbers, ("on_policy", bool), *mask_fields(mask_width, "mask").items()]
+            ),
+            0,
+        )
 
     def add(self, taken: NumpyArray, **columns: NumpyArray) -> None:
         slots = (self._added + np.arange(taken.sum())) % len(self._rows)

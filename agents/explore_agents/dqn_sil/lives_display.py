@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.state import Stateful
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
 
 _MOST_LIVES = 8
 _FRAMES_JUDGED = 25_000

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.arrays import NumpyArray, to_numpy, to_tensor
+from explore.core.arrays import NumpyArray, to_numpy, to_tensor
+from explore_agents.core.masks import masked
 from explore_agents.dqn_sil import maths
 from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads
 from explore_agents.dqn_sil.settings import DQNSILSettings
@@ -22,7 +23,7 @@ _Q_WEIGHT, _VALUE_WEIGHT, _COUNT_WEIGHT = 3.0, 100.0, 0.3
 def targets(
     batch: Sequences,
     heads: Heads,
-    intrinsic: NumpyArray,
+    q_rewards: NumpyArray,
     extrinsic: NumpyArray,
     settings: DQNSILSettings,
 ) -> dict[str, NumpyArray]:
@@ -32,9 +33,12 @@ def targets(
 
     # Exploring stops at a lost life, or dying would be a cheap way to new frames.
     discounts = settings.bonus_gamma * ~(records["terminated"] | records["life_lost"])
-    rewards = intrinsic + settings.q_task_weight * extrinsic.clip(0)
-    best, own = q.max(axis=2), np.take_along_axis(q[:-1], records["action"][..., None], axis=2)[..., 0]
-    q_returns = lambda_returns(rewards, discounts, best[1:], taken, *traces)
+    has_masks = "mask" in (records.dtype.names or ())
+    best = masked(q, np.concatenate([records["mask"][:1], records["next_mask"]]) if has_masks else None).max(
+        axis=2
+    )
+    own = np.take_along_axis(q[:-1], records["action"][..., None], axis=2)[..., 0]
+    q_returns = lambda_returns(q_rewards, discounts, best[1:], taken, *traces)
 
     discounts = settings.gamma * ~records["terminated"] * settings.life_discount ** records["life_lost"]
     returns = lambda_returns(extrinsic, discounts, values[1:], taken, settings.gae_lambda)
@@ -61,14 +65,16 @@ def loss(
     value = nn.functional.huber_loss(heads.value[:uniform], column("value"))
     counts = column("rewards_before", slice(None)).clamp(max=REWARD_COUNTS - 1)
     count = nn.functional.cross_entropy(heads.count_logits, counts)
+    mask = rows["mask"] if "mask" in (rows.dtype.names or ()) else None
+    logits = allowed_logits(heads.logits, mask)
     imitation = policy = entropy = zero
     if len(rows) > uniform:
-        imitation = nn.functional.cross_entropy(
-            heads.logits[uniform:], action[uniform:, 0], label_smoothing=_SMOOTHING
+        imitation = _smoothed_cross_entropy(
+            logits[uniform:], action[uniform:, 0], None if mask is None else mask[uniform:]
         )
     if len(own := np.flatnonzero(rows["on_policy"][:uniform])):
         index = to_tensor(own, heads.q.device)
-        log_probs = (heads.logits[index] / settings.temperature).log_softmax(dim=1)
+        log_probs = (logits[index] / settings.temperature).log_softmax(dim=1)
         ratio = (log_probs.gather(1, action[index])[:, 0] - column("log_prob", own)).exp()
         policy = clipped_policy_loss(ratio, column("advantage", own), _CLIP)
         entropy = -(log_probs.exp() * log_probs).sum(dim=1).mean()
@@ -81,3 +87,18 @@ def loss(
         + _COUNT_WEIGHT * count
     )
     return total, torch.stack([q, value, imitation, policy, entropy, count]).detach()
+
+
+def allowed_logits(logits: torch.Tensor, mask: NumpyArray | None) -> torch.Tensor:
+    return logits if mask is None else logits.masked_fill(to_tensor(~mask, logits.device), -1e9)
+
+
+def _smoothed_cross_entropy(
+    logits: torch.Tensor, action: torch.Tensor, mask: NumpyArray | None
+) -> torch.Tensor:
+    if mask is None:
+        return nn.functional.cross_entropy(logits, action, label_smoothing=_SMOOTHING)
+    allowed = to_tensor((mask / mask.sum(axis=1, keepdims=True)).astype(np.float32), logits.device)
+    return nn.functional.cross_entropy(
+        logits, nn.functional.one_hot(action, mask.shape[1]).float().lerp(allowed, _SMOOTHING)
+    )

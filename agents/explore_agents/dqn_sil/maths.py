@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 
 _MOST_NOVELTY = 10.0
 _NEGLIGIBLE = 0.005  # of the largest return

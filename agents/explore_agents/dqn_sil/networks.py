@@ -8,11 +8,9 @@ import torch
 from torch import nn
 
 from explore.models.linear import Linear, Output
-from explore.models.networks import Stem, is_frame
+from explore.models.networks import is_frame
 from explore_agents.dqn.maths import duel
-from explore_agents.networks import NETWORKS, NetworkSettings, relu
-
-Shapes = Sequence[tuple[int, ...]]
+from explore_agents.networks.encoders import NetworkSettings, Shapes, make_stem, relu
 
 REWARD_COUNTS = 12
 """The heads tell this many counts of rewards apart."""
@@ -26,9 +24,8 @@ class Encoder(nn.Module):
 
     def __init__(self, shapes: Shapes, settings: NetworkSettings) -> None:
         super().__init__()
-        network = NETWORKS[settings.network]
-        self.stem = Stem(shapes, network.convs, relu)
-        widths = [self.stem.width, *(network.hidden if settings.hidden is None else settings.hidden)]
+        self.stem = make_stem(shapes, settings, relu)
+        widths = [self.stem.width, *settings.architecture.hidden]
         self.layers = nn.Sequential()
         for inputs, outputs in itertools.pairwise(widths):
             self.layers.extend([Linear(inputs, outputs), nn.LayerNorm(outputs), relu()])

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.state import Stateful
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
 from explore_agents.dqn_sil.networks import REWARD_COUNTS
 from explore_agents.replay.buffer import ReplayBuffer, Sequences
 from explore_agents.replay.priorities import Priorities
@@ -77,6 +77,13 @@ class Successes(Stateful):
             stretch = int(numbers[env]), int(self.lengths[env])
             self.stretches[kind] = [*self.stretches.get(kind, [])[1 - _KEPT :], stretch]
         self.lengths[cut | (reward > 0)] = 0
+
+    def are_routine(self, counts: NumpyArray) -> NumpyArray:
+        """Whether the reward that makes each of these counts has been had so often that the policy can fetch it."""
+        times = np.zeros(REWARD_COUNTS + 1)
+        for (count, _), kept in self.stretches.items():
+            times[count] += len(kept)
+        return np.asarray(times[np.minimum(counts, REWARD_COUNTS)] >= _KEPT)
 
     def draw(self, count: int, oldest: int, random: np.random.Generator) -> tuple[NumpyArray, NumpyArray]:
         """`count` places in stretches that end from step `oldest` on, or none if there are none.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.state import Stateful
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
 from explore_agents.dqn_sil import maths
 
 _MEAN_OVER = 5000  # actions

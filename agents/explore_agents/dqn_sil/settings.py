@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from explore_agents.off_policy import OffPolicySettings
-from explore_agents.settings import Count, Positive, Share, Weight
+from explore.core.options import Count, Positive, Share, Weight
+from explore_agents.core.off_policy import OffPolicySettings
 
 _Steps = Annotated[Count, Field(le=1000)]
 
@@ -22,7 +22,7 @@ class DQNSILSettings(OffPolicySettings):
     # The Q head
     bonus_gamma: Share = 0.98
     advantage_learning: Share = 0.8
-    q_task_weight: Weight = 0.5
+    q_extrinsic_coef: Weight = 0.5
     rescore_bonus: bool = True
     epsilon: Share = 0.2
     longest_hold: _Steps = 12

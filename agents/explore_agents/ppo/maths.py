@@ -2,10 +2,6 @@
 
 import torch
 
-from explore_agents.returns import advantages
-
-__all__ = ["advantages", "clipped_policy_loss"]
-
 
 def clipped_policy_loss(ratio: torch.Tensor, advantage: torch.Tensor, clip: float) -> torch.Tensor:
     """−mean(min(ρA, clip(ρ, 1 − ε, 1 + ε)·A)), with ρ the ratio of new to old probability. Inputs are [B]."""

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, to_tensor
-from explore_agents.ranks import Ranks
+from explore.core.arrays import NumpyArray, to_tensor
+from explore_agents.core.distributed import Ranks
+from explore_agents.networks.recurrent import RecurrentState
+from explore_agents.ppo.rollout import Rollout
+from explore_agents.ppo.settings import PPOSettings
 
 
 class Minibatch(NamedTuple):
@@ -38,7 +41,7 @@ def minibatches(
     """Deal out `units`, which are shuffled `sequences`. Indices reach the device once for the whole pass."""
     counts, device = np.append(valid, False), columns[0].device
     parts = np.array_split(units, -(-len(units) // max(batch_size // units.shape[1], 1)))
-    seen = [part[ranks.own :: ranks.size].T.ravel() for part in parts]
+    seen = [part[ranks.rank :: ranks.size].T.ravel() for part in parts]
     learned = [np.flatnonzero(counts[rows]) for rows in seen]
     sizes, every = [len(places) for places in learned], np.concatenate(seen)
     rows = to_tensor(every[counts[every]], device)
@@ -51,3 +54,39 @@ def minibatches(
         )
     shares = (size / counts[part].sum() for size, part in zip(sizes, parts, strict=True))
     return map(Minibatch, rows.split([len(each) for each in seen]), places, map(list, targets), shares)
+
+
+class Examples(NamedTuple):
+    """A minibatch, as PPO's loss takes it."""
+
+    packed: list[torch.Tensor]
+    targets: list[torch.Tensor]
+    state: RecurrentState | None
+    places: torch.Tensor | None
+    """As `Minibatch.learned`."""
+    share: float
+
+
+def epochs(
+    rollout: Rollout,
+    targets: Sequence[torch.Tensor],
+    settings: PPOSettings,
+    ranks: Ranks,
+    random: np.random.Generator,
+) -> Iterator[Examples]:
+    """Every minibatch of an update. A recurrent network's are whole sequences, with the state before each."""
+    valid, length = rollout["valid"], min(settings.sequence_steps, rollout.steps) if settings.recurrent else 1
+    units = sequences(valid, length)
+    names = RecurrentState._fields if settings.recurrent else ()
+    packed, states = (
+        [to_tensor(column, targets[0].device).flatten(0, 1) for column in columns]
+        for columns in (rollout["packed"], [rollout[name] for name in names])
+    )
+    for _ in range(settings.epochs):
+        for seen, places, own, share in minibatches(
+            random.permutation(units), valid, targets, settings.batch_size, ranks
+        ):
+            steps = seen.view(length, -1)
+            state = RecurrentState(states[0][steps[0]], states[1][steps]) if states else None
+            # Frames are gathered a minibatch at a time, which keeps them in cache.
+            yield Examples([column.index_select(0, seen) for column in packed], own, state, places, share)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import Array, Tree, map_tree
+from explore.core.arrays import Array, Tree, map_tree
 
 
 class Rollout:

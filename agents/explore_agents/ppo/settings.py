@@ -1,7 +1,7 @@
 """PPO's settings. docs/agents.md describes them."""
 
-from explore_agents.networks import NetworkSettings
-from explore_agents.settings import Count, Positive, Share, Weight
+from explore.core.options import Count, Positive, Share, Weight
+from explore_agents.networks.encoders import NetworkSettings
 
 
 class PPOSettings(NetworkSettings):

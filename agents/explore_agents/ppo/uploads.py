@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import torch
 
-from explore.arrays import Array, NumpyArray, Tree, map_tree, to_tensor
-from explore.transitions import Transitions
+from explore.core.arrays import Array, NumpyArray, Tree, map_tree, to_tensor
+from explore.core.transitions import Transitions
 
 
 class Uploads:
@@ -28,7 +28,7 @@ class Uploads:
             self._source, self._resident = obs, map_tree(self._upload, obs)
         return self._resident
 
-    def transitions(self, step: Transitions, ended: NumpyArray, obs_now: Tree) -> Transitions:
+    def transitions(self, step: Transitions, done: NumpyArray, obs_now: Tree) -> Transitions:
         """The step just taken from the latest `obs`. Only an ended episode's last frames are not in `obs_now`."""
         if self._device is None:
             return step
@@ -37,9 +37,9 @@ class Uploads:
         def successors(now: Array, true: NumpyArray) -> Array:
             if isinstance(now, np.ndarray):
                 return true
-            if ended.any():
+            if done.any():
                 now = now.index_copy(
-                    0, to_tensor(np.flatnonzero(ended), self._device), to_tensor(true[0, ended], self._device)
+                    0, to_tensor(np.flatnonzero(done), self._device), to_tensor(true[0, done], self._device)
                 )
             return now[None]
 

@@ -1,16 +1,16 @@
 """The steps that an off-policy agent learns from."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 from explore.kernels.compiler import kernel
-from explore_agents.memory import require_memory
+from explore_agents.core.memory import require_memory
 from explore_agents.replay.frames import FrameStore, Stacks
-from explore_agents.ring import Ring
+from explore_agents.replay.ring import Ring
 
 NONE = -1
 """In place of a step's number."""
@@ -41,7 +41,7 @@ class ReplayBuffer:
     Args:
         example: an observation of each env.
         fields: the type of what a record holds, by name, beside `obs`, `next_obs` and `previous`.
-            `ended` is one of them.
+            `done` is one of them.
         extra_bytes: what the agent keeps for each step elsewhere, which must fit too.
     """
 
@@ -49,7 +49,7 @@ class ReplayBuffer:
         self,
         example: Stacks,
         size: int,
-        fields: Mapping[str, type],
+        fields: Mapping[str, Any],
         device: torch.device,
         extra_bytes: int = 0,
     ) -> None:
@@ -73,7 +73,7 @@ class ReplayBuffer:
         return self.ring.end - self.ring.start
 
     @property
-    def logs(self) -> dict[str, Ring]:
+    def rings(self) -> dict[str, Ring]:
         return {"steps": self.ring, **{f"frames{i}": ring for i, ring in enumerate(self.frames.rings)}}
 
     def add(self, valid: NumpyArray, **fields: NumpyArray) -> NumpyArray:
@@ -85,12 +85,12 @@ class ReplayBuffer:
         numbers = self.ring.append(
             torch.from_numpy(records.view(np.uint8).reshape(-1, self._record.itemsize))
         )
-        self.latest[valid] = np.where(records["ended"], NONE, numbers)
+        self.latest[valid] = np.where(records["done"], NONE, numbers)
         self._link(self.ring.end - len(records))
         return numbers
 
     def relink(self) -> None:
-        """Call after refilling `logs`. Episodes that were open stay truncated where they are."""
+        """Call after refilling `rings`. Episodes that were open stay truncated where they are."""
         self.latest[:] = NONE
         self._link(self.ring.start)
 
@@ -134,6 +134,11 @@ class ReplayBuffer:
         previous = self.records["previous"][numbers % self.size]
         held = previous >= self.ring.start
         self._successors[previous[held] % self.size] = numbers[held]
+
+
+def mask_fields(width: int | None, *names: str) -> dict[str, Any]:
+    """The fields for action masks; none for an agent without them."""
+    return {name: (bool, (width,)) for name in names if width}
 
 
 @kernel

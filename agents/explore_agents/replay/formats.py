@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.core.arrays import NumpyArray, Tree, moved, to_numpy, to_tensor
 from explore.kernels.compiler import kernel
 from explore.spaces import Codec, Features, Image
 from explore.spaces.images import AXES
@@ -93,6 +93,10 @@ class ShrunkFormat:
             by_path[leaf.path].flatten(1, 2) if isinstance(leaf, Image) else by_path[leaf.path][:, 0]
             for leaf in self.features.codec.leaves
         ]
+
+    def inputs(self, stacks: Stacks) -> list[torch.Tensor]:
+        """What the network takes."""
+        return self.features.unpack([moved(part, self.features.device) for part in self.packed(stacks)])
 
     def observations(self, stacks: Stacks) -> Tree:
         """Observations in the env's space. A frame that was not kept is replaced by the next that was."""

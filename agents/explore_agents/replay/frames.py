@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
-from explore_agents.ring import Ring
+from explore.core.arrays import NumpyArray
+from explore_agents.replay.ring import Ring
 
 Stacks = Sequence[torch.Tensor]
 """A batch of observations as one [B, S, ...] per leaf. A leaf that is no stack has S = 1."""

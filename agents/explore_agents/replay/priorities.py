@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
+from explore.core.state import State, Stateful
 from explore.kernels.compiler import kernel
-from explore.state import State, Stateful
 
 
 class Priorities(Stateful):

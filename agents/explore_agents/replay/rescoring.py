@@ -1,12 +1,12 @@
-"""Scoring replayed steps with the bonus as it is now, so that a place stops paying once it is known."""
+"""Scoring replayed steps with the bonus as it is now, so that a state stops being rewarded once it is known."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from explore.arrays import NumpyArray, Tree, map_tree
-from explore.bonus import Bonus
-from explore.transitions import Transitions
+from explore.core.arrays import NumpyArray, Tree, map_tree
+from explore.core.bonus import Bonus
+from explore.core.transitions import HostTransitions, Transitions
 
 
 def why_not_rescorable(bonus: Bonus) -> str | None:
@@ -28,7 +28,7 @@ def as_transitions(
         lambda rows: rows.reshape(*frames.shape[:2], *rows.shape[1:]),
         observations(frames.reshape(-1, frames.shape[2])),
     )
-    return Transitions(
+    return HostTransitions(
         obs=map_tree(lambda rows: rows[:, :-1], states),
         action=records["action"] + first_action,
         next_obs=map_tree(lambda rows: rows[:, 1:], states),

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from explore.arrays import NumpyArray
-from explore.state import replaced_whole
+from explore.core.arrays import NumpyArray
+from explore.core.state import replaced_whole
 from explore_agents.runs.paths import user_path
 
 _WIDTH, _TRACE_HEIGHT, _TEXT_HEIGHT, _MARGIN = 320, 56, 18, 4

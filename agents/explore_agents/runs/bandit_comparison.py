@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from explore.errors import InputError, unknown
-from explore.registry import option_defaults
+from explore.bonuses.registry import option_defaults
+from explore.core.errors import InputError, unknown
 from explore_agents import bandits
 from explore_agents.runs.plots import save_figure
 from explore_agents.runs.yaml_files import parse_yaml

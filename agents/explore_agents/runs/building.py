@@ -5,45 +5,26 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from explore.errors import InputError, unknown
-from explore.registry import complete_options
-from explore.schedule import plain_coefficient
-from explore_agents import tabular
-from explore_agents.agent import Agent
-from explore_agents.deep import torch_threads
-from explore_agents.dqn import DQN
-from explore_agents.dqn_sil import DQNSIL
-from explore_agents.environments import complete_env_options, make_vector_env, resolve_env_name
-from explore_agents.memory import explaining_lack_of_memory
-from explore_agents.ppo import PPO
-from explore_agents.ranks import AcrossRanks
+from explore.bonuses.registry import complete_options
+from explore.core.errors import InputError, unknown
+from explore.core.schedule import plain_coefficient
+from explore_agents.compat.settings import with_new_names
+from explore_agents.core.agent import Agent
+from explore_agents.core.deep import torch_threads
+from explore_agents.core.distributed import AcrossRanks
+from explore_agents.core.environments import complete_env_options, make_vector_env, resolve_env_name
+from explore_agents.core.memory import explaining_lack_of_memory
+from explore_agents.runs.agents import find_agent
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.probe_sources import own_probes, ready_probes
 from explore_agents.runs.user_code import register_classes, registered_classes
 from explore_envs import is_atari
 
-AGENTS: dict[str, type[Agent]] = {
-    "ppo": PPO,
-    "dqn": DQN,
-    "dqn-sil": DQNSIL,
-    "q-learning": tabular.QLearning,
-    "mbie": tabular.MBIE,
-    "mbie-eb": tabular.MBIEEB,
-    "r-max": tabular.RMax,
-    "e3": tabular.E3,
-    "beb": tabular.BEB,
-    "recency": tabular.Recency,
-    "frequency": tabular.Frequency,
-    "uct": tabular.UCT,
-}
-
 
 def agent_class(config: RunConfig) -> type[Agent]:
     """The config's agent, if it has every option that the config names."""
-    if config.agent not in AGENTS:
-        raise unknown("agent", config.agent, AGENTS)
-    cls = AGENTS[config.agent]
-    for option in config.agent_options:
+    cls = find_agent(config.agent)
+    for option in with_new_names(config.agent_options, cls.settings_class.model_fields):
         if option not in cls.settings_class.model_fields:
             raise unknown(f"{cls.__name__} option", option, cls.settings_class.model_fields)
     return cls
@@ -79,13 +60,13 @@ def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iter
             probes=own_probes(config),
             **config.agent_options,
         )
-        if agent.payer is not None and agent.payer.bonus.counts_states:
-            agent.payer.log.probes.add(ready_probes(config))
+        if agent.intrinsic is not None and agent.intrinsic.bonus.counts_states:
+            agent.intrinsic.log.probes.add(ready_probes(config))
         try:
             yield agent
         finally:
             with suppress(OSError):  # a full disk has been reported already
-                agent.curves.close()
+                agent.logger.close()
 
 
 def completed(config: RunConfig, agent: Agent) -> RunConfig:
@@ -95,11 +76,11 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
         "num_envs": agent.env.num_envs,
         "agent_options": agent.settings.model_dump(),
     }
-    if agent.payer is not None:
+    if agent.intrinsic is not None:
         filled |= {
-            "bonus_options": complete_options(config.bonus, agent.payer.bonus, config.bonus_options),
+            "bonus_options": complete_options(config.bonus, agent.intrinsic.bonus, config.bonus_options),
             "bonus_classes": registered_classes(config.bonus),
-            "beta": plain_coefficient(agent.payer.beta),
-            "normalize": agent.payer.normalize,
+            "beta": plain_coefficient(agent.intrinsic.beta),
+            "normalize": agent.intrinsic.normalize,
         }
     return config.model_copy(update=filled)

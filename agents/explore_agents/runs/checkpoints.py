@@ -1,4 +1,4 @@
-"""A run's checkpoints, and the pieces of replay that they share."""
+"""A run's checkpoints, and the chunks of replay that they share."""
 
 import itertools
 import re
@@ -7,23 +7,25 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from explore.errors import InputError
-from explore.state import DamagedFile, State, load_state, save_state
-from explore_agents.agent import Agent
-from explore_agents.ring import Piece
+from explore.core.errors import InputError
+from explore.core.state import DamagedFile, State, load_state, save_state
+from explore_agents.core.agent import Agent
+from explore_agents.replay.ring import Chunk
 
 _KEPT = 3
 
 
 class Checkpoints:
-    """checkpoints/step-N.pt holds everything but the agent's logs, such as replay.
+    """checkpoints/step-N.pt holds everything but the agent's replay buffers.
 
     Their rows go to replay/NAME-FIRST-END.pt, each row once. A checkpoint is written after the rows
     that it needs, and rows are deleted after the last checkpoint that needs them.
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._pieces = folder / "checkpoints", folder / "replay"
+        self._folder, self._chunks = folder / "checkpoints", folder / "replay"
+        self.best = self._folder / "best.pt"
+        """The one with the best evaluation. It has no replay, so it is for playing and not for resuming."""
         self._starts: dict[Path, dict[str, int]] = {}
 
     def paths(self) -> list[Path]:
@@ -35,15 +37,23 @@ class Checkpoints:
         """Whether that step's file is there, and is not cut short."""
         return zipfile.is_zipfile(self._path(step))
 
-    def write(self, agent: Agent, saved: State) -> None:
-        """`saved` is the agent's checkpoint without its logs."""
-        for name, ring in agent.logs.items():
-            written = max((end for _, end, _ in self._pieces_of(name)), default=0)
-            for first, rows in ring.pieces(since=written):
-                save_state({"rows": rows}, self._pieces / f"{name}-{first:012d}-{first + len(rows):012d}.pt")
+    def write(self, agent: Agent, extras: State) -> None:
+        """Save the agent, and `extras` beside it. They may hold its `checkpoint(replay=False)` already."""
+        saved = extras if "state" in extras else agent.checkpoint(replay=False) | extras
+        for name, ring in agent.replay_buffers.items():
+            written = max((end for _, end, _ in self._chunks_of(name)), default=0)
+            for first, rows in ring.chunks(since=written):
+                save_state({"rows": rows}, self._chunks / f"{name}-{first:012d}-{first + len(rows):012d}.pt")
         save_state(saved, path := self._path(agent.steps))
-        self._starts[path] = {name: ring.start for name, ring in agent.logs.items()}
+        self._starts[path] = {name: ring.start for name, ring in agent.replay_buffers.items()}
         self._prune()
+
+    def best_return(self) -> float | None:
+        """The evaluation of `best`; None if there is no such file, or it is damaged."""
+        try:
+            return float(load_state(self.best)["eval_return"])
+        except (DamagedFile, FileNotFoundError):
+            return None
 
     def newest_whole(
         self,
@@ -61,7 +71,7 @@ class Checkpoints:
                 saved = _read(path)
                 check(saved)
                 readable = readable or (path, saved)
-                use(self._with_pieces(saved))
+                use(self._with_chunks(saved))
             except (DamagedFile, FileNotFoundError) as error:  # a live run may prune it meanwhile
                 faults.append(str(error))
                 warn(f"Passing over {path.name}: {error}")
@@ -73,7 +83,7 @@ class Checkpoints:
         for name, log in saved["logs"].items():
             log["start"] = max(log["start"], self._whole_from(name, log["end"]))
         warn(f"Taking {path.name} after all, with only the replay that is newer than the damage.")
-        use(self._with_pieces(saved))
+        use(self._with_chunks(saved))
         return path, saved
 
     def go_back_to(self, path: Path, saved: State) -> None:
@@ -81,9 +91,9 @@ class Checkpoints:
         for newer in itertools.takewhile(path.__ne__, self.paths()):
             newer.replace(newer.with_suffix(".damaged"))
         for name, log in saved["logs"].items():
-            for first, _, piece in reversed(self._pieces_of(name)):
+            for first, _, chunk in reversed(self._chunks_of(name)):
                 if first >= log["end"]:
-                    piece.unlink()
+                    chunk.unlink()
         self._starts[path] = {name: log["start"] for name, log in saved["logs"].items()}
 
     def _path(self, step: int) -> Path:
@@ -96,24 +106,24 @@ class Checkpoints:
             self._starts.pop(path, None)
         # What a checkpoint from before a resume needs is not known, so all rows stay until it has gone.
         for name, start in self._starts.get(paths[:_KEPT][-1], {}).items():
-            for _, end, piece in self._pieces_of(name):
+            for _, end, chunk in self._chunks_of(name):
                 if end <= start:
-                    piece.unlink()
+                    chunk.unlink()
 
-    def _pieces_of(self, name: str) -> list[tuple[int, int, Path]]:
+    def _chunks_of(self, name: str) -> list[tuple[int, int, Path]]:
         named = (
-            (re.fullmatch(rf"{name}-(\d+)-(\d+)", path.stem), path) for path in self._pieces.glob("*.pt")
+            (re.fullmatch(rf"{name}-(\d+)-(\d+)", path.stem), path) for path in self._chunks.glob("*.pt")
         )
         return sorted((int(match[1]), int(match[2]), path) for match, path in named if match)
 
-    def _with_pieces(self, saved: State) -> State:
+    def _with_chunks(self, saved: State) -> State:
         for name, log in saved["logs"].items():
-            log["pieces"] = self._read_pieces(name, log["start"], log["end"])
+            log["pieces"] = self._read_chunks(name, log["start"], log["end"])
         return saved
 
     def _whole_from(self, name: str, end: int) -> int:
         """The first row from which all up to `end` can be read."""
-        for first, last, path in reversed(self._pieces_of(name)):
+        for first, last, path in reversed(self._chunks_of(name)):
             if last == end:
                 try:
                     load_state(path)
@@ -122,8 +132,8 @@ class Checkpoints:
                 end = first
         return end
 
-    def _read_pieces(self, name: str, start: int, end: int) -> Iterator[Piece]:
-        for first, last, path in self._pieces_of(name):
+    def _read_chunks(self, name: str, start: int, end: int) -> Iterator[Chunk]:
+        for first, last, path in self._chunks_of(name):
             if first <= start < min(last, end):
                 yield first, load_state(path)["rows"]
                 start = last

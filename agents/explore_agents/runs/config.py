@@ -5,20 +5,32 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo
 
-from explore.errors import InputError
-from explore_agents.collector import RECENT_EPISODES
+from explore.core.errors import InputError
+from explore.core.options import Count, Real, Weight, Whole
+from explore_agents.compat.settings import VERSION_1_SETTINGS, with_new_names
+from explore_agents.core.scores import RECENT_EPISODES
+from explore_agents.core.settings import Lowercase, Options, Settings
+from explore_agents.runs.agents import AGENTS
 from explore_agents.runs.paths import user_path
+from explore_agents.runs.presets import config_path
 from explore_agents.runs.user_code import reference_to
 from explore_agents.runs.yaml_files import read_yaml
-from explore_agents.saving import VERSION_1_SETTINGS
-from explore_agents.settings import Count, Lowercase, Options, Real, Settings, Weight, Whole
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
 BONUS_KEYS = ("bonus_options", "beta", "normalize", "probes")
 """The keys that mean something only beside a bonus."""
-MAY_CHANGE = ("steps", "stop_at_return", "device", "threads", "checkpoint_seconds")
+MAY_CHANGE = (
+    "steps",
+    "stop_at_return",
+    "device",
+    "threads",
+    "checkpoint_seconds",
+    "eval_every",
+    "eval_episodes",
+    "eval_max_steps",
+)
 """The keys that a resumed run may change."""
 MOST_ENVS = 65_536
 
@@ -28,6 +40,26 @@ def _bonus_name(name: Any) -> Any:
         return "none"
     name = reference_to(name)
     return name.strip().lower() if isinstance(name, str) and ":" not in name else name
+
+
+def _agent_name(name: Any) -> Any:
+    """A user's agent is named by where it is, if it can be imported, so that any process finds it."""
+    if isinstance(name, str) and ":" not in name:
+        name = name.strip().lower()
+    cls = AGENTS.get(name) if isinstance(name, str) else name
+    if not isinstance(cls, type):
+        return name
+    own = next((key for key, known in AGENTS.items() if known is cls), name)
+    reference = reference_to(cls)
+    return reference if isinstance(reference, str) and not reference.startswith("explore_agents.") else own
+
+
+def _agent_options(options: Any, known: ValidationInfo) -> Any:
+    if not isinstance(options, Mapping):
+        return {} if options is None else options
+    cls = AGENTS.get(known.data.get("agent", ""))
+    options = options if cls is None else with_new_names(options, cls.settings_class.model_fields)
+    return {name: reference_to(value) for name, value in options.items()}
 
 
 def folder_name(out: Any) -> Any:
@@ -50,10 +82,13 @@ class RunConfig(Settings):
     beta: Real | dict[str, Any] | None = None
     normalize: bool | None = None
     probes: Options = Field(default_factory=dict)
-    agent: Annotated[str, Lowercase] = "ppo"
-    agent_options: Options = Field(default_factory=dict)
+    agent: Annotated[str, BeforeValidator(_agent_name)] = "ppo"
+    agent_options: Annotated[dict[str, Any], BeforeValidator(_agent_options)] = Field(default_factory=dict)
     steps: Count = 500_000
     stop_at_return: Real | None = None
+    eval_every: Count | None = None
+    eval_episodes: Annotated[Count, Field(le=10**7)] = 10
+    eval_max_steps: Count = 27_000
     seed: Whole = 0
     device: Annotated[str, Lowercase] = "auto"
     threads: Annotated[Count, Field(le=4096)] | None = None
@@ -82,7 +117,7 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Ru
         raise InputError("This config has 'envs', as a sweep's does. Use `explore sweep`, or name one 'env'.")
     if _bonus_name(overrides.get("bonus", values.get("bonus"))) != _bonus_name(values.get("bonus")):
         _forget(values, "bonus", BONUS_KEYS)
-    if str(overrides.get("agent", values.get("agent", ""))).lower() != str(values.get("agent", "")).lower():
+    if _agent_name(overrides.get("agent", values.get("agent"))) != _agent_name(values.get("agent")):
         _forget(values, "agent", ("agent_options",))
     for dotted, value in overrides.items():
         set_dotted(values, dotted, value)
@@ -93,7 +128,7 @@ def read_values(source: ConfigSource | None) -> dict[str, Any]:
     """A config's keys, unchecked, as a copy that may be changed."""
     if source is None or isinstance(source, Mapping):
         return copy.deepcopy(dict(source or {}))
-    file = user_path(source)
+    file = config_path(source)
     values = read_yaml(file)
     if isinstance(probes := values.get("probes"), dict):  # a file's paths start from its own folder
         probes |= {

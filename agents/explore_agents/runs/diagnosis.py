@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from explore.arrays import NumpyArray
-from explore.bonus import Bonus
 from explore.bonuses.composite import Composite
-from explore.errors import InputError
-from explore.logs.curves import Curves
-from explore.payer import Payer, resolve_bonus
-from explore.registry import option_defaults
-from explore.seeding import derive_seed
-from explore_agents.agent import SEEN_AS
-from explore_agents.collector import Collector, Timers
-from explore_agents.environments import make_vector_env, resolve_env_name
+from explore.bonuses.registry import option_defaults, resolve_bonus
+from explore.core.arrays import NumpyArray
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError
+from explore.core.seeding import derive_seed
+from explore.logs.logger import Logger
+from explore.reward import IntrinsicReward
+from explore_agents.core.agent import SEEN_AS
+from explore_agents.core.collector import Collector, Timers
+from explore_agents.core.environments import make_vector_env, resolve_env_name
 from explore_agents.runs.building import agent_class
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.user_code import register_classes
@@ -39,7 +39,7 @@ class Play:
 
     raw: NumpyArray
     scaled: NumpyArray
-    task_reward: NumpyArray
+    extrinsic_reward: NumpyArray
     counts: NumpyArray | None
     episodes: int
 
@@ -61,35 +61,34 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
         bonus = resolve_bonus(
             config.bonus, *spaces, config.bonus_options, seed=config.seed, device=config.device, **seen_as
         )
-        payer = Payer(
-            bonus, Curves(), beta=config.beta, normalize=config.normalize, update_every=_UPDATE_EVERY
+        intrinsic = IntrinsicReward(
+            bonus, beta=config.beta, normalize=config.normalize, update_every=_UPDATE_EVERY
         )
         env.action_space.seed(derive_seed(config.seed, "random play"))
         play = _play(
-            Collector(env, config.seed, Curves(), Timers()), payer, max(steps, _FEWEST_STEPS), seconds
+            Collector(env, config.seed, Logger(), Timers()), intrinsic, max(steps, _FEWEST_STEPS), seconds
         )
     if config.agent_options.get("clip_reward", is_atari(resolve_env_name(config.env))):
-        play.task_reward = play.task_reward.clip(-1, 1)
-    findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, payer)]
+        play.extrinsic_reward = play.extrinsic_reward.clip(-1, 1)
+    findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
     if play.counts is not None:
         findings.insert(0, _repeats(play, play.counts, bonus))
     return len(play.raw), findings
 
 
-def _play(collector: Collector, payer: Payer, steps: int, seconds: float) -> Play:
+def _play(collector: Collector, intrinsic: IntrinsicReward, steps: int, seconds: float) -> Play:
     rows, counts, deadline = [], [], None
     while collector.steps < steps and (
         deadline is None or time.monotonic() < deadline or collector.steps < _FEWEST_STEPS
     ):
-        _ = collector.obs
         step = collector.step(collector.env.action_space.sample())
-        scaled = payer.pay(step.transitions)[0]
-        rows.append(np.stack([payer.last_raw[0], scaled, step.task_reward]))
-        counts += [] if payer.bonus.last_counts is None else [payer.bonus.last_counts]
+        scaled = intrinsic.observe(step.transitions)[0]
+        rows.append(np.stack([intrinsic.last_raw[0], scaled, step.extrinsic_reward]))
+        counts += [] if intrinsic.bonus.last_counts is None else [intrinsic.bonus.last_counts]
         deadline = deadline or time.monotonic() + seconds  # the first step may have had to compile
-    raw, scaled, task_reward = np.hstack(rows)
+    raw, scaled, extrinsic_reward = np.hstack(rows)
     return Play(
-        raw, scaled, task_reward, np.concatenate(counts) if counts else None, collector.scores.episodes
+        raw, scaled, extrinsic_reward, np.concatenate(counts) if counts else None, collector.scores.episodes
     )
 
 
@@ -106,7 +105,7 @@ def _varies(play: Play, bonus: Bonus) -> Finding:
     spread = groups.std(axis=1).mean() / max(np.abs(late).mean(), 1e-30)
     all_new = play.counts is not None and np.mean(play.late(play.counts) < 0.01) > 0.9
     advice = _coarser(bonus) if all_new else _finer(bonus)
-    remedy = f"The bonus is constant, so it only pays for staying alive. {advice}" if spread < 0.01 else None
+    remedy = f"The bonus is constant, so it only rewards staying alive. {advice}" if spread < 0.01 else None
     return Finding(
         "Does it tell states apart?", f"neighbouring steps differ by {spread:.1%} of the mean", remedy
     )
@@ -130,18 +129,18 @@ def _fades(play: Play, bonus: Bonus) -> Finding:
     )
 
 
-def _leaves_room(play: Play, payer: Payer) -> Finding:
+def _leaves_room(play: Play, intrinsic: IntrinsicReward) -> Finding:
     horizon = min(_HORIZON, len(play.raw) / max(play.episodes, 1))
-    paid, rewards = horizon * np.abs(play.late(play.scaled)).mean(), np.abs(play.task_reward)
-    # Random play may meet only a task's small costs, so a goal worth 1 is assumed until it has been paid something.
-    rewarded = (play.task_reward > 0).any()
+    bonuses, rewards = horizon * np.abs(play.late(play.scaled)).mean(), np.abs(play.extrinsic_reward)
+    # Random play may meet only a task's small costs, so a goal worth 1 is assumed until it has had a reward.
+    rewarded = (play.extrinsic_reward > 0).any()
     task = max(horizon * rewards.mean(), rewards.max(), 0.0 if rewarded else 1.0)
-    evidence = f"{horizon:.0f} steps pay {paid:.3g} in bonus, against {task:.3g} from the task"
-    remedy = f"It swamps the task's reward. Try --beta {payer.beta_now * task / max(paid, 1e-30):.1g}."
+    evidence = f"{horizon:.0f} steps give {bonuses:.3g} in bonus, against {task:.3g} from the task"
+    remedy = f"It swamps the task's reward. Try --beta {intrinsic.beta_now * task / max(bonuses, 1e-30):.1g}."
     return Finding(
         "Is the task still heard?",
         evidence + ("" if rewarded else " (assumed)"),
-        remedy if paid > 20 * task else None,
+        remedy if bonuses > 20 * task else None,
     )
 
 

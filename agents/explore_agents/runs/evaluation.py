@@ -1,28 +1,28 @@
-"""Playing a saved agent, with learning off and nothing written to its run."""
+"""Playing a run's policy: from a checkpoint, or now and then as it trains."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from explore.arrays import NumpyArray, to_numpy
-from explore.errors import InputError, integer
-from explore.logs.curves import Curves
-from explore.seeding import derive_seed, generator
-from explore.state import State
-from explore_agents import saving
-from explore_agents.agent import Agent
-from explore_agents.collector import Collector, Step, Timers
-from explore_agents.env_state import EnvState
-from explore_agents.environments import AnyVectorEnv, make_vector_env
+from explore.core.arrays import to_numpy
+from explore.core.errors import InputError, integer
+from explore.core.state import State, load_state
+from explore_agents.compat.checkpoints import migrated
+from explore_agents.core.agent import Agent
+from explore_agents.core.collector import Step
+from explore_agents.core.env_state import BONUS, EnvState
+from explore_agents.core.environments import AnyVectorEnv, make_vector_env
+from explore_agents.core.evaluation import evaluate_policy, play
+from explore_agents.core.policy import Policy
+from explore_agents.runs.agents import AGENTS
 from explore_agents.runs.animation import Animation
 from explore_agents.runs.building import agent_class
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.folder import RunFolder
+from explore_agents.runs.paths import user_path
 from explore_agents.runs.soundness import require_sound_policy
 from explore_agents.runs.user_code import register_classes
 
@@ -37,45 +37,96 @@ def evaluate(
     device: str = "auto",
     gif: str | os.PathLike[str] | None = None,
     gif_steps: int = 1000,
+    best: bool = False,
 ) -> dict[str, Any]:
-    """The true scores of a run's newest whole checkpoint, as `explore eval` gives them.
+    """The true scores of a run's newest whole checkpoint, as `explore eval` gives them. The run is not changed.
 
     Args:
         deterministic: take the best action, and do not sample as the agent does at the end of training.
         max_steps: an episode that has not ended by then counts as it stands.
         gif: a file for up to `gif_steps` steps of one more episode, with the bonus traced beneath.
+        best: play the checkpoint that did best under `eval_every`.
     """
     episodes, seed = integer("episodes", episodes, high=10**7), integer("seed", seed, low=0)
     max_steps, gif_steps = integer("max_steps", max_steps), integer("gif_steps", gif_steps)
-    folder = RunFolder.existing(run)
-    config = folder.read_config()
+    config, path, saved = _read(run, best)
     register_classes(config.bonus_classes)
-    path, saved = folder.checkpoints.newest_whole(
-        lambda _: None, lambda text: print(text, file=sys.stderr), require_sound_policy
-    )
-    statistics = saving.migrated(saved)["normalizers"]
+    changes = {"device": device, "bonus": config.bonus, "bonus_options": config.bonus_options}
     agent = agent_class(config).from_checkpoint(
-        {**saving.migrated(saved), "normalizers": {}},
-        device=device,
-        bonus=config.bonus,
-        bonus_options=config.bonus_options,
-        **config.agent_options,
+        {**saved, "normalizers": {}}, **changes, **config.agent_options
     )
-    player = _Player(agent, seed, deterministic)
     if gif is not None:
-        with closing(_envs(config, 1, statistics, render=True)) as env:
-            player.film(env, min(gif_steps, max_steps)).save(Path(gif))
+        with closing(_envs(config, 1, saved["normalizers"], render=True)) as env:
+            _film(agent, env, min(gif_steps, max_steps), seed, deterministic).save(Path(gif))
+    scores = _scores(
+        agent,
+        config,
+        saved["normalizers"],
+        episodes,
+        seed=seed,
+        deterministic=deterministic,
+        max_steps=max_steps,
+    )
+    return scores | {"steps": agent.steps, "checkpoint": str(path)}
+
+
+def load_policy(
+    path: str | os.PathLike[str], *, best: bool = False, device: str = "cpu", **settings: Any
+) -> Policy:
+    """The policy in a run folder, or in a file that a built-in or registered agent saved.
+
+    Args:
+        best: of a run, take the checkpoint that did best under `eval_every`, and not the newest.
+        settings: whatever a file cannot hold, such as `network=`.
+    """
+    if user_path(path).is_dir():
+        config, _, saved = _read(path, best)
+        cls, settings = agent_class(config), config.agent_options | settings
+    elif best:
+        raise InputError(f"best=True needs a run's folder, not {path}.")
+    else:
+        saved, classes = migrated(load_state(path)), {cls.__name__: cls for cls in AGENTS.values()}
+        if saved["agent"] not in classes:
+            raise InputError(
+                f"That file holds {saved['agent']}. Register it, or use its load(path).get_policy()."
+            )
+        cls = classes[saved["agent"]]
+    return cls.from_checkpoint(saved, device=device, bonus=None, **settings).get_policy()
+
+
+def evaluate_in_training(agent: Agent, config: RunConfig) -> dict[str, Any]:
+    """Every evaluation of a run meets the same episodes, which `explore eval` by default does not."""
+    statistics = {name: state for name, state in agent.env_state.state_dict().items() if name != BONUS}
+    return _scores(
+        agent,
+        config,
+        statistics,
+        config.eval_episodes,
+        seed=config.seed + 1_000_000,
+        max_steps=config.eval_max_steps,
+    )
+
+
+def _read(run: str | os.PathLike[str], best: bool) -> tuple[RunConfig, Path, Mapping[str, Any]]:
+    folder = RunFolder.existing(run)
+    config, checkpoints = folder.read_config(), folder.checkpoints
+    if not best:
+        path, saved = checkpoints.newest_whole(
+            lambda _: None, lambda text: print(text, file=sys.stderr), require_sound_policy
+        )
+        return config, path, migrated(saved)
+    if not checkpoints.best.exists():
+        raise InputError(f"{run} has no best checkpoint. A run keeps one if it is trained with eval_every.")
+    return config, checkpoints.best, migrated(load_state(checkpoints.best))
+
+
+def _scores(
+    agent: Agent, config: RunConfig, statistics: State, episodes: int, **settings: Any
+) -> dict[str, Any]:
     with closing(_envs(config, min(episodes, agent.default_envs), statistics)) as env:
-        returns, lengths = zip(*player.episodes(env, episodes, max_steps), strict=True)
-    return {
-        "episode_return": float(np.mean(returns)),
-        "episode_return_std": float(np.std(returns)),
-        "episode_length": float(np.mean(lengths)),
-        "episodes": episodes,
-        "returns": list(returns),
-        "steps": agent.steps,
-        "checkpoint": str(path),
-    }
+        return evaluate_policy(
+            agent.policy_for(env), env, episodes, action_mask=agent.action_mask, **settings
+        )
 
 
 def _envs(config: RunConfig, count: int, statistics: State, *, render: bool = False) -> AnyVectorEnv:
@@ -88,50 +139,21 @@ def _envs(config: RunConfig, count: int, statistics: State, *, render: bool = Fa
     return env
 
 
-class _Player:
-    def __init__(self, agent: Agent, seed: int, deterministic: bool) -> None:
-        self._agent, self._seed, self._deterministic = agent, seed, deterministic
+def _film(agent: Agent, env: AnyVectorEnv, steps: int, seed: int, deterministic: bool) -> Animation:
+    game, animation = env.unwrapped.envs[0], Animation()  # type: ignore[attr-defined]
+    if game.render_mode != "rgb_array":
+        raise InputError("A GIF needs an env that takes render_mode='rgb_array', and this one does not.")
+    played = play(agent.policy_for(env), env, seed, "film", deterministic, agent.action_mask)
+    for _, step in zip(range(steps), played, strict=False):
+        picture = game.last_picture if step.done[0] else game.render()
+        animation.add(picture, step.extrinsic_reward[0], _bonus(agent, step))
+        if step.done[0]:
+            break
+    return animation
 
-    def episodes(self, env: AnyVectorEnv, count: int, max_steps: int) -> Iterator[tuple[float, int]]:
-        """The return and length of each. Every env plays one a round, or short episodes would be too many."""
-        for played in range(0, count, env.num_envs):
-            playing = np.arange(env.num_envs) < count - played
-            returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
-            for _, step in zip(range(max_steps), self._steps(env, f"round {played}"), strict=False):
-                over = playing & ~np.isnan(step.game_score)
-                returns = np.where(over, step.game_score, returns + step.task_reward * playing)
-                lengths += playing
-                playing &= ~over
-                if not playing.any():
-                    break
-            yield from zip(returns[lengths > 0].tolist(), lengths[lengths > 0].tolist(), strict=True)
 
-    def film(self, env: AnyVectorEnv, steps: int) -> Animation:
-        game, animation = env.unwrapped.envs[0], Animation()  # type: ignore[attr-defined]
-        if game.render_mode != "rgb_array":
-            raise InputError("A GIF needs an env that takes render_mode='rgb_array', and this one does not.")
-        for _, step in zip(range(steps), self._steps(env, "film"), strict=False):
-            animation.add(
-                game.last_picture if step.ended[0] else game.render(), step.task_reward[0], self._bonus(step)
-            )
-            if step.ended[0]:
-                break
-        return animation
-
-    def _steps(self, env: AnyVectorEnv, purpose: str) -> Iterator[Step]:
-        collector = Collector(env, derive_seed(self._seed, f"evaluation {purpose}"), Curves(), Timers())
-        random = None if self._deterministic else generator(self._seed, f"evaluation actions {purpose}")
-        while True:
-            obs = collector.obs
-            self._agent.open_episodes(collector.decoder.first)
-            self._agent.note_scores(collector.returns)
-            action = self._agent.choose_in(env, obs, random)
-            for _ in range(self._agent.action_repeat):
-                yield collector.step(action)
-
-    def _bonus(self, step: Step) -> float | None:
-        bonus = self._agent.bonus
-        paid: NumpyArray | None = step.wrapped_bonus
-        if bonus is not None:  # an episodic bonus has to remember, which only this copy does
-            paid = to_numpy((bonus.observe if bonus.episodic else bonus.score)(step.transitions))
-        return None if paid is None else float(paid.flat[0])
+def _bonus(agent: Agent, step: Step) -> float | None:
+    bonus, values = agent.bonus, step.wrapped_bonus
+    if bonus is not None:  # an episodic bonus has to remember, which only this copy does
+        values = to_numpy((bonus.observe if bonus.episodic else bonus.score)(step.transitions))
+    return None if values is None else float(values.flat[0])

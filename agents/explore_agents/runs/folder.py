@@ -13,9 +13,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from explore.errors import InputError
-from explore.logs.curves import FILE_SUFFIX
-from explore.state import PARTIAL, replaced_whole
+from explore.core.errors import InputError
+from explore.core.state import PARTIAL, replaced_whole
+from explore.logs.logger import FILE_SUFFIX
 from explore_agents.runs.checkpoints import Checkpoints
 from explore_agents.runs.config import RunConfig, load_config
 from explore_agents.runs.paths import user_path

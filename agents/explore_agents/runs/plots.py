@@ -10,11 +10,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError, unknown
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError, unknown
 from explore_agents.runs.paths import user_path
 
-_USUAL_TAGS = ("episode/return", "bonus/scaled", "pseudo_count/mean", "coverage/rooms", "coverage/keys")
+_USUAL_TAGS = (
+    "episode/return",
+    "eval/return",
+    "bonus/scaled",
+    "pseudo_count/mean",
+    "coverage/rooms",
+    "coverage/observations",
+)
 _FORMATS, _MOST_POINTS = ("png", "svg", "pdf", "jpg"), 300
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 import explore_envs
-from explore.arrays import NumpyArray
-from explore.errors import InputError
-from explore_agents.environments import complete_env_options, resolve_env_name
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError
+from explore_agents.core.environments import complete_env_options, resolve_env_name
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.paths import user_path
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
-from explore.state import DamagedFile, State
-from explore_agents import saving
-from explore_agents.agent import Agent
-from explore_agents.runs.building import AGENTS, completed
+from explore.core.state import DamagedFile, State
+from explore_agents.compat.checkpoints import migrated
+from explore_agents.core import checkpoint
+from explore_agents.core.agent import Agent
+from explore_agents.runs.agents import AGENTS
+from explore_agents.runs.building import completed
 from explore_agents.runs.config import MAY_CHANGE, RunConfig, flattened, load_config
 from explore_agents.runs.yaml_files import parse_yaml
 
@@ -61,10 +63,10 @@ def _settings(config: RunConfig) -> dict[str, Any]:
 
 
 def _from_recipe(saved: State) -> dict[str, Any]:
-    options = dict(saving.migrated(saved)["recipe"])
+    options = dict(migrated(saved)["recipe"])
     run = {key: options.pop(key, None) for key in _OF_THE_RUN}
     run["agent"] = next((name for name, cls in AGENTS.items() if cls.__name__ == saved["agent"]), None)
-    if saved["state"]["payer"] is None:
+    if saved["state"][checkpoint.INTRINSIC_KEY] is None:
         run["bonus"] = "none"
     return flattened(run | {"agent_options": options})
 

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from explore.errors import InputError
-from explore.state import DamagedFile, State
-from explore_agents.agent import Agent
-from explore_agents.ranks import Ranks, launched_ranks
+from explore.core.errors import InputError
+from explore.core.state import DamagedFile, State, save_state
+from explore_agents.core.agent import Agent
+from explore_agents.core.distributed import Ranks, launched_ranks
 from explore_agents.runs.building import built_agent, completed
 from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig, load_config
+from explore_agents.runs.evaluation import evaluate_in_training
 from explore_agents.runs.folder import RunFolder, config_text, locked
 from explore_agents.runs.soundness import changed_settings, places_with_nan
 from explore_agents.runs.stopping import stop_requests
@@ -29,7 +30,7 @@ def train(
     """Train as `explore train` does, and return the run's summary with its folder under "out".
 
     Args:
-        config: the path of a YAML file, or a dict of the same keys.
+        config: the path of a YAML file, a shipped config's name, or a dict of the same keys.
         resume: a run folder to go on with, in place of a config.
         overrides: keys that replace the config's.
     """
@@ -45,29 +46,29 @@ def run(
     if resume is not None and source is not None:
         raise InputError("A resumed run reads its own config.yaml. Give a config or --resume, not both.")
     with launched_ranks() as ranks:
-        if ranks.own:
+        if ranks.rank:
             return _follow(ranks)
         if resume is None:
             summary = _start(load_config(source, overrides), report, ranks)
         else:
             summary = _resume(RunFolder.existing(resume), overrides, report, ranks)
-        ranks.leaders(summary)
+        ranks.broadcast(summary)
         return summary
 
 
 def _follow(ranks: Ranks) -> dict[str, Any]:
     """The part of every rank but the first. It is sent the config and the state, and touches no file."""
-    config = ranks.leaders().model_copy(update={"probes": {}})
+    config = ranks.broadcast().model_copy(update={"probes": {}})
     with built_agent(config, None, ranks.size) as agent, stop_requests() as stop:
-        start = ranks.leaders_state()
+        start = ranks.broadcast_state()
         agent.restore(start)
-        agent.learn(start["steps_to_go"], lambda _: any(ranks.everyones(stop.is_set())))
-        return dict(ranks.leaders())
+        agent.learn(start["steps_to_go"], lambda _: any(ranks.all_gather(stop.is_set())))
+        return dict(ranks.broadcast())
 
 
 def _start(config: RunConfig, report: Report | None, ranks: Ranks) -> dict[str, Any]:
     folder = RunFolder.for_new_run(config)
-    with built_agent(ranks.leaders(config), folder.path, ranks.size) as agent:
+    with built_agent(ranks.broadcast(config), folder.path, ranks.size) as agent:
         config = completed(config, agent)
         config_text(config)  # what cannot be written is refused before there is a folder
         with locked(folder.path):
@@ -88,7 +89,7 @@ def _resume(
                 )
         if config.out is not None:
             raise InputError("A resumed run stays in its folder. Leave out --out, or copy the folder first.")
-        with built_agent(ranks.leaders(config), folder.path, ranks.size) as agent:
+        with built_agent(ranks.broadcast(config), folder.path, ranks.size) as agent:
             training = _Training(folder, config, agent)
             training.restore()
             folder.change_config({key: getattr(config, key) for key in MAY_CHANGE})
@@ -102,9 +103,12 @@ class _Training:
         self.folder, self.config, self.agent = folder, config, agent
         self._saved_step: int | None = None
         self._earlier_seconds, self._started, self._saved_at = 0.0, time.perf_counter(), 0.0
-        self._code = fingerprints(config.bonus, config.bonus_options, config.agent_options)
-        self._placeholders = places_with_nan(agent.checkpoint(logs=False))
+        self._code = fingerprints(
+            config.bonus, config.bonus_options, config.agent_options, {"agent": config.agent}
+        )
+        self._placeholders = places_with_nan(agent.checkpoint(replay=False))
         """Where a new agent has NaN, which there means "none yet"."""
+        self._evaluated_at, self._best = 0, folder.checkpoints.best_return()
 
     def restore(self) -> None:
         folder, event_sizes = self.folder, {}
@@ -132,10 +136,11 @@ class _Training:
 
     def go_on(self, report: Report | None) -> dict[str, Any]:
         """Train to the config's steps. SIGINT and SIGTERM save and stop."""
-        self._started = time.perf_counter()
+        self._started, self._evaluated_at = time.perf_counter(), self.agent.steps
         with stop_requests() as stop:
 
             def after_each_round(agent: Agent) -> bool:
+                self._evaluate_if_due()
                 # The wait doubles up to its limit, so a young run loses little either.
                 if self._age - self._saved_at >= min(
                     max(self._saved_at, _FIRST_WAIT), self.config.checkpoint_seconds
@@ -143,7 +148,7 @@ class _Training:
                     self._save()
                 if report is not None:
                     report(agent, self.config.steps)
-                return any(agent.ranks.everyones(stop.is_set() or self._finished))
+                return any(agent.ranks.all_gather(stop.is_set() or self._finished))
 
             try:
                 self._save()
@@ -152,7 +157,7 @@ class _Training:
                 )  # a resumed run may have new steps, or have gone back
                 steps = 0 if self._finished else self.config.steps - self.agent.steps
                 if self.agent.ranks.size > 1:
-                    self.agent.ranks.leaders_state(self.agent.checkpoint() | {"steps_to_go": steps})
+                    self.agent.ranks.broadcast_state(self.agent.checkpoint() | {"steps_to_go": steps})
                 self.agent.learn(steps, after_each_round)
                 self._save()
             except BaseException as error:
@@ -174,6 +179,21 @@ class _Training:
         scores = self.agent.collector.scores
         return self.config.is_finished(self.agent.steps, scores.episodes, scores.mean)
 
+    def _evaluate_if_due(self) -> None:
+        """At each multiple of `eval_every`, and at the end."""
+        agent, every = self.agent, self.config.eval_every
+        if every is None or not (agent.steps // every > self._evaluated_at // every or self._finished):
+            return
+        self._evaluated_at, scores = agent.steps, evaluate_in_training(agent, self.config)
+        agent.logger.set("eval/return", scores["episode_return"])
+        agent.logger.set("eval/length", scores["episode_length"])
+        agent.logger.write(agent.steps)
+        if self._best is None or scores["episode_return"] >= self._best:
+            saved = agent.checkpoint(replay=False) | {"eval_return": scores["episode_return"]}
+            if not places_with_nan(saved) - self._placeholders:
+                save_state(saved, self.folder.checkpoints.best)
+                self._best = scores["episode_return"]
+
     def _check(self, saved: State) -> None:
         if changes := changed_settings(saved, self.config, self.agent):
             raise InputError(
@@ -186,8 +206,8 @@ class _Training:
     def _save(self) -> None:
         """The summary follows the checkpoint, so it never tells of steps that are not on the disk."""
         if self.agent.steps != self._saved_step:
-            self.agent.curves.flush()
-            saved = self.agent.checkpoint(logs=False) | {
+            self.agent.logger.flush()
+            saved = self.agent.checkpoint(replay=False) | {
                 "seconds": self._earlier_seconds + self._age,
                 "events": self.folder.event_sizes(),
                 "config": config_text(self.config),

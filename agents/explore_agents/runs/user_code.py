@@ -14,11 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from explore.errors import InputError
-from explore.formula import is_formula, parse_formula
-from explore.imports import import_object
-from explore.registry import BONUSES, register_bonus
-from explore_agents.saving import code_references
+from explore.bonuses.formula import is_formula, parse_formula
+from explore.bonuses.registry import BONUSES, register_bonus
+from explore.core.errors import InputError
+from explore.core.imports import import_object
+from explore_agents.core.checkpoint import code_references
 
 _parse = functools.lru_cache(ast.parse)
 _OUR_PACKAGES = ("explore", "explore_agents", "explore_envs")
@@ -54,7 +54,7 @@ def users_names(bonus: str) -> list[str]:
 
 
 def fingerprints(bonus: str, *options: Mapping[str, Any]) -> dict[str, str]:
-    """A hash of the source of each of the user's bonuses and key functions, by its name in the config.
+    """A hash of the source of each bonus, agent, network and key function of the user's, by its name.
 
     It covers whatever they use by name in the user's own modules. Comments and layout do not count.
     """

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from explore.errors import InputError
+from explore.core.errors import InputError
 
 _LARGEST_FILE = 1_000_000
 _LARGEST_EXPANSION = 2_000_000  # characters

@@ -1,29 +1,30 @@
-"""What the tabular agents share: cells, held actions, and where a planning episode ends."""
+"""What the tabular agents share: a table over numbered cells, and the policy that reads it."""
 
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from explore.arrays import NumpyArray, Tree, map_tree
-from explore.errors import InputError
-from explore.imports import import_object
-from explore_agents.agent import ROUND, Agent
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.errors import InputError
+from explore.core.imports import import_object
+from explore.core.options import Count, Real, Share, Weight
+from explore.core.state import Saved
+from explore.spaces import Codec
 from explore_agents.choice import boltzmann, greedy
-from explore_agents.collector import Step
-from explore_agents.settings import AgentSettings, Count, Lowercase, Options, Real, Share, Weight
-from explore_agents.tabular.cells import NO_CHOICE, Cells
-from explore_agents.tabular.migration import migrated
-from explore_agents.tabular.model import END
+from explore_agents.compat.checkpoints import migrated
+from explore_agents.core.agent import ROUND, Agent
+from explore_agents.core.policy import BuiltInPolicy, Policy, Situation, repeated
+from explore_agents.core.settings import AgentSettings, Lowercase, Options
+from explore_agents.tabular.abstraction.cells import NO_CHOICE, Cells
+from explore_agents.tabular.action_repeat import Moves
 from explore_envs import montezuma
 
-_SHAPE_THE_TABLES = ("cells", "cell_options", "bins", "by_score", "borrow")
+_SHAPE_THE_TABLES = ("cells", "cell_options", "bins", "by_score", "prior_count")
 _DOUBTFUL_WAIT = 100
-_LONGEST_WAIT = 10_000  # or a key function without its `return` would train for ever
 
 
 class TabularSettings(AgentSettings):
@@ -36,37 +37,23 @@ class TabularSettings(AgentSettings):
     bins: Count | None = None
     action_repeat: Annotated[Count, Field(le=100_000)] = 1
     planning_ends: Annotated[Literal["episode", "life", "never"], Lowercase] = "episode"
-    next_life: Annotated[Share, Field(lt=1)] = 0.0
+    life_loss_discount: Annotated[Share, Field(lt=1)] = 0.0
     by_score: bool = False
-    dither: Weight = 0.0
+    eval_temperature: Weight = 0.0
     untried_value: Real | None = None
-
-
-@dataclass
-class _Move:
-    """One env's decision, and what it has been paid so far."""
-
-    cell: int
-    action: int
-    first_frame: NumpyArray | None = None
-    """Only on the random moves by which an avatar is found."""
-    steps: int = 0
-    task_reward: float = 0.0
-    bonus: float = 0.0
-    lost_life: bool = False
 
 
 class TabularAgent(Agent):
     """Subclasses see only numbered cells, through `decide` and `record`. Those two also work without an env."""
 
-    stateful: ClassVar[tuple[str, ...]] = ("cells",)
+    stateful: ClassVar[Saved] = ("cells",)
     settings: TabularSettings
     default_envs = 1  # more would all make the same greedy move
     bonus_update_every = 512
 
     def build(self) -> None:
         settings = self.settings
-        self.actions, self._first_action = self.discrete_actions()
+        self.actions, self.first_action = self.discrete_actions()
         self.action_repeat = settings.action_repeat
         short_cuts = {
             name: getattr(settings, name) for name in ("key", "bins") if getattr(settings, name) is not None
@@ -86,9 +73,8 @@ class TabularAgent(Agent):
             settings.by_score,
             **common,
         )
-        if settings.next_life and settings.planning_ends != "life":
-            raise InputError("next_life applies only with planning_ends='life'.")
-        self._scores: NumpyArray | None = None
+        if settings.life_loss_discount and settings.planning_ends != "life":
+            raise InputError("life_loss_discount applies only with planning_ends='life'.")
         self.build_tables()
         self._start_afresh()
 
@@ -133,116 +119,61 @@ class TabularAgent(Agent):
     def advance(self, until: int) -> None:
         until = min(until, (self.steps // ROUND + 1) * ROUND)
         while self.steps < until:
-            self._act()
-        self.curves.set("coverage/states", len(self.cells))
-        if self._waits >= _DOUBTFUL_WAIT and not len(self.cells):
+            if self.cells.measure(self.collector.obs):
+                self.build_tables()
+                self._start_afresh()
+            self._moves.step()
+        self.logger.set("coverage/states", len(self.cells))
+        if self._moves.waits >= _DOUBTFUL_WAIT and not len(self.cells):
             warnings.warn(
                 "The key function has only returned None, so there is no cell and no action has been chosen. "
                 "Was it written for this env?",
                 stacklevel=1,
             )
 
-    def note_scores(self, scores: NumpyArray | None) -> None:
-        self._scores = scores
-
-    def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
-        cells = np.array(self.cells.numbers(obs, self._scores, add=False))
-        values = np.zeros((len(cells), self.actions))
-        values[cells >= 0] = self.task_values()[cells[cells >= 0]]
-        if random is None:
-            actions = values.argmax(axis=1)
-        elif self.settings.dither:
-            best = np.abs(values.max(axis=1, keepdims=True))
-            actions = boltzmann(values / np.maximum(best, 1e-100), self.settings.dither, random)
-        else:
-            actions = greedy(values, random)
-        return np.asarray(np.where(cells == NO_CHOICE, 0, actions) + self._first_action)
+    def get_policy(self) -> Policy:
+        policy = TablePolicy(
+            self.observations,
+            self.cells,
+            self.task_values(),
+            self.settings.eval_temperature,
+            self.first_action,
+        )
+        return repeated(policy, self.action_repeat)
 
     def _start_afresh(self) -> None:
-        envs = self.env.num_envs
-        self._moves: list[_Move | None] = [None] * envs
-        self._awaiting_start: list[_Move | None] = [None] * envs
-        self._lives, self._waits = np.zeros(envs), 0
+        self._moves = Moves(self)
         self.grow(len(self.cells))
 
-    def _cells_of(self, obs: Tree, scores: NumpyArray, envs: list[int]) -> list[int]:
-        if len(envs) < self.env.num_envs:
-            obs, scores = map_tree(lambda rows: rows[envs], obs), scores[envs]
-        cells = self.cells.numbers(obs, scores, add=True)
-        self.grow(len(self.cells))
-        self._waits = self._waits + 1 if max(cells) == NO_CHOICE else 0
-        if self._waits >= _LONGEST_WAIT:
-            raise InputError(
-                f"The key function has returned None, or nothing, {self._waits:,} times in a row."
-            )
-        return cells
 
-    def _act(self) -> None:
-        if self.cells.measure(self.collector.obs):
-            self.build_tables()
-            self._start_afresh()
-        moves, resetting = self._moves, self.collector.decoder.resetting
-        if idle := [env for env, move in enumerate(moves) if move is None and not resetting[env]]:
-            self._begin(idle)
-        actions = [move.action if move and move.steps < self.action_repeat else 0 for move in moves]
-        step = self.step_envs(np.array(actions) + self._first_action)
-        paid = step.wrapped_bonus if self.payer is None else self.pay(step.transitions)[0]
-        lost_life, due = self._lost_life(step), []
-        for env, move in enumerate(moves):
-            if move is not None:
-                move.steps += 1
-                move.task_reward += float(step.task_reward[env])
-                move.bonus += 0.0 if paid is None else float(paid[env])
-                move.lost_life |= bool(lost_life[env])
-                if move.steps % self.action_repeat == 0 or step.ended[env]:
-                    due.append((env, move))
-        if due:
-            self._finish(due, step)
+class TablePolicy(BuiltInPolicy):
+    """Greedy on `values`, [cells, actions]. In a cell that they do not cover, all actions are worth 0."""
 
-    def _begin(self, envs: list[int]) -> None:
-        obs, avatar = self.collector.obs, self.cells.avatar
-        if avatar is not None and not avatar.found:
-            for env in envs:
-                action = int(self.random.integers(self.actions))
-                self._moves[env] = _Move(NO_CHOICE, action, avatar.frames(obs)[env, -1].copy())
-            return
-        for env, cell in zip(envs, self._cells_of(obs, self.collector.returns, envs), strict=True):
-            self._moves[env] = _Move(NO_CHOICE, 0) if cell == NO_CHOICE else self._move_from(env, cell)
+    def __init__(
+        self, observations: Codec, cells: Cells, values: NumpyArray, temperature: float, first_action: int
+    ) -> None:
+        super().__init__(observations)
+        self.cells, self.values, self.temperature, self._first_action = (
+            cells,
+            values,
+            temperature,
+            first_action,
+        )
 
-    def _move_from(self, env: int, cell: int) -> _Move:
-        if (last := self._awaiting_start[env]) is not None:
-            self.record(last.cell, last.action, last.task_reward, cell, last.bonus)
-            self._awaiting_start[env] = None
-        return _Move(cell, self.decide(cell))
-
-    def _finish(self, due: list[tuple[int, _Move]], step: Step) -> None:
-        next_obs, avatar = map_tree(lambda rows: rows[0], step.transitions.next_obs), self.cells.avatar
-        going_on = [env for env, move in due if not step.terminated[env] and move.first_frame is None]
-        reached = self._cells_of(next_obs, step.score, going_on) if going_on else []
-        successors = dict(zip(going_on, reached, strict=True))
-        for env, move in due:
-            successor = successors.get(env, END)
-            if successor == NO_CHOICE and not step.ended[env]:
-                continue
-            self._moves[env] = None
-            if avatar is not None and not avatar.found and move.first_frame is not None:
-                avatar.watch(move.first_frame, move.action, avatar.frames(next_obs)[env, -1])
-            if move.cell != NO_CHOICE:  # a wait that outlasts the time limit has led nowhere
-                self._learn_from(env, move, END if successor == NO_CHOICE else successor)
-            if successor >= 0 and not step.ended[env]:
-                self._moves[env] = self._move_from(env, successor)
-
-    def _learn_from(self, env: int, move: _Move, successor: int) -> None:
-        if successor == END and self.settings.planning_ends == "never":
-            self._awaiting_start[env] = move  # its successor is wherever the next episode opens
+    def act_on_batch(
+        self, obs: Tree, state: None, situation: Situation, rng: np.random.Generator | None
+    ) -> tuple[NumpyArray, None]:
+        cells = np.array(self.cells.numbers(obs, situation.score, add=False))
+        values, known = (
+            np.zeros((len(cells), self.values.shape[1])),
+            (cells >= 0) & (cells < len(self.values)),
+        )
+        values[known] = self.values[cells[known]]
+        if rng is None:
+            actions = values.argmax(axis=1)
+        elif self.temperature:
+            best = np.abs(values.max(axis=1, keepdims=True))
+            actions = boltzmann(values / np.maximum(best, 1e-100), self.temperature, rng)
         else:
-            onward = self.settings.next_life if move.lost_life else 1.0
-            self.record(move.cell, move.action, move.task_reward, successor, move.bonus, onward)
-
-    def _lost_life(self, step: Step) -> NumpyArray:
-        if self.settings.planning_ends != "life":
-            return np.zeros(len(step.ended), bool)
-        if "lives" not in step.info and not step.ended.any() and step.transitions.valid.all():
-            raise InputError("planning_ends='life' needs an env that reports info['lives'], as Atari's do.")
-        before, self._lives = self._lives, np.where(step.ended, 0, step.info.get("lives", 0))
-        return np.asarray(~step.ended & (self._lives < before))
+            actions = greedy(values, rng)
+        return np.where(cells == NO_CHOICE, 0, actions) + self._first_action, None

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError
+from explore.core.state import State, Stateful
 from explore.kernels.compiler import bare_kernel
-from explore.state import State, Stateful
 
 END = NONE = -1
 """The successor of a step that ends the planning episode, and the end of a list of edges."""
@@ -20,15 +20,16 @@ PAIR = np.dtype(
         ("rewards", "<f8"),
         ("last_visit", "<i8"),
         ("first_edge", "<i4"),
-        ("borrowed", "<i2"),
+        ("prior", "<i2"),
         ("survived", "<i2"),
     ]
 )
-"""`borrowed` of its visits are a loan. `survived` is whether one has ended neither a life nor the episode."""
+"""`prior` of its visits come from a `TransitionPrior`.
+`survived` is whether one has ended neither a life nor the episode."""
 EDGE = np.dtype(
     [
         ("count", "<f8"),
-        ("borrowed", "<f4"),
+        ("prior", "<f4"),
         ("state", "<i4"),
         ("action", "<i4"),
         ("successor", "<i4"),
@@ -75,19 +76,19 @@ class Model(Stateful):
             self.pairs, self.edges, self.first_in, self.edge_count, self.steps, self._freeze_after, *step
         )
 
-    def borrow(
+    def set_prior(
         self, state: int, action: int, outcomes: Mapping[int, float], visits: int, survived: int
     ) -> None:
         """Start an untried pair on `visits` visits in these proportions. Each real one then replaces one of them."""
         self.edges = with_room(self.edges, self.edge_count + len(outcomes))
         pair, scale = self.pairs[state, action], visits / sum(outcomes.values())
-        pair["visits"], pair["borrowed"], pair["survived"] = visits, visits, survived
+        pair["visits"], pair["prior"], pair["survived"] = visits, visits, survived
         for successor, count in outcomes.items():
             share = float(np.float32(count * scale))  # what `borrowed` holds exactly
             self.edge_count = _add(
                 self.pairs, self.edges, self.first_in, self.edge_count, state, action, successor, share
             )
-            self.edges[self.edge_count - 1]["borrowed"] = share
+            self.edges[self.edge_count - 1]["prior"] = share
 
     def outcomes(self, state: int, action: int) -> dict[int, float]:
         """The count of each successor."""
@@ -129,14 +130,14 @@ def _record(
     pair = pairs[state, action]
     if pair.visits >= freeze_after:
         return edge_count
-    if pair.borrowed:
+    if pair.prior:
         number = pair.first_edge
         while number != NONE:
             edge = edges[number]
-            kept = np.float32(edge.borrowed * (pair.borrowed - 1) / pair.borrowed)
-            edge.count -= np.float64(edge.borrowed) - kept
-            edge.borrowed, number = kept, edge.next
-        pair.borrowed -= 1
+            kept = np.float32(edge.prior * (pair.prior - 1) / pair.prior)
+            edge.count -= np.float64(edge.prior) - kept
+            edge.prior, number = kept, edge.next
+        pair.prior -= 1
     else:
         pair.visits += 1
     pair.rewards += reward

@@ -1,110 +1,18 @@
-"""Agents that act greedily on a plan in the model seen so far. Each is a `Rule` for the one planner."""
+"""The model-based agents. Each is its paper's `Rule` for the one planner."""
 
-from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError
-from explore.wrappers import find_wrapper
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError
+from explore.core.options import Positive, Share, Weight
 from explore_agents.choice import greedy
-from explore_agents.settings import Count, Lowercase, Positive, Share, Weight, Whole
-from explore_agents.tabular.agent import TabularAgent, TabularSettings
-from explore_agents.tabular.model import Model
-from explore_agents.tabular.stages import Lender
-from explore_agents.tabular.sweeping import Planner, Rule
-
-_UNTIL_DONE = 2**62
-
-
-_Large = Annotated[Count, Field(le=10**18)]  # the compiled planner counts in 64 bits
-
-
-class PlannerSettings(TabularSettings):
-    max_reward: Positive
-    planning_work: _Large = 5000
-    tolerance: Positive = 1e-4
-    caution: Share = 0.0
-
-
-class PlanningAgent(TabularAgent):
-    stateful: ClassVar[tuple[str, ...]] = ("model", "planners")
-    settings: PlannerSettings
-    needs_max_reward = False
-    """Whether a reward above `max_reward` would undo the optimism that the method depends on."""
-
-    def defaults(self, options: Any) -> dict[str, Any]:
-        return {"max_reward": getattr(self.base_env, "max_reward", 1.0)}
-
-    @abstractmethod
-    def rules(self, plain: Rule) -> list[Rule]:
-        """What to plan by. `plain` is the task's own rule, in which untried pairs are worth 0."""
-
-    def build_tables(self) -> None:
-        if self.payer is not None or find_wrapper(self.env) is not None:
-            raise InputError(
-                f"{type(self).__name__} has a bonus of its own, and takes no other. q-learning takes any."
-            )
-        settings = self.settings
-        self._plain = Rule(
-            settings.gamma,
-            settings.tolerance * settings.max_reward,
-            long_odds=getattr(settings, "long_odds", 0.0),
-        )
-        self._largest_reward = settings.max_reward * settings.action_repeat
-        self.model = Model(self.actions, getattr(settings, "known_after", None))
-        self.planners = [Planner(self.model, rule, self.prior_rewards()) for rule in self.rules(self._plain)]
-        self._task_values: tuple[tuple[int, ...], NumpyArray] | None = None
-
-    def prior_rewards(self) -> NumpyArray | None:
-        return None
-
-    def untried(self, default: float) -> float:
-        return default if self.settings.untried_value is None else self.settings.untried_value
-
-    @property
-    def best_value(self) -> float:
-        """V_max, unless `untried_value` replaces it."""
-        return self.untried(self._largest_reward / (1 - self.settings.gamma))
-
-    def grow(self, cells: int) -> None:
-        if cells > self.model.states:
-            self.model.grow(cells)
-            for planner in self.planners:
-                planner.plan(self.settings.planning_work)
-
-    def decide(self, cell: int) -> int:
-        return int(greedy(self.planners[0].q[cell : cell + 1], self.random)[0])
-
-    def record(
-        self, cell: int, action: int, reward: float, successor: int, bonus: float = 0.0, onward: float = 1.0
-    ) -> None:
-        if self.needs_max_reward and self.settings.untried_value is None and reward > self._largest_reward:
-            raise InputError(
-                f"A reward of {reward:g} is above max_reward, {self.settings.max_reward:g}, so untried actions "
-                "are not optimistic. A move's steps add up. Raise max_reward, or set clip_reward or untried_value."
-            )
-        self.model.record(cell, action, reward, successor, onward)
-        for planner in self.planners:
-            planner.plan(self.settings.planning_work, cell, action)
-
-    def task_values(self) -> NumpyArray:
-        version = self.model.steps, self.model.states, self.model.edge_count
-        if self._task_values is None or self._task_values[0] != version:
-            planner, states = (
-                Planner(self.model, self._plain._replace(tolerance=self._plain.tolerance / 1e4)),
-                self.model.states,
-            )
-            planner.plan(_UNTIL_DONE)
-            q, visits = planner.q[:states], np.maximum(self.model.pairs["visits"][:states], 1)
-            self._task_values = version, q - self.settings.caution * np.abs(q) / visits
-        return self._task_values[1]
-
-    def restore(self, saved: Any) -> None:
-        super().restore(saved)
-        self._task_values = None
+from explore_agents.core.settings import Lowercase
+from explore_agents.tabular.heuristics import HeuristicSettings, WithHeuristics
+from explore_agents.tabular.planning import LargeCount, PlannerSettings, PlanningAgent
+from explore_agents.tabular.sweeping import Rule
 
 
 class MBIESettings(PlannerSettings):
@@ -126,47 +34,27 @@ class MBIE(PlanningAgent):
         ]
 
 
-class MBIEEBSettings(PlannerSettings):
+class MBIEEBSettings(HeuristicSettings):
     optimism: Weight = 0.02
-    long_odds: Share = 0.0
-    fatal_tries: _Large = 1
-    borrow: Annotated[Whole, Field(le=1000)] = 3
 
 
-class MBIEEB(PlanningAgent):
+class MBIEEB(WithHeuristics):
     """Plans on R̂ + C·R_max/√n (Strehl and Littman 2008)."""
 
     settings_class = MBIEEBSettings
     settings: MBIEEBSettings
-    stateful = ("lender",)
     needs_max_reward = True
 
     def rules(self, plain: Rule) -> list[Rule]:
-        settings = self.settings
-        optimism = settings.optimism * settings.max_reward
-        return [plain._replace(untried=self.best_value, optimism=optimism, fatal_tries=settings.fatal_tries)]
-
-    def build_tables(self) -> None:
-        super().build_tables()
-        stages, visits = self.cells.stages, self.settings.borrow
-        self.lender = Lender(stages, self.actions, visits) if stages is not None and visits else None
-
-    def decide(self, cell: int) -> int:
-        if self.lender is not None and not self.model.pairs["visits"][cell].any():
-            for action in self.lender.lend(cell, self.model):
-                self.planners[0].plan(0, cell, action)
-        return super().decide(cell)
-
-    def record(
-        self, cell: int, action: int, reward: float, successor: int, bonus: float = 0.0, onward: float = 1.0
-    ) -> None:
-        super().record(cell, action, reward, successor, bonus, onward)
-        if self.lender is not None:
-            self.lender.record(cell, action, reward, successor, onward)
+        return [
+            plain._replace(
+                untried=self.best_value, optimism=self.settings.optimism * self.settings.max_reward
+            )
+        ]
 
 
 class RMaxSettings(PlannerSettings):
-    known_after: _Large = 5
+    known_after: LargeCount = 5
 
 
 class RMax(PlanningAgent):
@@ -245,7 +133,7 @@ class WanderingSettings(PlannerSettings):
 
 
 class Recency(PlanningAgent):
-    """Seeks the pairs tried longest ago: each pays −(its last time)/K (Wiering and Schmidhuber 1998)."""
+    """Seeks the pairs tried longest ago: each has the reward −(its last time)/K (Wiering and Schmidhuber 1998)."""
 
     settings_class = WanderingSettings
     settings: WanderingSettings
@@ -260,7 +148,7 @@ class Recency(PlanningAgent):
 
 
 class Frequency(Recency):
-    """Seeks the pairs tried least: each pays −n/K (Wiering and Schmidhuber 1998)."""
+    """Seeks the pairs tried least: each has the reward −n/K (Wiering and Schmidhuber 1998)."""
 
     def rules(self, plain: Rule) -> list[Rule]:
         return [rule._replace(recency=0.0, frequency=rule.recency) for rule in super().rules(plain)]

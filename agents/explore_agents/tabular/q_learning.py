@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
+from explore.core.options import Count, Positive
 from explore_agents.exploration import Exploration, ExplorationSettings
-from explore_agents.settings import Count, Positive
 from explore_agents.tabular.agent import TabularAgent, TabularSettings
 from explore_agents.tabular.model import END, with_room
 

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax, rel_entr
 
-from explore.arrays import NumpyArray
-from explore.capacity import checked_distributions, checked_transitions
-from explore.errors import InputError, number, positive
+from explore.bonuses.capacity import checked_distributions, checked_transitions
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError, number, positive
 
 _MOST_ROUNDS = 100_000
 

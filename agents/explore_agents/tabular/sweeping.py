@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
 from explore.kernels.compiler import bare_kernel
-from explore.state import Stateful
 from explore_agents.tabular.model import END, NONE, Model, with_room
 
 
@@ -31,9 +31,9 @@ class Rule(NamedTuple):
     width: float = 0.0
     prior: float = 0.0
     curiosity: float = 0.0
-    long_odds: float = 0.0
+    rare_outcome_threshold: float = 0.0
     """An outcome with less than this share of a pair's visits is worth no more than the mean of the others."""
-    fatal_tries: float = 1.0
+    min_terminal_visits: float = 1.0
     """A pair that has always cost a life or ended the episode stays `untried` for this many visits."""
 
 
@@ -143,11 +143,13 @@ def _back_up(problem: Any, heap: Any, state: int, first_action: int, end_action:
             reward = prior_rewards[state, action] if len(prior_rewards) else pair.rewards / max(visits, 1)
             total = pair.rewards + rule.gamma * onward + imagined * (reward + rule.gamma * progress[_SHARED])
             q[state, action] = total / (visits + imagined) + rule.curiosity / (1 + visits + imagined)
-        elif visits < rule.known_after or (visits < rule.fatal_tries and not pair.survived):
+        elif visits < rule.known_after or (visits < rule.min_terminal_visits and not pair.survived):
             q[state, action] = rule.untried
         else:
-            if rule.long_odds * visits > 1:
-                onward -= _gain_from_luck(edges, values, pair.first_edge, rule.long_odds * visits)
+            if rule.rare_outcome_threshold * visits > 1:
+                onward -= _gain_from_luck(
+                    edges, values, pair.first_edge, rule.rare_outcome_threshold * visits
+                )
             if rule.width:
                 onward += _gain_from_moving(
                     edges, values, pair.first_edge, rule.width * np.sqrt(visits) / 2, progress[_SHARED]

@@ -12,15 +12,17 @@ from gymnasium.utils import EzPickle
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from explore.arrays import NumpyArray, Tree
-from explore.capacity import checked_transitions
-from explore.errors import InputError, integer
-from explore.seeding import generator
+from explore.bonuses.capacity import checked_transitions
+from explore.core.arrays import NumpyArray, Tree
+from explore.core.errors import InputError, integer
+from explore.core.options import Count, Share, Weight
+from explore.core.seeding import generator
 from explore.spaces import Codec
-from explore_agents.agent import Agent
 from explore_agents.choice import greedy
-from explore_agents.environments import AnyVectorEnv
-from explore_agents.settings import AgentSettings, Count, Settings, Share, Weight
+from explore_agents.core.agent import Agent
+from explore_agents.core.environments import AnyVectorEnv
+from explore_agents.core.policy import Policy
+from explore_agents.core.settings import AgentSettings, Settings
 
 Play = Callable[[int], tuple[Hashable, float, bool]]
 """Takes an action in one simulation, and returns the state reached, the reward and whether it has ended."""
@@ -49,13 +51,13 @@ class Search(Settings):
         node: Node | None = root
         for blind in random.integers(len(root.visits), size=self.depth).tolist():
             action = blind if node is None else node.choose(self.c, random)
-            state, reward, ended = play(action)
+            state, reward, done = play(action)
             path.append((node, action, reward))
             if node is not None:
                 parent, node = node, node.children.get((action, state))
                 if node is None:
                     parent.children[action, state] = Node(len(root.visits))
-            if ended:
+            if done:
                 break
         total = 0.0
         for node, action, reward in reversed(path):
@@ -88,12 +90,12 @@ def uct_in_model(
         rewards: [S, A] or [S, A, S].
         search: `simulations`, `depth`, `gamma`, and `c`, which suits returns from 0 to 1 unless scaled.
     """
-    model, paid = checked_transitions(transitions), np.asarray(rewards, float)
-    if paid.shape not in (model.shape, model.shape[:2]) or not np.isfinite(paid).all():
+    model, table = checked_transitions(transitions), np.asarray(rewards, float)
+    if table.shape not in (model.shape, model.shape[:2]) or not np.isfinite(table).all():
         raise InputError(
-            f"rewards must be finite, and shaped {model.shape[:2]} or {model.shape}, not {paid.shape}."
+            f"rewards must be finite, and shaped {model.shape[:2]} or {model.shape}, not {table.shape}."
         )
-    paid, cumulative = np.broadcast_to(np.atleast_3d(paid), model.shape), model.cumsum(axis=2)
+    table, cumulative = np.broadcast_to(np.atleast_3d(table), model.shape), model.cumsum(axis=2)
     root, random = integer("state", state, 0, len(model) - 1), generator(integer("seed", seed, low=0), "uct")
 
     def start() -> Play:
@@ -102,7 +104,7 @@ def uct_in_model(
         def play(action: int) -> tuple[Hashable, float, bool]:
             nonlocal here
             before, here = here, int(cumulative[here, action, :-1].searchsorted(random.random(), "right"))
-            return here, paid[before, action, here], False
+            return here, table[before, action, here], False
 
         return play
 
@@ -159,22 +161,34 @@ class UCT(Agent):
 
     def build(self) -> None:
         self.discrete_actions()
-        if self.payer is not None or self.settings.task_weight != 1:
-            raise InputError("UCT searches on the env's own reward, so it takes no bonus and no task_weight.")
+        if self.intrinsic is not None or self.settings.extrinsic_coef != 1:
+            raise InputError(
+                "UCT searches on the env's own reward, so it takes no bonus and no extrinsic_coef."
+            )
         if self.can_learn:
             _require_copyable(_single_envs(self.env)[0])
 
     def advance(self, until: int) -> None:
-        until = min(until, self.steps + 10)
+        until, policy = min(until, self.steps + 10), _Searching(self.env, self.settings, self.seed)
         while self.steps < until:
-            self.step_envs(self.choose_in(self.env, self.collector.obs, self.random))
+            self.step_envs(policy.act(self.collector.obs, rng=self.random)[0])
 
-    def choose_in(self, env: AnyVectorEnv, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
-        random = random or generator(self.seed, "uct")
-        return np.array([_search_env(each, self.settings, random) for each in _single_envs(env)])
-
-    def choose(self, obs: Tree, random: np.random.Generator | None) -> NumpyArray:
+    def get_policy(self) -> Policy:
         raise InputError("UCT needs the env itself, and not an observation. Use uct_in_env(env).")
+
+    def policy_for(self, env: AnyVectorEnv) -> Policy:
+        return _Searching(env, self.settings, self.seed)
+
+
+class _Searching:
+    def __init__(self, env: AnyVectorEnv, search: Search, seed: int) -> None:
+        self._envs, self._search, self._seed = _single_envs(env), search, seed
+
+    def act(
+        self, obs: Tree, state: None = None, *, rng: np.random.Generator | None = None, **_: Any
+    ) -> tuple[NumpyArray, None]:
+        rng = rng or generator(self._seed, "uct")
+        return np.array([_search_env(env, self._search, rng) for env in self._envs]), None
 
 
 def _single_envs(env: AnyVectorEnv) -> list[gymnasium.Env[Any, Any]]:

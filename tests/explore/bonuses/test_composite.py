@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import explore
-from explore.bonuses.normalized import ReturnScale
+from explore.models.return_scale import ReturnScale
 from tests.helpers import TWO, Constant, visits
 
 STATES = spaces.Discrete(4)
@@ -70,5 +70,5 @@ def test_parts_that_name_a_curve_alike_each_keep_theirs():
     bonus = explore.make_bonus("count + count + rnd + noveld", states, TWO)
     bonus.parts[1].observe(visits([3]))
     bonus.observe(visits([0, 1]))
-    assert [bonus.gauges()[tag] for tag in ("coverage/keys", "coverage/keys_2")] == [2, 3]
+    assert [bonus.metrics()[tag] for tag in ("coverage/keys", "coverage/keys_2")] == [2, 3]
     assert list(bonus.update()) == ["rnd", "rnd_4"]

@@ -41,7 +41,7 @@ def episodes(random, steps=60, envs=3):
     return explore.Transitions(obs, np.zeros((steps, envs), int), next_obs, first, valid)
 
 
-def twin(steps, pay):
+def twin(steps, observe):
     """Calls pay(the episode's opening state, its successors so far, s, s′) for one row after another."""
     paid = np.zeros(steps.first.shape)
     for env in range(paid.shape[1]):
@@ -49,7 +49,7 @@ def twin(steps, pay):
             state, successor = steps.obs[time, env], steps.next_obs[time, env]
             if steps.first[time, env]:
                 opening, earlier = state, []
-            paid[time, env] = pay(opening, earlier, state, successor)
+            paid[time, env] = observe(opening, earlier, state, successor)
             earlier.append(successor)
     return paid
 
@@ -69,12 +69,12 @@ def test_e3b_pays_a_repeated_state_the_inverse_of_its_count():
 
 
 def test_e3b_agrees_with_inverting_the_matrix_at_every_step():
-    def pay(opening, earlier, state, successor):
+    def observe(opening, earlier, state, successor):
         covariance = 0.1 * np.eye(2) + sum(np.outer(point, point) for point in earlier)
         return successor @ np.linalg.inv(covariance) @ successor if earlier else 0
 
     steps = episodes(np.random.default_rng(0))
-    np.testing.assert_allclose(on_the_plane(explore.E3B).observe(steps), twin(steps, pay), 1e-4, 1e-5)
+    np.testing.assert_allclose(on_the_plane(explore.E3B).observe(steps), twin(steps, observe), 1e-4, 1e-5)
 
 
 def test_ride_by_hand():
@@ -83,23 +83,23 @@ def test_ride_by_hand():
 
 
 def test_ride_agrees_with_its_twin():
-    def pay(opening, earlier, state, successor):
+    def observe(opening, earlier, state, successor):
         return np.linalg.norm(successor - state) / np.sqrt(1 + times_seen(opening, earlier, successor))
 
     steps = episodes(np.random.default_rng(1))
-    np.testing.assert_allclose(on_the_plane(explore.RIDE).observe(steps), twin(steps, pay), 1e-4, 1e-5)
+    np.testing.assert_allclose(on_the_plane(explore.RIDE).observe(steps), twin(steps, observe), 1e-4, 1e-5)
 
 
 def test_episodic_counts_stay_right_when_old_episodes_are_dropped():
     bonus, random = on_the_plane(explore.RIDE), np.random.default_rng(2)
 
-    def pay(opening, earlier, state, successor):
+    def observe(opening, earlier, state, successor):
         return np.linalg.norm(successor - state) / np.sqrt(1 + times_seen(opening, earlier, successor))
 
     steps = episodes(random, steps=3000, envs=4)
     columns = steps.obs, steps.action, steps.next_obs, steps.first, steps.valid
     paid = [bonus.observe(explore.Transitions(*(c[t : t + 50] for c in columns))) for t in range(0, 3000, 50)]
-    np.testing.assert_allclose(np.concatenate(paid), twin(steps, pay), 1e-4, 1e-5)
+    np.testing.assert_allclose(np.concatenate(paid), twin(steps, observe), 1e-4, 1e-5)
     assert bonus.counts.table.size < 4096 < (twin(steps, lambda o, e, s, n: times_seen(o, e, n)) == 0).sum()
 
 
@@ -118,11 +118,11 @@ def test_noveld_is_made_of_rnds_errors():
     def length(state):
         return np.sqrt(rnd.width * rnd.score(walk([state, state]))[0, 0])
 
-    def pay(opening, earlier, state, successor):
+    def observe(opening, earlier, state, successor):
         return max(length(successor) - length(state) / 2, 0) * (times_seen(opening, earlier, successor) == 0)
 
     steps = episodes(np.random.default_rng(3), steps=30)
-    np.testing.assert_allclose(bonus.observe(steps), twin(steps, pay), 1e-4, 1e-4)
+    np.testing.assert_allclose(bonus.observe(steps), twin(steps, observe), 1e-4, 1e-4)
 
 
 def test_ngus_kernel_by_hand():
@@ -133,13 +133,13 @@ def test_ngus_kernel_by_hand():
 
 
 def test_ngu_agrees_with_sorting_every_distance():
-    def pay(opening, earlier, state, successor):
+    def observe(opening, earlier, state, successor):
         nearest = np.sort([np.square(successor - point).sum() for point in [opening, *earlier]])[:3]
         return 1 / (np.sqrt((1e-4 / (np.maximum(nearest - 0.008, 0) + 1e-4)).sum()) + 0.001)
 
     steps = episodes(np.random.default_rng(4))
     paid = on_the_plane(explore.NGU, neighbours=3).observe(steps)
-    np.testing.assert_allclose(paid, twin(steps, pay), 1e-4)
+    np.testing.assert_allclose(paid, twin(steps, observe), 1e-4)
 
 
 def test_ngus_lifelong_factor_is_one_for_usual_states_and_capped_for_strange_ones():

@@ -22,7 +22,7 @@ def test_each_reward_starts_the_counts_afresh_until_the_last_copy():
     assert bonus.last_counts.tolist() == [0, 1, 0, 2, 0, 1, 2]
     np.testing.assert_allclose(bonus.score(steps([4, 4], [0, 1]))[:, 0] ** -2, [4, 2], rtol=1e-6)
     assert bonus.pseudo_count(np.array([4, 5])).tolist() == [7, 0]
-    assert bonus.gauges()["coverage/keys"] == 3
+    assert bonus.metrics()["coverage/keys"] == 3
 
 
 class SinceFirst(explore.Bonus):

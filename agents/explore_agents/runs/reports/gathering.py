@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from explore.arrays import NumpyArray
-from explore.errors import InputError
+from explore.core.arrays import NumpyArray
+from explore.core.errors import InputError
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.paths import user_path
@@ -22,6 +22,9 @@ _NOT_A_VARIANT = {
     "device",
     "threads",
     "checkpoint_seconds",
+    "eval_every",
+    "eval_episodes",
+    "eval_max_steps",
     "out",
     "bonus_classes",
 }
@@ -49,8 +52,9 @@ class Result(NamedTuple):
 
     @property
     def coverage(self) -> NumpyArray | None:
-        """Rooms or cells. A bonus's own keys are left out, since they do not compare between bonuses."""
-        return self.curves.get("coverage/rooms", self.curves.get("coverage/cells"))
+        """Rooms, cells or distinct observations. A bonus's own keys do not compare between bonuses."""
+        tags = (f"coverage/{kind}" for kind in ("rooms", "cells", "observations"))
+        return next((self.curves[tag] for tag in tags if tag in self.curves), None)
 
 
 class Group(NamedTuple):

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 from explore_agents.runs.reports.gathering import Group, Result
 from explore_agents.runs.reports.statistics import interquartile_mean, on_grid
 
@@ -37,7 +37,7 @@ def picture(env: str, groups: Mapping[str, Group]) -> Figure:
         lines += curves[0].plot([], [], color=colour, linestyle=dashes)
         _dots((score, first, solved), row, results, colour)
     above.legend(lines, variants, loc="outside right center", frameon=False)
-    for axes, title in zip(curves, ("True score", "Cells or rooms visited"), strict=False):
+    for axes, title in zip(curves, ("True score", "Coverage"), strict=False):
         axes.set(title=title, xlabel="steps", xlim=(0, last))
     score.set(
         title="Final score",

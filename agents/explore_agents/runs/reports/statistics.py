@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from explore.arrays import NumpyArray
+from explore.core.arrays import NumpyArray
 
 _RESAMPLES = 2000
 
@@ -22,6 +22,15 @@ def interquartile_mean(runs: ArrayLike) -> Estimate:
     picks = np.random.default_rng(0).integers(len(values), size=(len(values), _RESAMPLES))
     low, high = np.percentile(_middle_mean(values[picks]), [2.5, 97.5], axis=0)
     return Estimate(_middle_mean(values), low, high)
+
+
+def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """The chance that a run of `first` scores above one of `second`, a tie counting half, with its 95% interval."""
+    wins = (1 + np.sign(np.subtract.outer(np.asarray(first, float), np.asarray(second, float)))) / 2
+    random = np.random.default_rng(0)
+    rows, columns = (random.multinomial(n, np.full(n, 1 / n), _RESAMPLES) / n for n in wins.shape)
+    low, high = np.percentile(((rows @ wins) * columns).sum(axis=1), [2.5, 97.5])
+    return Estimate(wins.mean(), low, high)
 
 
 def _middle_mean(values: NumpyArray) -> NumpyArray:

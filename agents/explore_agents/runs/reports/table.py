@@ -1,4 +1,4 @@
-"""One env's results as a Markdown table."""
+"""One env's results as Markdown tables."""
 
 import math
 import re
@@ -6,15 +6,33 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from explore_agents.runs.reports.gathering import Group, Result
-from explore_agents.runs.reports.statistics import interquartile_mean
+from explore_agents.runs.reports.statistics import interquartile_mean, probability_of_improvement
 
 _COLUMNS = ("Bonus", "Seeds", "Solved", "Score [95%]", "Each seed", "Steps", "First reward", "Coverage")
 
 
 def table(groups: Mapping[str, Group]) -> str:
     rows = [[escaped(name), *_cells(group)] for name, group in groups.items()]
-    rule = ["---", *["--:"] * (len(_COLUMNS) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [list(_COLUMNS), rule, *rows])
+    return _markdown(_COLUMNS, rows)
+
+
+def comparison(groups: Mapping[str, Group]) -> str | None:
+    """The chance that a run of each row beats one of each column; None with fewer than two variants."""
+    scores = {name: [r.score for r in group.results if r.score is not None] for name, group in groups.items()}
+    scores = {escaped(name): own for name, own in scores.items() if own}
+
+    def cell(row: str, column: str) -> str:
+        chance, low, high = probability_of_improvement(scores[row], scores[column])
+        several = min(len(scores[row]), len(scores[column])) > 1
+        return "" if row == column else f"{chance:.0%}" + several * f" [{low:.0%}, {high:.0%}]"
+
+    rows = [[row, *(cell(row, column) for column in scores)] for row in scores]
+    return _markdown(["Chance that this beats", *scores], rows) if len(scores) > 1 else None
+
+
+def _markdown(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    rule = ["---", *["--:"] * (len(columns) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, rule, *rows])
 
 
 def escaped(text: str) -> str:

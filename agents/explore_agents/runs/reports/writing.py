@@ -1,4 +1,4 @@
-"""report.md, and the pictures that it shows."""
+"""report.md, the pictures that it shows, and runs.csv."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,17 +6,19 @@ from pathlib import Path
 
 import matplotlib
 
-from explore.errors import InputError, number
+from explore.core.errors import InputError, number
 from explore_agents.runs.paths import user_path
 from explore_agents.runs.plots import save_figure
 from explore_agents.runs.reports.gathering import Group, gather
 from explore_agents.runs.reports.picture import picture
-from explore_agents.runs.reports.table import escaped, table
+from explore_agents.runs.reports.spreadsheet import write_csv
+from explore_agents.runs.reports.table import comparison, escaped, table
 
 _LEGEND = """\
-A run's score is its mean true return over its last 100 episodes. Score, coverage (cells or rooms visited) and the
-curves are interquartile means over seeds, with 95% bootstrap intervals. Steps and steps to the first reward are
-medians. A run that stopped early keeps its last value to the end of a curve."""
+A run's score is its mean true return over its last 100 episodes. Score, coverage (rooms, cells or distinct
+observations) and the curves are interquartile means over seeds, with 95% bootstrap intervals. Steps and steps to
+the first reward are medians. A run that stopped early keeps its last value to the end of a curve. The chance that
+one variant beats another is over pairs of their runs, a tie counting half. runs.csv has a row for each run."""
 
 
 def report(
@@ -39,12 +41,18 @@ def report(
     folder = user_path(paths[0] / "report" if out is None else out)
     sections = ["# Report", _LEGEND]
     for index, (env, groups) in enumerate(envs.items(), start=1):
-        sections += [f"## {escaped(env)}", *_remarks(groups), table(groups)]
+        sections += [
+            f"## {escaped(env)}",
+            *_remarks(groups),
+            table(groups),
+            *filter(None, [comparison(groups)]),
+        ]
         if any(group.results for group in groups.values()):
             with matplotlib.rc_context({"text.parse_math": False}):  # names are text, dollars and all
                 save_figure(picture(env, groups), folder / f"env-{index}.png")
             sections.append(f"![{escaped(env)}](env-{index}.png)")
     (folder / "report.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+    write_csv(envs, folder / "runs.csv")
     return folder / "report.md"
 
 

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 
-from explore.errors import InputError
+from explore.core.errors import InputError
 from explore_agents.runs.sweeps.attempt import Job, attempt
 
 try:
@@ -46,12 +46,12 @@ class RayPool:
         }
         try:
             while running and not stop.is_set():
-                for ended in ray.wait(list(running), timeout=0.2)[0]:
+                for done in ray.wait(list(running), timeout=0.2)[0]:
                     try:
-                        failure = ray.get(ended)
+                        failure = ray.get(done)
                     except RayError as error:  # a lost worker or node is no fault of the run's
                         failure = str(error) if isinstance(error, RayTaskError) else None
-                    yield running.pop(ended), failure
+                    yield running.pop(done), failure
         finally:
             for unfinished in running:
                 ray.cancel(unfinished)

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import torch
 
-from explore.errors import InputError
+from explore.core.errors import InputError
 from explore_agents.runs.sweeps.attempt import Job, attempt
 
 

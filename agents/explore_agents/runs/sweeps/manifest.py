@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from explore.errors import InputError
+from explore.core.errors import InputError
+from explore_agents.compat.settings import with_new_names
 from explore_agents.runs.config import MAY_CHANGE, RunConfig
 from explore_agents.runs.folder import RunFolder, read_json, write_json
 from explore_agents.runs.sweeps.attempt import MANIFEST
@@ -43,6 +44,8 @@ def read_manifest(sweep: Path) -> dict[str, dict[str, Any]]:
     if manifest.version == 1:
         for entry in manifest.runs.values():
             entry.config["version"] = 1
+            if "agent_options" in entry.config:
+                entry.config["agent_options"] = with_new_names(entry.config["agent_options"])
     return {folder: entry.model_dump() for folder, entry in manifest.runs.items()}
 
 
@@ -98,7 +101,7 @@ def _entry(run: Run, code: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _fingerprints(config: RunConfig) -> dict[str, str]:
-    return fingerprints(config.bonus, config.bonus_options, config.agent_options)
+    return fingerprints(config.bonus, config.bonus_options, config.agent_options, {"agent": config.agent})
 
 
 def _require_alike(variant: Path, begun: Mapping[str, Any], entry: Mapping[str, Any]) -> None:

@@ -9,11 +9,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from explore.bonus import Bonus
-from explore.errors import InputError, unknown
-from explore.formula import is_formula
-from explore.registry import known_options
-from explore_agents.environments import complete_env_options
+from explore.bonuses.formula import is_formula
+from explore.bonuses.registry import known_options
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError, unknown
+from explore.core.options import Count, Real, Whole
+from explore_agents.core.checkpoint import code_references
+from explore_agents.core.environments import complete_env_options
+from explore_agents.core.settings import Options, Settings
 from explore_agents.runs.building import agent_class
 from explore_agents.runs.config import (
     BONUS_KEYS,
@@ -25,7 +28,6 @@ from explore_agents.runs.config import (
 )
 from explore_agents.runs.folder import config_text
 from explore_agents.runs.user_code import reference_to, register_classes, registered_classes, users_names
-from explore_agents.settings import Count, Options, Real, Settings, Whole
 
 _INSTEAD = {"env": "envs", "bonus": "bonuses", "seed": "seeds"}
 _OF_AN_ENV = ("bonuses", "solved_at")
@@ -200,7 +202,8 @@ def _checked(config: RunConfig) -> RunConfig:
     if config.bonus != "none":
         _check_names(config.bonus, config.bonus_options)
     config = config.model_copy(update={"bonus_classes": registered_classes(config.bonus)})
-    for name in [config.env, *users_names(config.bonus)]:
+    own_agent = [] if agent_class(config).__module__.startswith("explore_agents.") else [config.agent]
+    for name in [config.env, *users_names(config.bonus), *own_agent, *code_references(config.agent_options)]:
         home = config.bonus_classes.get(name, name)
         if home.startswith("__main__:") or (name != config.env and ":" not in home):
             raise InputError(

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
-from explore.errors import InputError, integer
+from explore.core.errors import InputError, integer
 from explore_agents.runs.config import ConfigSource, RunConfig
 from explore_agents.runs.folder import RunFolder, config_text, locked
 from explore_agents.runs.paths import user_path

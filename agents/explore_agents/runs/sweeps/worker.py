@@ -8,7 +8,7 @@ from pathlib import Path
 
 import scipy.linalg  # noqa: F401  numba loads it late, and on Windows that would wait for the read below
 
-from explore.errors import InputError
+from explore.core.errors import InputError
 from explore.models.memory import keep_freed_memory
 from explore_agents.runs.config import MAY_CHANGE, load_config
 from explore_agents.runs.folder import RunFolder, locked

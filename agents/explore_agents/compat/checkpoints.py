@@ -1,0 +1,19 @@
+"""An agent's checkpoint of any format, in today's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from explore.core.errors import InputError
+from explore_agents.compat.settings import VERSION_1_SETTINGS, with_new_names
+
+
+def migrated(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "agent" not in saved:
+        raise InputError("That file holds no agent.")
+    if "normalizers" in saved:  # which format 2 brought
+        return saved
+    if "cells" in saved["state"] and "planning_ends" in saved["recipe"]:
+        from explore_agents.compat import tabular
+
+        saved = tabular.migrated(saved)
+    return {**saved, "recipe": VERSION_1_SETTINGS | with_new_names(saved["recipe"]), "normalizers": {}}

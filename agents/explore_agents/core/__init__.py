@@ -1,0 +1,1 @@
+"""What every agent is built on: its env, its settings, its policy and its checkpoint."""

@@ -1,0 +1,398 @@
+"""What every agent shares: its env, its bonus, its curves, and saving."""
+
+import os
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import gymnasium
+import numpy as np
+import psutil
+import torch
+from ale_py.env import AtariEnv
+from ale_py.vector_env import AtariVectorEnv
+
+from explore.bonuses.registry import BonusChoice, resolve_bonus
+from explore.core.arrays import NumpyArray, Tree, resolve_device, to_numpy
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError, integer
+from explore.core.schedule import Coefficient, plain_coefficient
+from explore.core.seeding import generator, seeded_globals
+from explore.core.state import Saved, Stateful, load_state, restore, save_state, snapshot
+from explore.core.transitions import HostTransitions, Transitions
+from explore.logs.bonus_log import log_extrinsic_reward, log_scaled
+from explore.logs.episodes import IntrinsicReturns
+from explore.logs.logger import Logger
+from explore.reward import IntrinsicReward
+from explore.spaces import Codec
+from explore.wrappers import find_wrapper
+from explore_agents.compat.checkpoints import migrated
+from explore_agents.core import checkpoint
+from explore_agents.core.checkpoint import INTRINSIC_KEY
+from explore_agents.core.collector import Collector, Step, Timers
+from explore_agents.core.distributed import ranks_of
+from explore_agents.core.env_state import BONUS, EnvState
+from explore_agents.core.environments import AnyVectorEnv, agent_env
+from explore_agents.core.policy import Policy, RepeatedActions, per_row
+from explore_agents.core.settings import AgentSettings
+from explore_agents.core.space_records import SpacesOnly, rebuild_space, record_space
+from explore_agents.replay.ring import Ring
+from explore_envs import AtariGame
+
+ROUND = 1000
+"""Steps between points on the curves, for agents that have no rollouts."""
+SEEN_AS = ("keys", "layout", "reading")
+"""The settings that say how observations are read, which the bonus shares."""
+_TWO_BONUSES = (
+    "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
+)
+
+
+class Agent(Stateful, ABC):
+    """An agent on one env or a vector env.
+
+    To write one, define `build`, `advance` and `get_policy`, and name in `stateful` the attributes to save.
+
+    Args:
+        env: a Gymnasium `Env` or `VectorEnv`, plain or made by `explore.wrap`.
+        bonus: a name, a `Bonus`, or None.
+        beta, normalize: as for `explore.wrap`.
+        bonus_options: keywords for a bonus given by name.
+        log_dir: a folder for TensorBoard curves and pictures.
+        probes: observations by name, whose pseudo-counts get curves.
+        options: the agent's own settings.
+    """
+
+    stateful: ClassVar[Saved] = {
+        "collector": "collector",
+        INTRINSIC_KEY: "intrinsic",
+        "random": "random",
+        "timers": "timers",
+    }
+    settings_class: ClassVar[type[AgentSettings]] = AgentSettings
+    settings: AgentSettings
+    default_envs = 16
+    """How many envs a run gives it."""
+    action_repeat = 1
+    """The steps that each of its actions is held for."""
+    spans_ranks = False
+    """Whether it can learn on an `AcrossRanks` env."""
+    bonus_update_every = 512
+    """Transitions between updates of the bonus, unless `update_every` is set."""
+    bonus_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Options for a bonus given by name, where it takes them and they are not given."""
+    default_beta: ClassVar[float | None] = None
+    normalize_by_default: ClassVar[bool | None] = None
+    """In place of the bonus's own, for an agent that scales the bonus itself."""
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any] | AnyVectorEnv,
+        bonus: BonusChoice | None = None,
+        beta: Coefficient | None = None,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        log_dir: str | os.PathLike[str] | None = None,
+        *,
+        normalize: bool | None = None,
+        bonus_options: Mapping[str, Any] | None = None,
+        probes: Mapping[str, Tree] | None = None,
+        **options: Any,
+    ) -> None:
+        self.env = agent_env(env)
+        self.seed, self.device = integer("seed", seed, low=0), resolve_device(device)
+        self.ranks = ranks_of(self.env)
+        self.logger, self.timers = Logger(None if self.ranks.rank else log_dir), Timers()
+        # Predictions have their own stream, so that evaluating never changes how training goes on.
+        self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
+        seen_as = {name: options[name] for name in SEEN_AS if name in options}
+        self.observations = Codec(self.env.single_observation_space, **seen_as)
+        defaults = self._common_defaults() | self.defaults(options)
+        self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
+        self._check_ranks()
+        from_info = {"action_mask": self.action_mask, "log_info": self.settings.log_info}
+        self.collector = Collector(self.env, self.seed, self.logger, self.timers, **from_info)  # type: ignore[arg-type]
+        self._wrapped_returns, self._prediction_state = IntrinsicReturns(self.logger), None
+        self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
+        self.intrinsic = self._make_intrinsic(bonus, beta, normalize, dict(bonus_options or {}), probes)
+        self.env_state, self._lacking = EnvState(self.env), ""
+        with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
+            self.build()
+
+    def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that depend on the env, or on the `options` given."""
+        return {}
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make what the agent learns in."""
+
+    @abstractmethod
+    def advance(self, until: int) -> None:
+        """Act and learn for a short while, stopping early once `self.steps` reaches `until`."""
+
+    @abstractmethod
+    def get_policy(self) -> Policy:
+        """What acts without this agent's env, optimiser or bonus. It may share weights with the agent."""
+
+    def policy_for(self, env: AnyVectorEnv) -> Policy:
+        """What is evaluated in `env`. Only an agent that searches the env itself needs to know which."""
+        return self.get_policy()
+
+    @property
+    def replay_buffers(self) -> dict[str, Ring]:
+        """State that is only ever appended to, such as replay, which a run saves in chunks."""
+        return {}
+
+    @property
+    def action_mask(self) -> str | None:
+        """The entry of the env's info that says which actions are allowed, for an agent with that setting."""
+        return getattr(self.settings, "action_mask", None)
+
+    @property
+    def can_learn(self) -> bool:
+        """False for an agent that was loaded without an env."""
+        return not isinstance(self.base_env, SpacesOnly)
+
+    @property
+    def base_env(self) -> object:
+        return getattr(self.env.unwrapped, "envs", [self.env])[0].unwrapped
+
+    @property
+    def steps(self) -> int:
+        """Agent steps so far, over all envs."""
+        return self.collector.steps
+
+    @property
+    def episode_return(self) -> float | None:
+        """The mean true score of the last 100 episodes; None before the first."""
+        return self.collector.scores.mean
+
+    @property
+    def bonus(self) -> Bonus | None:
+        return None if self.intrinsic is None else self.intrinsic.bonus
+
+    def learn(self, steps: int, callback: Callable[[Self], bool | None] | None = None) -> Self:
+        """Train for `steps` more steps, rounded up to a whole step of every env.
+
+        `callback(agent)` is called every thousand steps or so. Training stops if it returns True.
+        """
+        until = self.steps + integer("steps", steps, low=0)
+        if self._lacking:
+            raise InputError(self._lacking)
+        while self.steps < until:
+            before, start = self.steps, time.perf_counter()
+            with self.timers.phase("learner"):
+                self.advance(until)
+            self.logger.set("time/steps_per_second", (self.steps - before) / (time.perf_counter() - start))
+            if self.episode_return is not None:
+                self.logger.set("episode/return_last_100", self.episode_return)
+            self.logger.set("memory/megabytes", psutil.Process().memory_info().rss / 1e6)
+            for phase, seconds in self.timers.seconds.items():
+                self.logger.set(f"time/{phase}", seconds)
+            self.logger.write(self.steps, last=self.steps >= until)
+            if callback is not None and callback(self):
+                break
+        self.logger.flush()
+        return self
+
+    def predict(
+        self,
+        obs: Tree,
+        deterministic: bool = True,
+        *,
+        first: bool | NumpyArray | None = None,
+        score: float | NumpyArray | None = None,
+        mask: NumpyArray | None = None,
+    ) -> Any:
+        """The action for one observation, or the actions for a batch of them.
+
+        A recurrent agent needs `first`: whether the observation opens an episode, or that for each row.
+        A tabular agent with `by_score` needs `score`, the episode's true return so far, likewise. An agent
+        with `action_mask` needs `mask`. Each call decides afresh, whatever the agent's `action_repeat`.
+        """
+        batch, single = self.observations.as_batch(obs, "obs")
+        rows, policy = len(self.observations.split(batch)[0]), self.get_policy()
+        actions, self._prediction_state = (
+            policy.policy if isinstance(policy, RepeatedActions) else policy
+        ).act(
+            batch,
+            self._prediction_state,
+            first=per_row(first, rows, bool, "first needs one flag"),
+            score=per_row(score, rows, float, "score needs one number"),
+            rng=None if deterministic else self._prediction_random,
+            **({} if mask is None else {"mask": mask}),
+        )
+        return actions[0] if single else actions
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything that `load` needs to one file."""
+        save_state(self.checkpoint(), path)
+
+    def checkpoint(self, *, replay: bool = True) -> dict[str, Any]:
+        """The whole state. Without `replay`, its rows are left for the caller to fill in."""
+        settings = self.settings.model_dump()
+        recipe = {"seed": self.seed} | {
+            name: value for name, value in settings.items() if checkpoint.is_plain(value)
+        }
+        if self.intrinsic is not None:
+            recipe |= {"beta": plain_coefficient(self.intrinsic.beta), "normalize": self.intrinsic.normalize}
+            recipe |= self._bonus_recipe if checkpoint.is_plain(self._bonus_recipe) else {}
+        env_state = self.env_state.state_dict()
+        spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
+        return {
+            "agent": type(self).__name__,
+            "recipe": recipe,
+            "unsaved": [name for name in settings if name not in recipe],
+            "spaces": snapshot(spaces),
+            "state": self.state_dict(),
+            "logs": {
+                name: {"start": ring.start, "end": ring.end, "pieces": list(ring.chunks()) if replay else []}
+                for name, ring in self.replay_buffers.items()
+            },
+            "wrappers": env_state.pop(BONUS),
+            "normalizers": env_state,
+        }
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
+        **changes: Any,
+    ) -> Self:
+        """The agent saved at `path`. Without an `env` it can only predict.
+
+        `changes` are constructor arguments, such as `device` or `log_dir`. A bonus that was given
+        as an object or as "module:Class", or with code among its options, must be given again.
+        An agent that was saved on a wrapped env learns on only in one that is wrapped alike, unless
+        `bonus` says what takes the wrapper's place.
+        """
+        return cls.from_checkpoint(load_state(path), env, **changes)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        saved: Mapping[str, Any],
+        env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
+        **changes: Any,
+    ) -> Self:
+        saved = migrated(saved)
+        checkpoint.require_loadable(saved, cls)
+        arguments = checkpoint.arguments_for(saved, changes, has_env=env is not None)
+        if env is None:
+            env = SpacesOnly(*map(rebuild_space, restore(None, saved["spaces"])))
+        agent = cls(env, **arguments)
+        if "bonus" in changes and not agent.env_state.count(BONUS):
+            saved = {**saved, "wrappers": []}
+        if agent.replay_buffers and any(
+            log["end"] > log["start"] and not log["pieces"] for log in saved["logs"].values()
+        ):
+            warnings.warn(
+                "A run's checkpoint has its replay beside it, so this starts with none. --resume keeps it.",
+                stacklevel=1,
+            )
+        agent.restore(saved)
+        return agent
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Take over what `checkpoint` returned."""
+        saved = migrated(saved)
+        state = dict(saved["state"])
+        if saved["agent"] != type(self).__name__:  # what a subclass adds starts afresh
+            state = self.state_dict() | state
+        if self.intrinsic is None or state[INTRINSIC_KEY] is None:
+            state[INTRINSIC_KEY] = snapshot(self.intrinsic)
+        try:
+            self.load_state_dict(state)
+            for name, ring in self.replay_buffers.items():
+                ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
+        except RuntimeError as error:
+            raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
+        self.logger.go_on_from(self.steps)
+        self._lacking = self.env_state.take_over(checkpoint.env_state_of(saved), learning=self.can_learn)
+
+    def step_envs(self, action: NumpyArray, meanwhile: Callable[[], None] | None = None) -> Step:
+        """Step the envs. The extrinsic reward comes back clipped and weighted as the settings ask."""
+        step = self.collector.step(action, meanwhile)
+        if step.wrapped_bonus is not None:
+            if self.intrinsic is not None:
+                raise InputError(_TWO_BONUSES)
+            log_scaled(self.logger, step.wrapped_bonus[step.transitions.valid[0]])
+            self._wrapped_returns.add(step.wrapped_bonus[None], step.transitions.first)
+        reward = step.extrinsic_reward.clip(-1, 1) if self.settings.clip_reward else step.extrinsic_reward
+        if self.intrinsic is not None or step.wrapped_bonus is not None:
+            log_extrinsic_reward(self.logger, self.settings.extrinsic_coef * reward)
+        return step._replace(extrinsic_reward=self.settings.extrinsic_coef * reward)
+
+    def intrinsic_reward(self, transitions: Transitions) -> NumpyArray:
+        """The scaled bonus of steps just taken, [T, N]; zeros without a `bonus=`. Give each step once, in order."""
+        if self.intrinsic is None:
+            return np.zeros(transitions.valid.shape, np.float32)
+        with self.timers.phase("bonus"):
+            return to_numpy(self.intrinsic.observe(HostTransitions(**vars(transitions))))
+
+    def discrete_actions(self) -> tuple[int, int]:
+        """The number of actions and the first, for an agent that takes only a Discrete space."""
+        space = self.env.single_action_space
+        if not isinstance(space, gymnasium.spaces.Discrete):
+            raise InputError(
+                f"{type(self).__name__} needs a Discrete action space, not {space}. PPO takes the others."
+            )
+        return int(space.n), int(space.start)
+
+    def _check_ranks(self) -> None:
+        if self.ranks.size > 1 and not self.spans_ranks:
+            raise InputError(f"{type(self).__name__} runs in one process. PPO can run across ranks.")
+        if any(
+            other != (self.seed, self.settings) for other in self.ranks.all_gather((self.seed, self.settings))
+        ):
+            raise InputError(
+                "Every rank needs the same seed and settings. Their envs get different seeds anyway."
+            )
+
+    def _common_defaults(self) -> dict[str, Any]:
+        return {
+            "clip_reward": isinstance(self.base_env, AtariVectorEnv | AtariEnv | AtariGame),
+            "extrinsic_coef": getattr(find_wrapper(self.env), "extrinsic_coef", 1.0),
+            "update_every": self.bonus_update_every,
+        }
+
+    def _make_intrinsic(
+        self,
+        bonus: BonusChoice | None,
+        beta: Coefficient | None,
+        normalize: bool | None,
+        options: dict[str, Any],
+        probes: Mapping[str, Tree] | None,
+    ) -> IntrinsicReward | None:
+        if bonus is None or (isinstance(bonus, str) and bonus.lower() == "none"):
+            if (
+                options
+                or probes
+                or (find_wrapper(self.env) is not None and (beta, normalize) != (None, None))
+            ):
+                raise InputError(
+                    "There is no bonus= for beta, normalize, probes or bonus_options to apply to."
+                )
+            if beta is not None:
+                warnings.warn("beta does nothing without a bonus.", stacklevel=1)
+            return None
+        if find_wrapper(self.env) is not None:
+            raise InputError(_TWO_BONUSES)
+        common: dict[str, Any] = {name: getattr(self.settings, name) for name in SEEN_AS}
+        common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults}
+        built = resolve_bonus(
+            bonus, self.env.single_observation_space, self.env.single_action_space, options, **common
+        )
+        return IntrinsicReward(
+            built,
+            logger=self.logger,
+            beta=self.default_beta if beta is None else beta,
+            normalize=self.normalize_by_default if normalize is None else normalize,
+            gamma=self.settings.normalizer_gamma(),
+            update_every=self.settings.update_every,
+            probes=probes,
+        )

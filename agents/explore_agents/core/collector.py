@@ -1,0 +1,192 @@
+"""Stepping a vector env for an agent: true transitions, split rewards and true scores."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+
+from explore.boundary.autoreset import StepDecoder
+from explore.boundary.infos import as_dict
+from explore.boundary.values import device_of, read_reset, read_step
+from explore.core.arrays import NumpyArray, Tree, map_tree, to_tensor
+from explore.core.errors import InputError
+from explore.core.seeding import derive_seed
+from explore.core.state import Stateful
+from explore.core.transitions import Transitions
+from explore.logs.coverage import Coverage
+from explore.logs.episodes import InfoLog
+from explore.logs.logger import Logger
+from explore_agents.core.environments import AnyVectorEnv, step_while
+from explore_agents.core.masks import ActionMasks
+from explore_agents.core.rewards import RewardSplitter
+from explore_agents.core.scores import Games, Scores
+
+
+class Step(NamedTuple):
+    """One step of N envs. Arrays are [N]; `transitions` is [1, N]."""
+
+    transitions: Transitions
+    extrinsic_reward: NumpyArray
+    wrapped_bonus: NumpyArray | None
+    """The scaled bonus of an env made by `explore.wrap`."""
+    terminated: NumpyArray
+    done: NumpyArray
+    """Terminated or truncated."""
+    info: Mapping[str, Any]
+    score: NumpyArray
+    """The episode's extrinsic return, this step included."""
+    life_lost: NumpyArray
+    """Whether `info["lives"]` fell on this step, within the episode."""
+    game_score: NumpyArray
+    """The game's own final score where one is over, and otherwise NaN."""
+    next_mask: NumpyArray | None = None
+    """[N, K]: the actions that the state reached allows, with `action_mask`."""
+
+
+class Timers(Stateful):
+    """Seconds spent in each phase."""
+
+    stateful = ("seconds",)
+
+    def __init__(self) -> None:
+        self.seconds = {"env": 0.0, "bonus": 0.0, "learner": 0.0}
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Time a block, less whatever phases inside it count for themselves."""
+        start, counted = time.perf_counter(), sum(self.seconds.values())
+        yield
+        self.seconds[name] += time.perf_counter() - start - (sum(self.seconds.values()) - counted)
+
+
+class Collector(Stateful):
+    """Owns the env. After its state is loaded, episodes start afresh on new seeds."""
+
+    stateful = ("steps", "scores", "coverage")
+
+    def __init__(
+        self,
+        env: AnyVectorEnv,
+        seed: int,
+        logger: Logger,
+        timers: Timers,
+        *,
+        action_mask: str | None = None,
+        log_info: Sequence[str] = (),
+    ) -> None:
+        self.env, self._seed, self._timers = env, seed, timers
+        self.decoder = StepDecoder.for_env(env)
+        self.steps = 0
+        """Valid transitions so far, over all envs."""
+        self.scores, self.coverage = Scores(), Coverage(self.decoder.observations, logger)
+        self._rewards, self._games = RewardSplitter(env), Games(env, self.scores, logger)
+        self._infos = InfoLog(log_info, logger)
+        self.masks = (
+            None if action_mask is None else ActionMasks(action_mask, env.single_action_space, env.num_envs)
+        )
+        self._started = False
+        self._device: torch.device | None = None
+        self.returns = np.zeros(env.num_envs)
+        """The extrinsic return of each episode so far."""
+
+    @property
+    def obs(self) -> Tree:
+        """The observations to act in, [N, ...]."""
+        if not self._started:
+            self._start()
+        return self.decoder.obs
+
+    @property
+    def mask(self) -> NumpyArray | None:
+        """The actions that `obs` allows, bool [N, K]; None without `action_mask`."""
+        if not self._started:
+            self._start()
+        return None if self.masks is None else self.masks.current
+
+    def step(self, action: Tree, meanwhile: Callable[[], object] | None = None) -> Step:
+        """`action` is not checked, since an agent's own are always in the space.
+
+        `meanwhile` is called once, while the emulator runs if the env is ale-py's native one.
+        """
+        if not self._started:
+            self._start()
+        decoder, games = self.decoder, self._games
+        obs, reward, terminated, done, info = read_step(self._step_env(action, meanwhile), decoder.num_envs)
+        if not np.isfinite(reward).all():
+            raise InputError(f"The env's reward is NaN or infinite after {self.steps:,} steps.")
+        rewards = self._rewards.split(reward, info)
+        extrinsic = games.true_reward(rewards.extrinsic, info)
+        transitions = decoder.step(map_tree(lambda rows: rows[None], action), obs, done, info, extrinsic)
+        decoder.observations.checked(transitions.next_obs, transitions.valid.shape, "The env's observation")
+        valid = transitions.valid[0]
+        self.steps += int(np.count_nonzero(valid))
+        if self.scores.first_reward_step is None and (extrinsic > 0).any():
+            self.scores.first_reward_step = self.steps
+        score = self.returns + (earned := extrinsic * valid)
+        self.returns[:] = score
+        self.returns[done] = 0
+        self.coverage.add(transitions.next_obs, valid, info)
+        self._infos.add(info, done & valid)
+        next_mask = None if self.masks is None else self.masks.step(info, decoder.resetting)
+        same_step = decoder.mode is AutoresetMode.SAME_STEP
+        life_lost = games.add(earned, valid, terminated, done, info, same_step=same_step)
+        if decoder.mode is AutoresetMode.DISABLED and done.any():
+            self._reset(done)
+        return Step(
+            transitions,
+            rewards.task,
+            rewards.bonus,
+            terminated,
+            done,
+            as_dict(info, decoder.num_envs),
+            score,
+            life_lost,
+            games.finish(decoder.first),
+            next_mask,
+        )
+
+    def truncate(self, mask: NumpyArray) -> NumpyArray:
+        """End these episodes between two steps, and log their games as they stand.
+
+        Returns the rows that restarted, since some envs ignore the mask and reset all.
+        """
+        if not mask.any():
+            return mask.copy()
+        restarted = self._reset(mask)
+        self._games.abandon(restarted)
+        return restarted
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._started = False
+
+    def _start(self) -> None:
+        obs, info = read_reset(self.env.reset(seed=derive_seed(self._seed, f"envs from step {self.steps}")))
+        restarted = self.decoder.reset(obs)
+        self.decoder.observations.checked(self.decoder.obs, (self.env.num_envs,), "The env's observation")
+        self._rewards.start()
+        self._games.start(info)
+        if self.masks is not None:
+            self.masks.reset(info, restarted)
+        self.returns[:], self._device, self._started = 0, device_of(obs), True
+
+    def _reset(self, mask: NumpyArray) -> NumpyArray:
+        obs, info = read_reset(self.env.reset(options={"reset_mask": mask.copy()}))
+        restarted = self.decoder.reset(obs, mask)
+        self._games.restart(restarted, info)
+        if self.masks is not None:
+            self.masks.reset(info, restarted)
+        self.returns[restarted] = 0
+        return restarted
+
+    def _step_env(self, action: Tree, meanwhile: Callable[[], object] | None) -> Any:
+        if self._device is not None:  # an env that gives tensors takes them
+            action = map_tree(lambda rows: to_tensor(np.array(rows), self._device), action)
+        with self._timers.phase("env"):
+            if meanwhile is None:
+                return self.env.step(action)
+            return step_while(self.env, action, self._timers.phase("learner")(meanwhile))

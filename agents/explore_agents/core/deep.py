@@ -1,0 +1,102 @@
+"""What the agents with networks share."""
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ClassVar
+
+import torch
+from ale_py.vector_env import AtariVectorEnv
+
+from explore.core.errors import InputError, number
+from explore.core.schedule import LinearSchedule, checked_coefficient
+from explore.core.seeding import seeded_weights
+from explore.core.state import Saved
+from explore.models.adam import Adam
+from explore.models.networks import is_frame
+from explore.models.precision import computing_in, resolve_precision
+from explore.spaces import Features
+from explore_agents.core.agent import Agent
+from explore_agents.networks.encoders import NETWORKS, NetworkSettings, network_choice
+
+_SMALL = 30_000  # weights
+
+
+class DeepAgent(Agent):
+    stateful: ClassVar[Saved] = ("optimiser",)
+    settings: NetworkSettings
+
+    def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        pixels = any(is_frame(image.frame_shape(84, newest=True)) for image in self.observations.images)
+        usual = "mlp" if not pixels else "nature" if self.device.type == "cuda" else "small"
+        network = network_choice(options.get("network", usual))
+        if not (isinstance(network, str) and network in NETWORKS):  # a user's is taken to be a large one
+            network = "nature" if pixels else "mlp"
+        return {"network": usual} | self.defaults_for(pixels, network)
+
+    @abstractmethod
+    def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
+        """The settings that depend on whether the agent sees frames, and through which network."""
+
+    def build(self) -> None:
+        """Subclasses go on to make their networks, and call `optimise`."""
+        settings = self.settings
+        side, grids = settings.architecture.side, settings.keeps_grids
+        self.features = Features(self.observations, self.device, side=side, grids=grids)
+        self.mask_width = None if self.collector.masks is None else self.collector.masks.width
+        self.dtype = resolve_precision(self.settings.precision, self.device)
+
+    def optimise(self, model: torch.nn.Module) -> None:
+        rate = checked_coefficient("learning_rate", self.settings.learning_rate)
+        if isinstance(rate, LinearSchedule):
+            number("learning_rate", min(rate.start, rate.end), 0)
+        self._learning_rate = rate if callable(rate) else lambda _: rate
+        self.optimiser = Adam(model.parameters(), self._learning_rate(0), 1e-5, self.settings.max_grad_norm)
+        self._trained, self._updates = model.eval(), itertools.count()
+        self._small = sum(parameter.numel() for parameter in model.parameters()) < _SMALL
+
+    def acting(self) -> AbstractContextManager[None]:
+        """Act inside this. torch's idle threads spin for a while, which slows the emulator's by a third."""
+        return torch_threads(1) if isinstance(self.env.unwrapped, AtariVectorEnv) else nullcontext()
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Update inside this. A small network loses more to a second thread than it gains."""
+        self.optimiser.learning_rate = self._learning_rate(self.steps)
+        with torch_threads(1) if self._small else nullcontext():
+            if not self.settings.has_custom_network:
+                yield
+                return
+            # A user's network may have batch statistics, or dropout that draws on the global generator.
+            with seeded_weights(self.seed, f"update {self.steps} {next(self._updates)}"):
+                self._trained.train()
+                try:
+                    yield
+                finally:
+                    self._trained.eval()
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """Run networks inside this."""
+        return computing_in(self.dtype, self.device)
+
+    def log_losses(self, names: Sequence[str], history: list[torch.Tensor]) -> dict[str, float]:
+        """Add the means of `history`, one [len(names)] tensor per minibatch, to the curves."""
+        means = dict(zip(names, torch.stack(history).mean(dim=0).tolist(), strict=True)) if history else {}
+        if not all(map(math.isfinite, means.values())):
+            raise InputError(
+                f"The loss is not finite after {self.steps:,} steps. Lower learning_rate or beta."
+            )
+        self.logger.add_losses(means)
+        return means
+
+
+@contextmanager
+def torch_threads(threads: int) -> Iterator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)

@@ -1,0 +1,226 @@
+"""Vector envs for the agents, from an id, a function or a single env."""
+
+import dataclasses
+import difflib
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+import torch
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+import explore_envs
+from explore.boundary.batched import as_vector_env, is_batched
+from explore.boundary.infos import final_observations
+from explore.boundary.values import device_of, fitted_value, read_reset, read_step
+from explore.core.arrays import map_tree, to_tensor
+from explore.core.errors import InputError, flag, unknown
+from explore.core.imports import import_object
+
+AnyVectorEnv = VectorEnv[Any, Any, Any]
+
+_SINGLE_GAME_OPTIONS = {"observe": "frames", "diagonals": True}
+"""What `AtariGame` can change and the native env cannot."""
+_NUMBERS, _FLAGS = {float, int, np.float64, np.float32}, {bool, np.bool_}
+
+
+def make_vector_env(
+    name: str, num_envs: int, options: Mapping[str, Any], *, render: bool = False
+) -> AnyVectorEnv:
+    """`num_envs` copies of a Gymnasium id, a "module:id" or a "module:callable", able to `render` if asked."""
+    name, options = resolve_env_name(name), complete_env_options(name, options)
+    make: Callable[..., Any]
+    try:
+        if explore_envs.is_atari(name):
+            usual = all(options[option] == value for option, value in _SINGLE_GAME_OPTIONS.items())
+            if not flag("ram", options.pop("ram")) and usual and not render:
+                options = {key: value for key, value in options.items() if key not in _SINGLE_GAME_OPTIONS}
+                return explore_envs.show_room(explore_envs.make_atari(name, num_envs, **options))
+            options.pop("threads", None)
+            make = functools.partial(explore_envs.AtariGame, name)
+        else:
+            make = (
+                functools.partial(gymnasium.make, name) if name in gymnasium.registry else import_object(name)
+            )
+        if render and _renders(name):
+            options["render_mode"] = "rgb_array"
+        envs = [make(**options) for _ in range(num_envs)]
+    except (TypeError, ValueError, LookupError, gymnasium.error.Error) as error:
+        raise InputError(
+            f"Cannot make {name}: {error!r}"
+            if isinstance(error, LookupError)
+            else f"Cannot make {name}: {error}"
+        ) from error
+    if not isinstance(envs[0], gymnasium.Env) or is_batched(envs[0]):
+        raise InputError(f"{name} must return one gymnasium.Env, not {envs[0]!r}.")
+    return vectorise(*map(explore_envs.show_grid_cell, envs))
+
+
+def _renders(name: str) -> bool:
+    spec = gymnasium.registry.get(name)
+    return "render_mode" in (_keywords(spec.entry_point if spec else import_object(name)) or {"render_mode"})
+
+
+def agent_env(env: object) -> AnyVectorEnv:
+    """What an agent was given, as a vector env."""
+    if hasattr(env, "step_wait") and hasattr(env, "env_method"):
+        raise InputError(
+            "Agents take a Gymnasium env, not an SB3 VecEnv. Give that to an SB3 model, and use attach."
+        )
+    if is_batched(env):
+        return as_vector_env(env)
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(
+            f"env must be a gymnasium Env or VectorEnv, or another env with num_envs, not {env!r}."
+        )
+    return vectorise(env)
+
+
+def vectorise(*envs: gymnasium.Env[Any, Any]) -> AnyVectorEnv:
+    makers = [functools.partial(_SubEnv, env) for env in envs]
+    return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+
+
+def step_while(env: AnyVectorEnv, action: Any, work: Callable[[], object]) -> Any:
+    """`env.step(action)`, with `work()` done while ale-py's threads emulate. Any other env waits for it."""
+    native = env.unwrapped
+    if type(native) is not AtariVectorEnv:
+        work()
+        return env.step(action)
+
+    def step_once(actions: Any) -> Any:
+        del native.step
+        native.send(actions)
+        try:
+            work()
+        finally:
+            result = native.recv()
+        return result
+
+    # Wrappers have no send and recv, so the work goes beneath them all. It ends before any sees the step.
+    vars(native)["step"] = step_once
+    try:
+        return env.step(action)
+    finally:
+        vars(native).pop("step", None)
+
+
+def resolve_env_name(name: str) -> str:
+    """A registered id, with its module imported, or a reference to a callable."""
+    module, _, env_id = name.rpartition(":")
+    if not module and name.startswith(("MiniGrid-", "BabyAI-")):
+        module = "minigrid"
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ModuleNotFoundError, TypeError) as error:
+            raise InputError(f"Cannot import {module!r} for the env {name!r}: {error}.") from error
+    if env_id in gymnasium.registry:
+        return env_id
+    if ":" in name and env_id.replace(".", "_").isidentifier():
+        import_object(name)
+        return name
+    ids = {known.lower(): known for known in gymnasium.registry}
+    nearest = [ids[match] for match in difflib.get_close_matches(env_id.lower(), ids, cutoff=0.5)]
+    hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+    raise InputError(
+        f"Unknown env {name!r}.{hint} Choices: any Gymnasium id (such as CartPole-v1, ALE/Freeway-v5 or "
+        "explore/DeepSea-v0), module:id, or module:callable."
+    )
+
+
+def complete_env_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options`, checked, and with the whole protocol written out for an Atari game."""
+    name = resolve_env_name(name)
+    spec = gymnasium.registry.get(name)
+    defaults = {}
+    if spec is not None and explore_envs.is_atari(name):
+        # Older ids promise their own stickiness, such as none for NoFrameskip-v4.
+        protocol = explore_envs.AtariProtocol(sticky_actions=spec.kwargs["repeat_action_probability"])
+        defaults = {**dataclasses.asdict(protocol), "ram": False, **_SINGLE_GAME_OPTIONS}
+        known: set[str] | None = {*defaults, "threads"}
+    elif spec is not None:
+        known = _keywords(spec.entry_point, also="max_episode_steps")
+    else:
+        known = _keywords(import_object(name))
+    for option in options:
+        if known is not None and option not in known:
+            raise unknown(f"{name} option", option, known)
+    return {**defaults, **options}
+
+
+def _keywords(creator: Callable[..., Any] | str | None, also: str | None = None) -> set[str] | None:
+    """The keywords that an env's constructor takes; None if it takes any."""
+    try:
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+    except (ImportError, gymnasium.error.Error) as error:
+        raise InputError(f"Cannot load {creator}: {error}") from error
+    if not callable(creator):
+        raise InputError(f"An env is made by a class or a function, not {creator!r}.")
+    parameters = inspect.signature(creator).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return None
+    return {*parameters, also} if also else set(parameters)
+
+
+class _SubEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives a `SyncVectorEnv` the exact shapes and types that it needs.
+
+    A last observation is a copy: that env resets before it copies, so a reused array would lose it.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.last_picture: Any = None
+        """How the latest episode ended, if the env renders."""
+        self._device: torch.device | None = None
+        space = env.observation_space
+        self._usual: list[object] = [
+            (space.shape, space.dtype),
+            *([int, np.int64] if space.shape == () else []),
+        ]
+
+    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = read_reset(self.env.reset(**keywords))
+        self._device = device_of(obs)
+        return self._fitted(obs), info or {}
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._device is not None:
+            action = map_tree(lambda part: to_tensor(np.array(part), self._device), action)
+        result = self.env.step(action)
+        if self._needs_nothing(result):
+            return result
+        outcome = read_step(result, 1)
+        obs, info = self._fitted(outcome.obs), outcome.info or {}
+        if outcome.done[0]:
+            self.last_picture = self.render() if self.render_mode == "rgb_array" else None
+            if (final := final_observations(info)) is not None:  # it has reset itself
+                info = {key: value for key, value in info.items() if value is not final}
+                with suppress(InputError):
+                    obs = self._fitted(final)
+        return obs, outcome.reward[0], outcome.terminated[0], bool(result[3]), info
+
+    def _needs_nothing(self, result: Any) -> bool:
+        """True of most steps, and far quicker to see than they are to convert."""
+        if type(result) is not tuple or len(result) != 5:
+            return False
+        obs, reward, terminated, truncated, info = result
+        form = (obs.shape, obs.dtype) if type(obs) is np.ndarray else type(obs)
+        plain = form in self._usual and type(reward) in _NUMBERS and type(info) is dict
+        return (
+            plain
+            and type(terminated) in _FLAGS
+            and type(truncated) in _FLAGS
+            and not (terminated or truncated)
+        )
+
+    def _fitted(self, obs: Any) -> Any:
+        return fitted_value(obs, self.observation_space, "The env's observation")

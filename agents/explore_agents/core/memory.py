@@ -1,0 +1,32 @@
+"""Refusing sizes that the machine cannot hold."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+from explore.core.errors import InputError
+
+
+def require_memory(needed: int, setting: str, value: int, device: torch.device) -> None:
+    """Refuse a `value` of `setting` that takes `needed` bytes, if fewer are free."""
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if needed > free:
+        raise InputError(
+            f"A {setting} of {value:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
+            f"{device.type} memory is free. Set {setting} below {value * free // needed:,}."
+        )
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    """Turn an allocation that fails into an `InputError`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch raises a plain RuntimeError.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"There is not enough memory for these sizes. Lower them. {cause}") from error
+        raise

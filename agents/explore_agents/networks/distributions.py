@@ -1,0 +1,119 @@
+"""Action distributions. Sampling is in NumPy, where a few numbers cost far less than in torch."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import nn
+
+from explore.core.arrays import NumpyArray, to_numpy
+from explore.core.errors import InputError
+from explore.spaces import Categories, Codec, Numbers
+from explore_agents.choice import gaussian_noise
+
+_NEVER = -1e9  # a logit of −∞ would make the entropy NaN
+
+
+class ActionDistribution(nn.Module, ABC):
+    """A distribution over actions, set by `width` network outputs."""
+
+    width: int
+
+    @abstractmethod
+    def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
+        """[B, width] to [B, size] actions; with no generator, the most likely."""
+
+    def sampler(self) -> Callable[[NumpyArray, np.random.Generator], NumpyArray]:
+        """`sample`, for as long as the weights stay as they are."""
+        return self.sample
+
+    def penalties(self, mask: NumpyArray) -> NumpyArray:
+        raise NotImplementedError("Only discrete actions have masks.")
+
+    @abstractmethod
+    def to_env(self, actions: NumpyArray) -> NumpyArray:
+        """Sampled actions, in the env's space."""
+
+    @abstractmethod
+    def forward(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The log probability of each action, [B], and the mean entropy."""
+
+
+class Categorical(ActionDistribution):
+    """One independent softmax for each entry of a Discrete, MultiDiscrete or MultiBinary action."""
+
+    padding: torch.Tensor
+
+    def __init__(self, leaf: Categories) -> None:
+        super().__init__()
+        self._leaf = leaf
+        # Entries with fewer choices are padded with logits that can never win.
+        self._padding = np.where(np.arange(leaf.choices.max()) < leaf.choices[:, None], 0, _NEVER).astype(
+            np.float32
+        )
+        self.register_buffer("padding", torch.tensor(self._padding), persistent=False)
+        self.width = self._padding.size
+
+    def penalties(self, mask: NumpyArray) -> NumpyArray:
+        """What to add to the outputs, [B, width], so that only the actions in `mask` are ever drawn."""
+        penalties = np.zeros((len(mask), self.width), np.float32)
+        penalties[:, self._padding.ravel() == 0] = np.where(mask, 0, _NEVER)
+        return penalties
+
+    def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
+        logits = outputs.reshape(-1, *self._padding.shape) + self._padding
+        return np.asarray(
+            (logits if random is None else logits + random.gumbel(size=logits.shape)).argmax(-1)
+        )
+
+    def to_env(self, actions: NumpyArray) -> NumpyArray:
+        return np.asarray(actions + self._leaf.low, self._leaf.dtype).reshape(-1, *self._leaf.shape)
+
+    def forward(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        log_probs = (outputs.view(-1, *self.padding.shape) + self.padding).log_softmax(-1)
+        entropy = -(log_probs.exp() * log_probs).sum() / len(outputs)
+        return log_probs.gather(-1, actions[..., None]).sum((1, 2)), entropy
+
+
+class Gaussian(ActionDistribution):
+    """A normal with a learned deviation per entry, in units where a bounded range is [−1, 1].
+
+    The env gets the action clipped to its bounds; the probability is that of the unclipped one.
+    """
+
+    def __init__(self, leaf: Numbers) -> None:
+        super().__init__()
+        self._leaf, self.width = leaf, leaf.size
+        self.log_std = nn.Parameter(torch.zeros(leaf.size))
+
+    def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
+        return outputs if random is None else self.sampler()(outputs, random)
+
+    def sampler(self) -> Callable[[NumpyArray, np.random.Generator], NumpyArray]:
+        deviation = np.exp(to_numpy(self.log_std))  # read once, since each reading waits for a GPU
+        return lambda outputs, random: gaussian_noise(outputs, deviation, random)
+
+    def to_env(self, actions: NumpyArray) -> NumpyArray:
+        leaf = self._leaf
+        scaled = (leaf.centre.numpy() + leaf.radius.numpy() * actions).astype(leaf.dtype)
+        return np.asarray(scaled.clip(leaf.low, leaf.high)).reshape(-1, *leaf.shape)
+
+    def forward(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        log_normaliser = self.log_std.sum() + self.width * math.log(2 * math.pi) / 2
+        distances = ((actions - outputs) * (-self.log_std).exp()).square().sum(1)
+        return -distances / 2 - log_normaliser, log_normaliser + self.width / 2
+
+
+def distribution_for(action_space: Space[Any]) -> ActionDistribution:
+    leaf = Codec(action_space, layout="vector", role="action").leaves[0]
+    if isinstance(leaf, Categories) and not leaf.path:
+        return Categorical(leaf)
+    if isinstance(leaf, Numbers) and not leaf.path and leaf.dtype.kind == "f":
+        return Gaussian(leaf)
+    raise InputError(
+        f"PPO cannot act in {action_space}. Supported: Discrete, MultiDiscrete, MultiBinary, float Box."
+    )

@@ -1,0 +1,1 @@
+"""State abstraction: from observations to numbered cells."""

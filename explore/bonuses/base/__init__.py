@@ -1,0 +1,1 @@
+"""What a family of bonuses shares."""

@@ -1,0 +1,199 @@
+"""Bonuses by name."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from gymnasium import Space
+
+from explore.bonuses.ae_hash import AEHash
+from explore.bonuses.bass import BASS
+from explore.bonuses.cfn import CFN
+from explore.bonuses.composite import leaves
+from explore.bonuses.count import Count
+from explore.bonuses.cts import CTS
+from explore.bonuses.disagreement import Disagreement
+from explore.bonuses.e3b import E3B
+from explore.bonuses.empowerment import Empowerment
+from explore.bonuses.formula import build_formula, is_formula, parse_formula
+from explore.bonuses.icm import ICM
+from explore.bonuses.ngu import NGU
+from explore.bonuses.noveld import NovelD
+from explore.bonuses.per_reward import PerReward
+from explore.bonuses.pixelcnn import PixelCNN
+from explore.bonuses.re3 import RE3
+from explore.bonuses.ride import RIDE
+from explore.bonuses.rnd import RND
+from explore.bonuses.simhash import SimHash
+from explore.bonuses.vime import VIME
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError, integer, unknown
+from explore.core.imports import import_object
+
+BONUSES: dict[str, type[Bonus]] = {
+    "count": Count,
+    "simhash": SimHash,
+    "cts": CTS,
+    "pixelcnn": PixelCNN,
+    "icm": ICM,
+    "rnd": RND,
+    "vime": VIME,
+    "bass": BASS,
+    "ae-hash": AEHash,
+    "empowerment": Empowerment,
+    "e3b": E3B,
+    "noveld": NovelD,
+    "ride": RIDE,
+    "ngu": NGU,
+    "re3": RE3,
+    "disagreement": Disagreement,
+    "cfn": CFN,
+}
+_ANY_BONUS = {"per_reward": 1}
+
+BonusChoice: TypeAlias = str | type[Bonus] | Bonus
+
+
+def register_bonus(name: str, cls: type[Bonus]) -> None:
+    """Make `cls` usable wherever a bonus is named."""
+    if not (isinstance(cls, type) and issubclass(cls, Bonus)):
+        raise InputError(f"Only a subclass of explore.Bonus can be registered, not {cls!r}.")
+    if is_formula(name):
+        raise InputError(f"A bonus's name cannot hold + or *, as {name!r} does.")
+    if name.lower() == "none" or BONUSES.setdefault(name.lower(), cls) is not cls:
+        raise InputError(f"The bonus name {name!r} is taken.")
+
+
+def make_bonus(
+    name: str | type[Bonus], observation_space: Space[Any], action_space: Space[Any], **options: Any
+) -> Bonus:
+    """Build a bonus for the spaces of one env.
+
+    Args:
+        name: a registered name in any letter case, "module:Class", a subclass of `Bonus`, or a formula
+            such as "count + 0.2 * rnd".
+        options: `seed`, `device`, `keys`, `layout` and the bonus's own. In a formula, a part's own go
+            in a dict under its name. `per_reward=n` gives a `PerReward` of n copies.
+    """
+    if "per_reward" in options:
+        copies = integer("per_reward", options.pop("per_reward"))
+        bonus = make_bonus(name, observation_space, action_space, **options)
+        return bonus if copies == 1 else PerReward(bonus, copies)
+    if isinstance(name, str) and is_formula(name):
+        return _make_formula(name, observation_space, action_space, options)
+    cls = bonus_class(name)
+    known = option_defaults(cls)
+    for option in options:
+        if option not in known:
+            raise unknown(f"{cls.__name__} option", option, known | _ANY_BONUS)
+    for option, default in known.items():
+        if default is inspect.Parameter.empty and option not in options:
+            raise InputError(f"{cls.__name__} needs the option {option!r}.")
+    return cls(observation_space, action_space, **options)
+
+
+def resolve_bonus(
+    bonus: BonusChoice,
+    observation_space: Space[Any],
+    action_space: Space[Any],
+    options: dict[str, Any],
+    caller_options: Sequence[str] = (),
+    **defaults: Any,
+) -> Bonus:
+    """A ready bonus for these spaces. One built here is also given those `defaults` that it takes.
+
+    `caller_options` are the keywords that sat beside `options`, which a misspelt one may have meant.
+    """
+    if not isinstance(bonus, Bonus):
+        known = known_options(bonus)
+        for option in () if is_formula(bonus) else options.keys() - known:
+            raise unknown("option", option, [*known, *caller_options])
+        defaults = {name: value for name, value in defaults.items() if name in known}
+        return make_bonus(bonus, observation_space, action_space, **defaults | options)
+    if options:
+        raise InputError(
+            f"{', '.join(options)} cannot be set on a bonus that is already built. Give its name."
+        )
+    for role, own, given in (
+        ("observations", bonus.observation_space, observation_space),
+        ("actions", bonus.action_space, action_space),
+    ):
+        if own != given and (own.shape != given.shape or type(own) is not type(given)):
+            raise InputError(f"The bonus was built for {role} in {own}, but one env's are in {given}.")
+    return bonus
+
+
+def known_options(name: str | type[Bonus]) -> dict[str, Any]:
+    """The keywords that `make_bonus` takes with this name, and their defaults."""
+    if not (isinstance(name, str) and is_formula(name)):
+        return option_defaults(bonus_class(name)) | _ANY_BONUS
+    parts = {part: None for part in _part_names(name) if bonus_class(part)}
+    return option_defaults(Bonus) | _ANY_BONUS | parts
+
+
+def complete_options(name: str, bonus: Bonus, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with the plain defaults that `bonus` was built with written out."""
+    if isinstance(bonus, PerReward):
+        return complete_options(name, bonus.parts[0], given) | {"per_reward": len(bonus.parts)}
+    if is_formula(name):
+        parts = zip(_part_names(name), leaves(bonus), strict=True)
+        return {**given} | {part: complete_options(part, leaf, given.get(part) or {}) for part, leaf in parts}
+    defaults = {
+        option: getattr(bonus, option, default) if default is None else default
+        for option, default in option_defaults(type(bonus)).items()
+        if option not in ("seed", "device", "reading")
+    }
+    return {option: value for option, value in defaults.items() if isinstance(value, int | float | str)} | {
+        **given
+    }
+
+
+def _make_formula(
+    text: str, observation_space: Space[Any], action_space: Space[Any], options: dict[str, Any]
+) -> Bonus:
+    known, parts = known_options(text), _part_names(text)
+    for option, value in options.items():
+        if option not in known:
+            raise InputError(
+                f"{text!r} has no option {option!r}. A part's own options go under its name: {', '.join(parts)}."
+            )
+        if option in parts and not isinstance(value, Mapping | None):
+            raise InputError(f"The options of {option} must be a dict, not {value!r}.")
+
+    def make(part: str) -> Bonus:
+        common = {name: options[name] for name in options.keys() & known_options(part)}
+        return make_bonus(part, observation_space, action_space, **common | dict(options.get(part) or {}))
+
+    return build_formula(parse_formula(text), make)
+
+
+def _part_names(text: str) -> list[str]:
+    return [name for term in parse_formula(text) for name in term.names]
+
+
+def bonus_class(name: str | type[Bonus]) -> type[Bonus]:
+    found: object = name
+    if isinstance(name, str):
+        found = import_object(name) if ":" in name else BONUSES.get(name.strip().lower())
+    if found is None:
+        raise unknown("bonus", name, BONUSES)
+    if not (isinstance(found, type) and issubclass(found, Bonus)):
+        raise InputError(f"A bonus is a name ({', '.join(BONUSES)}) or an explore.Bonus, not {found!r}.")
+    return found
+
+
+def option_defaults(cls: type, after: int = 2) -> dict[str, Any]:
+    """The keywords that `cls` takes, following `**common` up through its base classes.
+
+    The first `after` arguments, such as a bonus's two spaces, are no options.
+    """
+    options: dict[str, Any] = {}
+    for base in cls.__mro__:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())
+            after_spaces = [p for p in parameters[1 + after :] if p.kind is p.POSITIONAL_OR_KEYWORD]
+            named = after_spaces + [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+            options = {p.name: p.default for p in named} | options
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                break
+    return options

@@ -1,0 +1,155 @@
+"""A bonus's first steps, in which it finds out what its observations hold."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from explore.core.arrays import Array, NumpyArray, to_numpy
+from explore.core.state import State, Stateful, restore, snapshot
+from explore.core.transitions import Batch, Transitions
+from explore.spaces import Codec, Image
+from explore.spaces.doubts import ImageDoubts
+from explore.spaces.measured import MeasuredNumbers
+from explore.spaces.ranges import Ranges
+
+if TYPE_CHECKING:
+    from explore.core.bonus import Bonus
+
+
+class WarmUp(Stateful):
+    """Measures ranges as a bonus visits steps. Whenever they move, the bonus forgets and is shown the steps again."""
+
+    def __init__(self, observations: Codec, actions: Codec, *, pixels: bool) -> None:
+        self._observations, self._actions = observations, actions
+        leaves = [*observations.leaves, *actions.leaves]
+        self.ranges = Ranges(
+            [leaf for leaf in leaves if isinstance(leaf, MeasuredNumbers)],
+            row_bytes=2 * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves),
+        )
+        self._doubts = {
+            index: ImageDoubts(leaf)
+            for index, leaf in enumerate(observations.leaves)
+            if pixels and isinstance(leaf, Image)
+        }
+        self._kept: list[dict[str, Any]] = []
+        self._blank: State | None = None
+        """The bonus's state before the first kept row, with its arrays in NumPy: unsigned tensors do not unpickle."""
+
+    def begin(self) -> None:
+        """Steps have come through `observe` or `score`. A bonus whose hooks are called directly measures nothing."""
+        for leaf in self.ranges.leaves:
+            leaf.measuring = True
+
+    def visit(self, bonus: "Bonus", batch: Batch) -> Array:
+        """What `bonus.visit` gives for the batch."""
+        if self._doubts:
+            self._look_at_images(batch)
+        if not self.ranges.may_move:
+            return bonus.visit(batch)
+        values = self._measured_values(batch)
+        if not self.ranges.are_uneventful(values, batch.num_envs):
+            return self._visit_in_pieces(bonus, batch, values)
+        bonuses = self._visit_and_keep(bonus, batch)
+        self.ranges.add_uneventful(values)
+        return bonuses
+
+    def end(self) -> None:
+        """A bonus calls this before it learns what it could not forget."""
+        self.ranges.settled = self.ranges.settled or self.ranges.rows > 0
+        self._kept, self._blank = [], None
+
+    def state_dict(self) -> State:
+        return {
+            "ranges": self.ranges.state_dict(),
+            "kept": snapshot(self._kept),
+            "blank": snapshot(self._blank),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.ranges.load_state_dict(state["ranges"])
+        self._kept, self._blank = restore(None, (state["kept"], state["blank"]))
+
+    def _visit_in_pieces(self, bonus: "Bonus", batch: Batch, values: list[NumpyArray]) -> Array:
+        if bonus.episodic and not self.ranges.rows:  # any other must give its first row what `score` would
+            for leaf, part in zip(self.ranges.leaves, values, strict=True):
+                leaf.start_at(part[0, 0])
+        bonuses, counts = [], []
+        for rows in self.ranges.pieces(values, batch.num_envs):
+            bonuses.append(to_numpy(self._visit_and_keep(bonus, batch.part(rows))))
+            counts += [] if bonus.last_counts is None else [bonus.last_counts]
+            if self.ranges.add([part[:, rows] for part in values], batch.num_envs):
+                self._show_again(bonus)
+            if self.ranges.settled:
+                self.end()
+        bonus.last_counts = np.concatenate(counts) if counts else None
+        return np.concatenate(bonuses)
+
+    def _visit_and_keep(self, bonus: "Bonus", batch: Batch) -> Array:
+        if self.ranges.settled:
+            return bonus.visit(batch)
+        if self._blank is None:
+            self._blank = restore(None, Stateful.state_dict(bonus))
+        bonuses = bonus.visit(batch)
+        self._kept.append(_copied_rows(batch))
+        return bonuses
+
+    def _measured_values(self, batch: Batch) -> list[NumpyArray]:
+        obs, action, next_obs = batch.given
+        fields = [*zip(obs, next_obs, strict=True), *zip(action, strict=True)]
+        return [
+            np.array([to_numpy(batch.select(array)) for array in arrays], float).reshape(
+                -1, len(batch), leaf.size
+            )
+            for leaf, arrays in zip([*self._observations.leaves, *self._actions.leaves], fields, strict=True)
+            if isinstance(leaf, MeasuredNumbers)
+        ]
+
+    def _show_again(self, bonus: "Bonus") -> None:
+        Stateful.load_state_dict(bonus, snapshot(self._blank))
+        for num_envs, pieces in itertools.groupby(self._kept, lambda piece: piece["num_envs"]):
+            steps = self._as_steps(list(pieces), num_envs)
+            bonus.visit(
+                Batch(steps, self._observations, self._actions, bonus.device if bonus.tensors else None)
+            )
+
+    def _as_steps(self, pieces: list[dict[str, Any]], num_envs: int) -> Transitions:
+        env = np.concatenate([piece["env"] for piece in pieces])
+        time = np.concatenate([[0], np.cumsum(np.diff(env) <= 0)])
+
+        def spread(parts: Any) -> NumpyArray:
+            rows = np.concatenate(parts)
+            array = np.zeros((time[-1] + 1, num_envs, *rows.shape[1:]), rows.dtype)
+            array[time, env] = rows
+            return array
+
+        def field(name: str, join: Callable[[list[NumpyArray]], Any]) -> Any:
+            return join([spread(parts) for parts in zip(*(piece[name] for piece in pieces), strict=True)])
+
+        return Transitions(
+            field("obs", self._observations.join),
+            field("action", self._actions.join),
+            field("next_obs", self._observations.join),
+            first=spread([piece["first"] for piece in pieces]),
+            valid=spread([np.ones(len(env), bool)]),
+        )
+
+    def _look_at_images(self, batch: Batch) -> None:
+        obs, _, next_obs = batch.given
+        for index, doubts in self._doubts.items():
+            rows = batch.time[: doubts.rows_wanted], batch.env[: doubts.rows_wanted]
+            doubts.look(*(_first_rows(field[index], *rows) for field in (obs, next_obs)))
+        self._doubts = {index: doubts for index, doubts in self._doubts.items() if doubts.rows_wanted}
+
+
+def _first_rows(array: Array, time: NumpyArray, env: NumpyArray) -> NumpyArray:
+    return np.asarray(to_numpy(array[: time[-1] + 1, : env.max() + 1])[time, env])
+
+
+def _copied_rows(batch: Batch) -> dict[str, Any]:
+    fields = {
+        name: [np.array(to_numpy(batch.select(array))) for array in arrays]
+        for name, arrays in zip(("obs", "action", "next_obs"), batch.given, strict=True)
+    }
+    return fields | {"first": batch.first.copy(), "env": batch.env, "num_envs": batch.num_envs}

@@ -1,0 +1,133 @@
+"""The two ways to count visits: a table of keys, and the pseudo-counts of a density model."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from explore.core.arrays import NumpyArray, Tree, map_tree, to_numpy
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError
+from explore.core.options import Real
+from explore.kernels.count_table import CountSketch, CountTable
+from explore.models.density import DensityModel, pseudo_counts
+from explore.spaces import Categories
+
+Megabytes = Annotated[Real, Field(ge=0.001, le=64_000)]
+
+_MOST_ACTIONS = 64
+_ACTION_BINS = 8  # continuous actions never repeat
+
+
+class Counter(ABC):
+    offset: float
+    """Added to the earlier visits, under the bonus's square root."""
+
+    @abstractmethod
+    def visits(self, states: Tree, action: Tree, record: bool) -> NumpyArray:
+        """[B] earlier visits to each state, or pair. With `record`, each row is counted before the next."""
+
+    def log_total(self, states: Tree, action: Tree) -> NumpyArray:
+        raise InputError("Only a density model has a pseudo-count total: use cts, pixelcnn or PseudoCount.")
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def identity(self) -> dict[str, Any]:
+        return {}
+
+
+class KeyCounter(Counter):
+    """Counts uint8 keys [B, n]: exactly, or in a sketch of fixed size whose counts may be too high."""
+
+    offset = 1.0
+
+    def __init__(self, bonus: Bonus, sketch_megabytes: float | None) -> None:
+        self._actions, self.sketch_megabytes = bonus.actions, sketch_megabytes
+        self.table = CountTable() if sketch_megabytes is None else CountSketch(round(1e6 * sketch_megabytes))
+
+    def visits(self, states: Tree, action: Tree, record: bool) -> NumpyArray:
+        if action is not None:
+            states = np.concatenate([states, self._actions.key_bytes(action, _ACTION_BINS)], axis=1)
+        return self.table.add(states) - 1 if record else self.table.get(states)
+
+    def metrics(self) -> dict[str, float]:
+        return {"coverage/keys": self.table.size, "memory/count_table_megabytes": self.table.nbytes / 1e6}
+
+    def identity(self) -> dict[str, Any]:
+        return {"sketch_megabytes": self.sketch_megabytes}
+
+
+class DensityCounter(Counter):
+    """Pseudo-counts from copies of `model`: one, or with `per_action` one for each (Bellemare et al. 2016).
+
+    Args:
+        gain_decay: c of Ostrovski et al. 2017. The gain of a model's n-th step is scaled by c/√n,
+            for models whose learning does not slow down by itself.
+    """
+
+    offset = 0.01
+
+    def __init__(self, bonus: Bonus, model: DensityModel, per_action: bool, gain_decay: float | None) -> None:
+        self._observations, self._actions, self._tensors = bonus.observations, bonus.actions, bonus.tensors
+        self.gain_decay, copies = gain_decay, self._action_count() if per_action else 1
+        # The copies go on sharing the bonus's reading of observations, whose ranges it measures.
+        shared = {id(part): part for part in (bonus.observations, *bonus.observations.leaves)}
+        self.models = [copy.deepcopy(model, dict(shared)) for _ in range(copies)]
+        self.steps_learned = [0] * copies
+
+    def visits(self, states: Tree, action: Tree, record: bool) -> NumpyArray:
+        return pseudo_counts(*self._gains(states, action, record))
+
+    def log_total(self, states: Tree, action: Tree) -> NumpyArray:
+        """log n̂, with n̂ = (1 − ρ′)/(ρ′ − ρ), in a form that holds at ρ = 0 too."""
+        gain, log_after = self._gains(states, action, record=False)
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            log_total = np.log(np.abs(np.expm1(log_after))) - log_after - np.log(-np.expm1(-gain))
+        return np.where(gain > 0, log_total, np.inf)
+
+    def _gains(self, obs: Tree, action: Tree, record: bool) -> tuple[NumpyArray, NumpyArray]:
+        """The prediction gain and log ρ′ of each row, from the model that its action chooses."""
+        arrays = self._observations.split(obs)
+        obs = self._observations.join(arrays if self._tensors else [to_numpy(array) for array in arrays])
+        if action is None:
+            return self._model_gains(0, obs, record)
+        chosen = self._action_index(action)
+        gain, log_after = np.empty((2, len(chosen)))
+        for index in np.unique(chosen):
+            rows = np.flatnonzero(chosen == index)
+            part = map_tree(lambda array, rows=rows: array[rows], obs)
+            gain[rows], log_after[rows] = self._model_gains(index, part, record)
+        return gain, log_after
+
+    def _model_gains(self, index: int, obs: Tree, record: bool) -> tuple[NumpyArray, NumpyArray]:
+        model = self.models[index]
+        before, after = (
+            to_numpy(logs).astype(float) for logs in (model.learn if record else model.query)(obs)
+        )
+        if not ((before <= 1e-6).all() and (after <= 1e-6).all()):
+            raise InputError(f"{type(model).__name__} gave NaN or a positive number as a log probability.")
+        with np.errstate(invalid="ignore"):
+            gain = after - before
+        if self.gain_decay is not None:
+            gain *= self.gain_decay / np.sqrt(self.steps_learned[index] + 1 + np.arange(len(gain)) * record)
+        self.steps_learned[index] += len(gain) * record
+        return gain, after
+
+    def _action_count(self) -> int:
+        leaves = [leaf for leaf in self._actions.leaves if isinstance(leaf, Categories)]
+        self._choices = [int(choices) for leaf in leaves for choices in leaf.choices]
+        if len(leaves) < len(self._actions.leaves) or math.prod(self._choices) > _MOST_ACTIONS:
+            raise InputError(
+                f"state_action=True keeps a density model per action, so it needs at most {_MOST_ACTIONS} "
+                f"discrete actions, not {self._actions.space}. count and simhash take any action space."
+            )
+        return math.prod(self._choices)
+
+    def _action_index(self, action: Tree) -> NumpyArray:
+        arrays = zip(self._actions.leaves, self._actions.split(action), strict=True)
+        digits = np.hstack([to_numpy(array).reshape(-1, leaf.size) - leaf.low for leaf, array in arrays])
+        return np.asarray(np.ravel_multi_index(tuple(digits.astype(int).T), self._choices))

@@ -1,0 +1,123 @@
+"""From a bonus to the intrinsic reward that a learner adds to the task's."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from explore.core.arrays import Array, NumpyArray, Tree, same_kind, to_numpy
+from explore.core.bonus import Bonus
+from explore.core.errors import InputError, flag, integer, number
+from explore.core.schedule import Coefficient, checked_coefficient
+from explore.core.state import Saved, Stateful
+from explore.core.transitions import Transitions, valid_rows
+from explore.logs.bonus_log import BonusLog
+from explore.logs.logger import Logger
+from explore.models.return_scale import ReturnScale
+
+LOG_EVERY = 1000
+"""Transitions between points on the curves."""
+
+
+class IntrinsicReward(Stateful):
+    """r = β·b, or β·b/σ if normalised, where b is the bonus and σ the deviation of its discounted sum.
+
+    It also calls the bonus's `update` when that is due, and writes its curves. Wrappers and agents each hold
+    one, and a training loop of your own can too.
+
+    Args:
+        bonus: a built bonus, such as `make_bonus` returns.
+        beta: the coefficient: a number, a `LinearSchedule` or any function of the transitions so far.
+            By default the bonus's own.
+        normalize: whether to divide by σ. By default true for prediction errors and false for counts.
+        gamma: the discount in σ.
+        update_every: transitions between calls of `bonus.update`.
+        log_dir: a folder for TensorBoard curves and pictures.
+        probes: observations by name, whose pseudo-counts get curves.
+        logger: in place of `log_dir`, for a caller that has one and decides when it is written.
+    """
+
+    stateful: ClassVar[Saved] = ("bonus", "scale", "steps")
+
+    def __init__(
+        self,
+        bonus: Bonus,
+        beta: Coefficient | None = None,
+        normalize: bool | None = None,
+        gamma: float = 0.99,
+        update_every: int = 512,
+        log_dir: str | os.PathLike[str] | None = None,
+        *,
+        probes: Mapping[str, Tree] | None = None,
+        logger: Logger | None = None,
+    ) -> None:
+        if not isinstance(bonus, Bonus):
+            raise InputError(
+                f"IntrinsicReward takes a built bonus, not {bonus!r}. "
+                "Build one with explore.make_bonus(name, observation_space, action_space)."
+            )
+        self.bonus, self.logger, self._owns_logger = bonus, logger or Logger(log_dir), logger is None
+        self.beta = checked_coefficient("beta", bonus.default_beta if beta is None else beta)
+        self.normalize = bonus.normalize_by_default if normalize is None else flag("normalize", normalize)
+        self.update_every = integer("update_every", update_every)
+        self.log = BonusLog(bonus, self.logger, probes)
+        self.scale = ReturnScale(gamma)
+        self.steps = 0
+        """Valid transitions observed so far."""
+        self.last_raw: NumpyArray = np.zeros((0, 0), np.float32)
+        """The latest `observe`'s bonuses, before they were scaled."""
+
+    @property
+    def beta_now(self) -> float:
+        """The coefficient of the next step."""
+        return self._beta_at(self.steps)
+
+    def observe(self, steps: Transitions) -> Array:
+        """The intrinsic rewards of new steps, which the bonus then remembers. Give each step once, in order.
+
+        Returns float32 [T, N]: a tensor if the observations are tensors, and otherwise a NumPy array.
+        """
+        valid = valid_rows(steps, self.bonus.actions)
+        betas: Any = self._scheduled(valid) if callable(self.beta) else np.float64(self.beta)
+        bonuses = self.bonus.observe(steps)
+        raw = self.last_raw = to_numpy(bonuses)
+        rewards = (betas * (self.scale.advance(raw, valid) if self.normalize else raw)).astype(np.float32)
+        self.log.add_steps(steps, valid, raw, rewards)
+        if callable(self.beta):
+            self.logger.set("bonus/beta", betas[-1, 0])
+        before, self.steps = self.steps, self.steps + int(np.count_nonzero(valid))
+        if self.steps // self.update_every > before // self.update_every:
+            self.logger.add_losses(self.bonus.update())
+        if self._owns_logger and self.steps // LOG_EVERY > before // LOG_EVERY:
+            self.logger.write(self.steps)
+        return rewards if bonuses is raw else same_kind(rewards, bonuses)
+
+    def score(self, steps: Transitions) -> Array:
+        """What `observe` would give each row now, as for a batch from replay. Changes nothing."""
+        if self.normalize and not self.scale.count:
+            raise InputError(
+                "A frozen bonus, or one that has observed nothing, has no scale to be normalised by. Call "
+                "load_state_dict with the training env's state_dict(), or set normalize=False."
+            )
+        raw = to_numpy(bonuses := self.bonus.score(steps))
+        rewards = self.beta_now * (self.scale.scale(raw) if self.normalize else raw)
+        return same_kind(rewards.astype(np.float32), bonuses)
+
+    def close(self) -> None:
+        """Write the last points and pictures."""
+        self.logger.write(self.steps, last=True)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self._owns_logger:
+            self.logger.go_on_from(self.steps)
+
+    def _scheduled(self, valid: NumpyArray) -> NumpyArray:
+        """The coefficient of each of T steps, as [T, 1]."""
+        per_step = valid.sum(axis=1)
+        starts = self.steps + per_step.cumsum() - per_step
+        return np.array([[self._beta_at(step)] for step in starts.tolist()])
+
+    def _beta_at(self, step: int) -> float:
+        return number("beta", self.beta(step)) if callable(self.beta) else self.beta

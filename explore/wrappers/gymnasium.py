@@ -1,0 +1,113 @@
+"""Gymnasium envs, single and vector, whose reward includes a bonus."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from gymnasium.vector import AutoresetMode, VectorWrapper
+
+from explore.bonuses.registry import BonusChoice
+from explore.boundary.autoreset import StepDecoder
+from explore.boundary.batched import as_vector_env
+from explore.boundary.infos import with_entries
+from explore.boundary.values import float_type, like, read_reset, read_step
+from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
+
+
+class BonusWrapper(BonusWrapperBase, gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A single env with a bonus. Made by `wrap`."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], bonus: BonusChoice, **settings: Any) -> None:
+        gymnasium.Wrapper.__init__(self, env)
+        self._attach_bonus(StepDecoder.for_env(env), bonus, **settings)
+        self._recipe = {"bonus": bonus, **settings, "log_dir": None}
+
+    @functools.cached_property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """The inner spec plus this wrapper. Envs made from it get their own bonus and write no curves."""
+        if self.env.spec is None:
+            return None
+        own = WrapperSpec(type(self).__name__, "explore.wrappers:_rebuild", copy.deepcopy(self._recipe))
+        wrappers = (*self.env.spec.additional_wrappers, own)
+        # The same seed and action get less the second time, which Gymnasium's checker must be told.
+        return dataclasses.replace(self.env.spec, nondeterministic=True, additional_wrappers=wrappers)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        obs, info = read_reset(self.env.reset(seed=seed, options=options))
+        self._decoder.reset(obs)
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        checked = self._decoder.checked_action(action)
+        outcome = read_step(result := self.env.step(action), 1)
+        obs, reward, terminated, truncated, info = result
+        intrinsic = self._intrinsic_reward(checked, obs, outcome.reward, outcome.done, [info])
+        total = self.extrinsic_coef * outcome.reward + intrinsic
+        # Always of one type, because a vector env takes each info array's dtype from the first env.
+        parts = {EXTRINSIC: outcome.reward[0], INTRINSIC: np.float64(intrinsic[0])}
+        return obs, like(total, reward), terminated, truncated, {**(info or {}), **parts}
+
+    @property
+    def compute_reward(self) -> Callable[..., Any]:
+        """That of a goal env, with the bonus. Any other env has no such attribute."""
+        own = self.env.get_wrapper_attr("compute_reward")
+        return lambda *arguments, **keywords: self._relabelled(
+            own(*arguments, **keywords), *arguments, **keywords
+        )
+
+    def close(self) -> None:
+        self.intrinsic.close()
+        self.env.close()
+
+
+class VectorBonusWrapper(BonusWrapperBase, VectorWrapper):
+    """A vector env whose sub-envs share one bonus. Made by `wrap`."""
+
+    def __init__(self, env: Any, bonus: BonusChoice, **settings: Any) -> None:
+        env = as_vector_env(env)
+        # In this order, because Gymnasium 1.2 closes a wrapper that is dropped, a refused one too.
+        self._attach_bonus(StepDecoder.for_env(env), bonus, **settings)
+        VectorWrapper.__init__(self, env)
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        """TorchRL reads this from the outermost env."""
+        return self._decoder.mode
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        # The options go down as a copy, because vector envs remove the mask from them.
+        obs, info = read_reset(self.env.reset(seed=seed, options=None if options is None else dict(options)))
+        self._decoder.reset(obs, (options or {}).get("reset_mask"))
+        return obs, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        checked = self._decoder.checked_action(actions)
+        outcome = read_step(result := self.env.step(actions), self._decoder.num_envs)
+        obs, reward, terminated, truncated, info = result
+        dtype = float_type(reward)
+        intrinsic = self._intrinsic_reward(checked, obs, outcome.reward, outcome.done, info).astype(dtype)
+        extrinsic = outcome.reward.astype(dtype)
+        total = like(self.extrinsic_coef * extrinsic + intrinsic, reward)
+        return (
+            obs,
+            total,
+            terminated,
+            truncated,
+            with_entries(info, {EXTRINSIC: extrinsic, INTRINSIC: intrinsic}),
+        )
+
+    def close(self, **kwargs: Any) -> None:
+        self.intrinsic.close()
+        self.env.close(**kwargs)
+
+
+def _rebuild(env: gymnasium.Env[Any, Any], **recipe: Any) -> BonusWrapper:
+    """Envs made from one spec are handed the same objects, so each takes copies."""
+    return BonusWrapper(env, **copy.deepcopy(recipe))
