@@ -4,13 +4,19 @@ BIN := $(VENV)/bin
 # Compiling every installed module takes pip minutes, so Python compiles and keeps those that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-real-envs lint benchmark gpu install
+.PHONY: demo test test-wheel test-real-envs docs lint benchmark gpu install
 
 demo: install
 	$(BIN)/python scripts/demo.py
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-wheel: install
+	$(BIN)/python scripts/try_wheel.py
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 # Not part of CI, since envpool's assets take 750 MB. The import makes a broken install fail, and not skip.
 test-real-envs: install

@@ -31,7 +31,7 @@ def epsilon_greedy(
     if temperature is not None:
         others = boltzmann(values, temperature, random)
     else:
-        others = random.integers(actions, size=rows) if mask is None else draw(mask, random)
+        others = np.asarray(random.integers(actions, size=rows) if mask is None else draw(mask, random))
     return np.where(explores, others, greedy(values, random))
 
 

@@ -51,7 +51,7 @@ class PerReward(Composite):
             rewards.append(to_numpy(part.observe(steps)))
             if part.last_counts is not None:
                 counts[np.asarray(steps.valid)] = part.last_counts
-                self.last_counts = batch.select(counts)
+                self.last_counts = to_numpy(batch.select(counts))
         return batch.select(self.combine(np.stack(rewards)))
 
     def pseudo_count(self, obs: Tree, action: Tree = None) -> Array:

@@ -156,7 +156,7 @@ class StepDecoder:
     def step(
         self, action: Tree, obs: Tree, done: NumpyArray, info: Any, reward: ArrayLike = 0.0
     ) -> Transitions:
-        """Note a step. `action` comes from `checked_action`, and `ended` is terminated or truncated."""
+        """Note a step. `action` comes from `checked_action`, and `done` is terminated or truncated."""
         arrays = successors = read_batch(self.observations, obs, self.num_envs)
         self._check_atari_restarts(done, info)
         filler, first, self.unseen = self._finished, self._first, None

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from explore.bonuses.pseudo_count import DensityBonus
+from explore.bonuses.base.counting import CountingBonus
 from explore.core.arrays import Tree, to_numpy
 from explore.core.errors import InputError
+from explore.models.counters import DensityCounter
 from explore.models.density import DensityModel
 
 
@@ -28,17 +29,17 @@ class DensityReport:
     seen_above_unseen: float
 
 
-def check_density_model(model: DensityModel | DensityBonus, seen: Tree, unseen: Tree) -> DensityReport:
+def check_density_model(model: DensityModel | CountingBonus, seen: Tree, unseen: Tree) -> DensityReport:
     """Train a copy of `model` on the batch `seen`, in order, then compare that batch with `unseen`.
 
     Args:
         model: a `DensityModel`, or a bonus that has one, such as `CTS` or `PixelCNN`.
     """
-    if isinstance(model, DensityBonus):
+    if isinstance(model, CountingBonus) and isinstance(model.counter, DensityCounter):
         seen, unseen = (
             model.observations.checked_batch(obs, name) for obs, name in ((seen, "seen"), (unseen, "unseen"))
         )
-        model = model.models[0]
+        model = model.counter.models[0]
     if not isinstance(model, DensityModel):
         raise InputError(f"check_density_model takes a DensityModel or a pseudo-count bonus, not {model!r}.")
     model = copy.deepcopy(model)

@@ -107,7 +107,7 @@ def _alias_attribute(cls: Any, old: str, new: str) -> None:
 def _on_subclassing(cls: Any, prepare: Callable[[type], None]) -> None:
     own = vars(cls).get("__init_subclass__")
 
-    def hook(subclass: Any, **keywords: Any) -> None:
+    def hook(subclass: Any, /, **keywords: Any) -> None:
         prepare(subclass)
         (own.__get__(None, subclass) if own else super(cls, subclass).__init_subclass__)(**keywords)
 
@@ -120,5 +120,5 @@ def _copy_override(cls: type, source: str, target: str) -> None:
         setattr(cls, target, nearest[source])
 
 
-def _family(cls: type) -> list[type]:
+def _family(cls: Any) -> list[type]:
     return [cls, *(each for subclass in cls.__subclasses__() for each in _family(subclass))]

@@ -22,7 +22,7 @@ class _OwnVisits(Counter):
     def __init__(self, bonus: Any) -> None:
         self._bonus = bonus
 
-    offset = property(lambda self: self._bonus.offset)  # type: ignore[assignment]
+    offset = property(lambda self: self._bonus.offset)
 
     def visits(self, states: Tree, action: Tree, record: bool) -> NumpyArray:
         raise NotImplementedError(f"{type(self._bonus).__name__} must define visits(obs, action, record).")

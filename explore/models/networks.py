@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import nn
@@ -11,6 +11,7 @@ from torch import nn
 from explore.core.errors import limit_weights
 from explore.models.linear import Linear, Output
 
+Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 Activation = Callable[[], nn.Module]
 
 WIDEST_LAYER = 65_536
@@ -36,7 +37,7 @@ def is_frame(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and min(shape[1:]) >= 32
 
 
-def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
+def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     """`layer` with orthogonal weights and no initial bias."""
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:

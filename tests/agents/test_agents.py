@@ -130,7 +130,7 @@ def test_a_bonus_object_must_be_given_again_to_load(make_agent, tmp_path):
         (lambda: vectorise(explore.wrap(Idle(), "count")), {"bonus": "rnd"}, "wrapped with a bonus already"),
         (Idle, {"gama": 0.9}, "Did you mean 'gamma'"),
         (Idle, {"gamma": 1.5}, "'gamma' should be less than or equal to 1, not 1.5"),
-        (Idle, {"network": "resnet"}, "'mlp', 'small' or 'nature'"),
+        (Idle, {"network": "resnet"}, "Choices: mlp, small, nature"),
         (lambda: Idle(reward=float("nan")), {}, "reward is NaN"),
         (lambda: Idle(spaces.Text(3)), {}, "Text"),
     ],

@@ -83,3 +83,11 @@ def test_check_finds_each_fault_and_names_the_option(command, arguments, problem
     assert (status, len(found)) == (int(bool(problems)), len(problems))
     assert all(word in line for word, line in zip(problems, found, strict=True))
     assert advice in printed
+
+
+def test_a_shipped_config_runs_by_name_from_any_folder(command):
+    assert command("train deep_sea --steps 16 --out run")[0] == 0
+    assert "montezuma_ram" in command("list")[1]
+    status, said = command("train deep_see")
+    assert status == 2
+    assert "deep_sea_planner" in said

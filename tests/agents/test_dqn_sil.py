@@ -65,10 +65,10 @@ def test_targets_bootstrap_at_a_time_limit_and_are_cut_by_a_lost_life(env, q, va
         "worse_lambda": 1,
         "better_lambda": 1,
     }
-    agent = DQNSIL(env, learning_starts=NEVER, q_extrinsic_coef=1, **discounts).learn(3)
+    agent = DQNSIL(env, learning_starts=NEVER, **discounts).learn(3)
     batch, ones = agent.replay.sequences(np.array([0]), 3), np.ones((3, 1))
     heads = Heads(torch.full((4, 2), 8.0), torch.full((4,), 4.0), None, None)
-    targets = losses.targets(batch, heads, 2 * ones, ones, agent.settings)
+    targets = losses.targets(batch, heads, 3 * ones, ones, agent.settings)
     assert (targets["q"][:, 0].tolist(), targets["value"][:, 0].tolist()) == (q, value)
 
 
@@ -81,6 +81,14 @@ def test_a_rare_reward_is_replayed_as_often_as_a_common_one_and_from_the_last_lo
     assert (set(distances[ends == 4]), set(distances[ends > 4])) == ({0, 1, 2}, {0})
     assert ends[ends > 4].min() == 100 - 48
     assert not len(successes.draw(9, 100, random)[0])
+
+
+def test_a_reward_becomes_routine_at_its_48th_success():
+    successes = Successes(1)
+    for number in range(48):
+        assert not successes.are_routine(np.arange(3)).any()
+        successes.add(np.array([number]), np.ones(1), np.ones(1, int), np.zeros(1, bool))
+    assert successes.are_routine(np.arange(3)).tolist() == [False, True, False]
 
 
 def test_the_display_of_lives_is_found_and_nothing_else():
@@ -105,7 +113,7 @@ def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
     shares = [turns.on_policy(np.full(envs, count)).mean() for count in range(4)]
     np.testing.assert_allclose(shares, [1, 7 / 8, 6 / 8, 0], atol=0.03)
     for _ in range(2):
-        turns.note(np.zeros(envs), ~everywhere, ~everywhere, everywhere)
+        turns.note(np.zeros(envs), ~everywhere, ~everywhere, everywhere, np.zeros(envs))
     assert turns.on_policy(np.zeros(envs)).mean() == pytest.approx((24 / 25) ** 2 / 8, abs=0.02)
 
 

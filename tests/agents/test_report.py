@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -8,7 +9,7 @@ from scipy import stats
 import explore
 from explore_agents import report, train
 from explore_agents.runs.reports.gathering import gather
-from explore_agents.runs.reports.statistics import interquartile_mean, on_grid
+from explore_agents.runs.reports.statistics import interquartile_mean, on_grid, probability_of_improvement
 from explore_agents.runs.reports.table import escaped
 
 
@@ -82,7 +83,7 @@ def test_the_score_curve_is_the_mean_of_recent_episodes_however_few_a_round_ends
     options = {"num_envs": 1, "agent_options": {"rollout_steps": 2, "epochs": 1}, "steps": 60}
     summary = train(env="explore/DeepSea-v0", env_options={"size": 2}, out=tmp_path, **options)
     [result] = gather([tmp_path], None)["explore/DeepSea-v0"]["none"].results
-    returns = result.logger["episode/return"][:, 1]
+    returns = result.curves["episode/return"][:, 1]
     assert np.ptp(returns) > 0.9
     np.testing.assert_allclose(result.scores[:, 1], returns.cumsum() / np.arange(1, 31), atol=1e-6)
     assert result.scores[-1, 1] == pytest.approx(summary["episode_return"])
@@ -91,3 +92,19 @@ def test_the_score_curve_is_the_mean_of_recent_episodes_however_few_a_round_ends
 def test_a_folder_without_runs_is_named(tmp_path):
     with pytest.raises(explore.InputError, match="no runs in or under"):
         report(tmp_path)
+
+
+def test_the_chance_of_improvement_counts_pairs_of_runs():
+    assert probability_of_improvement([1, 2, 3], [2, 0]).value == pytest.approx(4.5 / 6)
+    assert tuple(probability_of_improvement([5, 6], [1, 2])) == (1, 1, 1)
+
+
+def test_the_csv_has_a_row_for_each_run(runs, tmp_path):
+    report(runs, tmp_path, solved_at=0.7)
+    with (tmp_path / "runs.csv").open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["bonus"] == "none"]
+    assert [(row["seed"], row["score"], row["solved"]) for row in rows] == [
+        ("0", "0.2", "0"),
+        ("1", "0.9", "1"),
+        ("2", "0.7", "1"),
+    ]

@@ -8,6 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import explore
 from explore_agents import DQN, PPO, evaluate, tabular, train
+from explore_agents.ppo.policy import PPOPolicy
 from tests.agents.test_resume import newest
 from tests.helpers import Chain, Idle, Spy
 
@@ -65,7 +66,9 @@ def test_a_run_resumes_and_is_played_with_its_statistics(tmp_path, monkeypatch):
     statistics = newest(tmp_path)["normalizers"]
     assert statistics["obs_rms"][0]["count"] == pytest.approx(60 + 20 + 2, abs=0.01)  # steps and resets
     seen = []
-    monkeypatch.setattr(PPO, "choose", lambda self, obs, random: seen.append(obs.item()) or np.zeros(1, int))
+    monkeypatch.setattr(
+        PPOPolicy, "act", lambda self, obs, *_, **__: (seen.append(obs.item()) or np.zeros(1, int), None)
+    )
     evaluate(tmp_path, 1)
     visits = np.repeat(np.arange(4), [22, 20, 20, 20])
     np.testing.assert_allclose(seen, (np.arange(3) - visits.mean()) / visits.std(), atol=1e-3)

@@ -9,7 +9,8 @@ from gymnasium.wrappers import TimeLimit
 
 import explore
 from explore_agents import evaluate, tabular, train
-from explore_agents.tabular.abstraction.stages import Stages, TransitionPrior
+from explore_agents.tabular.abstraction.stages import Stages
+from explore_agents.tabular.heuristics import TransitionPrior
 from explore_agents.tabular.model import END, Model
 from explore_agents.tabular.sweeping import Planner, Rule
 
@@ -39,11 +40,11 @@ def errands_score(out, steps, **options):
     ("options", "solved"),
     [({"by_score": True}, True), ({"by_score": True, "prior_count": 0}, False), ({}, False)],
 )
-def test_cells_by_score_solve_errands_and_borrowing_does_it_sooner(options, solved, tmp_path):
+def test_cells_by_score_solve_errands_and_a_prior_does_it_sooner(options, solved, tmp_path):
     assert (errands_score(tmp_path, 1000, **options) == 4) == solved
 
 
-def test_a_resumed_run_keeps_its_stages_and_loans(tmp_path):
+def test_a_resumed_run_keeps_its_stages_and_priors(tmp_path):
     agent = tabular.MBIEEB(Errands(), by_score=True).learn(300)
     agent.save(tmp_path / "agent.pt")
     loaded = tabular.MBIEEB.load(tmp_path / "agent.pt", Errands())
@@ -61,11 +62,11 @@ def test_a_resumed_run_keeps_its_stages_and_loans(tmp_path):
     assert loaded.predict([3, 3], score=np.array([0, 1])).tolist() == [1, 0]
     with pytest.raises(explore.InputError, match="score="):
         loaded.predict(3)
-    with pytest.raises(explore.InputError, match="made with borrow=3"):
+    with pytest.raises(explore.InputError, match="made with prior_count=3"):
         tabular.MBIEEB.load(tmp_path / "agent.pt", prior_count=0)
 
 
-def test_a_loan_leaves_out_moves_that_scored_and_keeps_rare_deaths():
+def test_a_prior_leaves_out_moves_that_scored_and_keeps_rare_deaths():
     stages, model = Stages(), Model(3)
     here, there, later = stages.add(0, 0.0), stages.add(1, 0.0), stages.add(0, 1.0)
     transition_prior = TransitionPrior(stages, 3, visits=2)
@@ -84,10 +85,10 @@ def test_a_wait_that_outlasts_the_time_limit_is_learned_from(mode):
     np.testing.assert_allclose(agent.learn(60).task_values().max(axis=1), [1 + 0.99 * 2, 2])
 
 
-def test_each_real_visit_replaces_a_borrowed_one():
+def test_each_real_visit_replaces_one_of_the_prior():
     model, seen = Model(1), []
     model.grow(3)
-    model.prior_count(0, 0, {1: 30, END: 10}, visits=2, survived=True)
+    model.set_prior(0, 0, {1: 30, END: 10}, visits=2, survived=True)
     for _ in range(4):
         seen.append((int(model.pairs["visits"][0, 0]), model.outcomes(0, 0)))
         model.record(0, 0, 0.0, 2)
@@ -179,6 +180,6 @@ def test_bad_settings_are_named(monkeypatch):
         tabular.MBIEEB(Jumps(), by_score=True).record(0, 0, 0.0, END)
     with pytest.raises(explore.InputError, match="planning_ends='life'"):
         tabular.MBIEEB(Jumps(), life_loss_discount=0.5)
-    monkeypatch.setattr("explore_agents.tabular.agent._LONGEST_WAIT", 20)
+    monkeypatch.setattr("explore_agents.tabular.action_repeat._LONGEST_WAIT", 20)
     with pytest.raises(explore.InputError, match="returned None"):
         tabular.MBIEEB(Jumps(), key=lambda place: None).learn(50)

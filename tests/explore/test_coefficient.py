@@ -7,7 +7,6 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import explore
-from explore.logs.logger import Logger
 from explore.reward import IntrinsicReward
 from explore_agents import DQN, PPO
 from tests.helpers import TWO, Chain, Constant, Idle, visits
@@ -88,6 +87,6 @@ def test_an_evaluation_env_pays_on_the_training_envs_scale():
 
 @pytest.mark.parametrize(("gamma", "discounted_sum"), [(0.5, 1.75), (1, 3)])
 def test_the_normaliser_discounts_by_its_gamma(gamma, discounted_sum):
-    intrinsic = IntrinsicReward(Constant(TWO, TWO), Logger(), normalize=True, gamma=gamma)
+    intrinsic = IntrinsicReward(Constant(TWO, TWO), normalize=True, gamma=gamma)
     intrinsic.observe(dataclasses.replace(visits([0, 1, 0]), valid=np.ones((3, 1), bool)))
     assert intrinsic.scale.returns.tolist() == [discounted_sum]

@@ -86,9 +86,7 @@ def test_through_wrap_of_a_single_env():
 
 def collected(env, actions):
     collector = Collector(env, 0, Logger(), Timers())
-    intrinsic = IntrinsicReward(
-        Fingerprint(env.single_observation_space, env.single_action_space), Logger(), beta=1
-    )
+    intrinsic = IntrinsicReward(Fingerprint(env.single_observation_space, env.single_action_space), beta=1)
     _ = collector.obs
     paid = [intrinsic.observe(collector.step(action).transitions)[0].tolist() for action in actions]
     return paid, list(collector.scores.recent)

@@ -46,22 +46,24 @@ class Replay(ReplayBuffer):
 
     def _link(self, since: int) -> None:
         super()._link(since)
-        _fill_returns(self.records, self._returns, self.ring.start, since, self.ring.end, self._gamma)
+        columns = [
+            self.records[name] for name in ("extrinsic_reward", "bonus", "end_value", "done", "previous")
+        ]
+        _fill_returns(self._returns, self.ring.start, since, self.ring.end, self._gamma, *columns)
 
 
 @kernel
 def _fill_returns(
-    records: NumpyArray, returns: NumpyArray, start: int, since: int, end: int, gamma: float
-) -> None:
+    returns: NumpyArray, start: int, since: int, end: int, gamma: float,
+    extrinsic: NumpyArray, bonus: NumpyArray, end_value: NumpyArray, done: NumpyArray, previous: NumpyArray,
+) -> None:  # fmt: skip
     """Fill in the returns of the episodes that ended from step `since` on."""
-    size = len(records)
+    size = len(returns)
     for number in range(max(start, since), end):
-        record = records[number % size]
         returns[number % size] = np.nan
-        if record["done"]:
-            total, earlier = np.float64(record["end_value"]), number
+        if done[number % size]:
+            total, earlier = np.float64(end_value[number % size]), number
             while earlier >= start:
-                step = records[earlier % size]
-                total = step["extrinsic_reward"] + step["bonus"] + gamma * total
-                returns[earlier % size] = total
-                earlier = step["previous"]
+                slot = earlier % size
+                total = extrinsic[slot] + bonus[slot] + gamma * total
+                returns[slot], earlier = total, previous[slot]

@@ -61,6 +61,9 @@ class DQNSIL(OffPolicyAgent):
     settings_class = DQNSILSettings
     settings: DQNSILSettings
     format: ShrunkFormat
+    _first: NumpyArray
+    _reward_count: NumpyArray
+    _novelty: NumpyArray
     default_envs = 32
     default_beta = _BETA
     normalize_by_default = False
@@ -77,7 +80,7 @@ class DQNSIL(OffPolicyAgent):
             "hidden": [128, 128] if network == "mlp" else None,
             "replay_size": 1_000_000 if pixels else 200_000,
             "learning_starts": 4000 if pixels else 1000,
-            "train_every": 32,
+            "train_every": 32 if pixels else 16,
             "batch_size": 96,
             "target_every": 3000 if pixels else 1000,
             "learning_rate": 6e-4,
@@ -87,11 +90,8 @@ class DQNSIL(OffPolicyAgent):
         super().build()
         if self.intrinsic is not None and self.intrinsic.normalize:
             raise InputError("DQNSIL scales the bonus itself, by its recent mean. Leave out normalize.")
-        (actions, self._first_action), settings, envs = (
-            self.discrete_actions(),
-            self.settings,
-            self.env.num_envs,
-        )
+        actions, self._first_action = self.discrete_actions()
+        settings, envs = self.settings, self.env.num_envs
         self.action_repeat = settings.action_repeat
         if self.mask_width and self.action_repeat > 1:
             raise InputError(
@@ -211,8 +211,8 @@ class DQNSIL(OffPolicyAgent):
         for target, weight in zip(self.target.parameters(), self.model.parameters(), strict=True):
             target.lerp_(weight.detach(), share)
         if self.settings.has_custom_network:  # which may have batch statistics
-            for target, buffer in zip(self.target.buffers(), self.model.buffers(), strict=True):
-                target.copy_(buffer)
+            for copied, buffer in zip(self.target.buffers(), self.model.buffers(), strict=True):
+                copied.copy_(buffer)
 
     def end_round(self) -> None:
         if self.lives_display is not None:
@@ -225,11 +225,9 @@ class DQNSIL(OffPolicyAgent):
     def _start_afresh(self) -> None:
         envs, settings = self.env.num_envs, self.settings
         self.sampler.successes.lengths[:] = 0
-        self._first, self._reward_count, self._novelty = (
-            np.ones(envs, bool),
-            np.zeros(envs, int),
-            np.zeros(envs),
-        )
+        self._first = np.ones(envs, bool)
+        self._reward_count = np.zeros(envs, int)
+        self._novelty = np.zeros(envs)
         size = _CACHED_BATCHES * max(settings.batch_size, settings.sequence_steps)
         self._cache = TargetCache(size, self.replay.frames.width, self.mask_width)
         self._replayed_fields = ("obs", "action", "rewards_before", *mask_fields(self.mask_width, "mask"))
@@ -249,11 +247,8 @@ class DQNSIL(OffPolicyAgent):
         return action, log_probs[np.arange(len(action)), action]
 
     def _remember(self, step: Step, frames: NumpyArray, **fields: NumpyArray) -> None:
-        valid, reward, count = (
-            step.transitions.valid[0],
-            step.extrinsic_reward,
-            step.transitions.reward_count[0],
-        )
+        valid, count = step.transitions.valid[0], step.transitions.reward_count[0]
+        reward = step.extrinsic_reward
         next_frames = self.store_frames(step)
         bonus = self._observe(step, frames, next_frames)
         extrinsic = np.sign(reward) * np.log1p(np.abs(reward)) if self.settings.log_reward else reward

@@ -41,5 +41,7 @@ class TargetCache:
         if (own := rows["advantage"][rows["on_policy"]]).size:
             rows["advantage"] = (rows["advantage"] - own.mean()) / (own.std() + 0.005)
         weights = rows["weight"].astype(float)
-        imitated = random.choice(len(rows), size // 4, p=weights / weights.sum()) if weights.any() else []
+        imitated = (
+            random.choice(len(rows), size // 4, p=weights / weights.sum()) if weights.any() else slice(0)
+        )
         return rows[random.integers(len(rows), size=size)], rows[imitated]

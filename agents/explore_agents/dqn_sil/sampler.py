@@ -29,12 +29,8 @@ class Sampler(Stateful):
         self.priorities[slots] = novelty + _LEAST_PRIORITY
 
     def draw(self, count: int, length: int) -> Sequences:
-        replay, random, start, end = (
-            self._replay,
-            self._random,
-            self._replay.ring.start,
-            self._replay.ring.end,
-        )
+        replay, random = self._replay, self._random
+        start, end = replay.ring.start, replay.ring.end
         steps, back = replay.numbers(self.priorities.draw(count, random)), random.integers(length, size=count)
         for row, kind in enumerate((np.arange(count) + random.random()) / count):
             if kind < 1 / 4:
@@ -96,4 +92,4 @@ class Successes(Stateful):
         weights = [(kept[:, 0] >= oldest) * kept[:, 1] * _BREVITY ** kept[:, 1] for kept in kinds]
         shares = np.concatenate([each / each.sum() for each in weights]) / len(kinds)
         ends, lengths = random.choice(np.concatenate(kinds), count, p=shares).T
-        return ends, random.integers(lengths)
+        return ends, np.asarray(random.integers(lengths))

@@ -58,7 +58,7 @@ class ActorCritic(nn.Module):
         return self.unroll(self.body(inputs), RecurrentState(memory, to_tensor(opens[None], memory.device)))
 
     def empty_memory(self, rows: int) -> torch.Tensor:
-        return self.actor.weight.new_zeros(rows, self.body.width)
+        return torch.zeros(rows, self.body.width, device=self.actor.weight.device)
 
     def values(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         values: torch.Tensor = self.critic(

@@ -138,7 +138,7 @@ class Checkpoints:
                 yield first, load_state(path)["rows"]
                 start = last
         if start < end:
-            raise DamagedFile(f"{self._pieces} lacks the rows of {name} from {start:,} on.")
+            raise DamagedFile(f"{self._chunks} lacks the rows of {name} from {start:,} on.")
 
 
 def _step_of(path: Path) -> int:

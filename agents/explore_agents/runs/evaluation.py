@@ -51,7 +51,7 @@ def evaluate(
     max_steps, gif_steps = integer("max_steps", max_steps), integer("gif_steps", gif_steps)
     config, path, saved = _read(run, best)
     register_classes(config.bonus_classes)
-    changes = {"device": device, "bonus": config.bonus, "bonus_options": config.bonus_options}
+    changes: dict[str, Any] = {"device": device, "bonus": config.bonus, "bonus_options": config.bonus_options}
     agent = agent_class(config).from_checkpoint(
         {**saved, "normalizers": {}}, **changes, **config.agent_options
     )

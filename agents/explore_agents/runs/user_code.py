@@ -7,7 +7,7 @@ import inspect
 import pkgutil
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib.util import resolve_name
 from pathlib import Path
@@ -20,7 +20,7 @@ from explore.core.errors import InputError
 from explore.core.imports import import_object
 from explore_agents.core.checkpoint import code_references
 
-_parse = functools.lru_cache(ast.parse)
+_parse: Callable[[bytes], ast.Module] = functools.lru_cache(ast.parse)
 _OUR_PACKAGES = ("explore", "explore_agents", "explore_envs")
 _LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 

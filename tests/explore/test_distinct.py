@@ -1,0 +1,52 @@
+"""The coverage count that no bonus has a say in."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from explore.logs.distinct import DistinctObservations
+from explore.logs.drawing import Axis, with_axes
+from explore_agents import PPO
+from tests.helpers import OBSERVATION_SPACES, Idle, read_curves
+
+
+def count(space, rows):
+    distinct = DistinctObservations(space)
+    distinct.add([np.asarray(rows, space.dtype)])
+    return distinct.count()
+
+
+def test_whole_numbers_are_counted_exactly_and_then_estimated():
+    space = spaces.Discrete(10**6)
+    assert count(space, np.arange(6000) % 3000) == 3000
+    assert count(space, np.arange(200_000)) == pytest.approx(200_000, rel=0.05)
+
+
+def test_floats_are_counted_in_sixteen_bins():
+    assert count(spaces.Box(0, 1, (1,)), np.linspace(0, 1, 1000)[:, None]) == 16
+
+
+def test_one_hot_floats_stay_apart():
+    assert count(spaces.Box(0, 1, (100,)), np.eye(100)) == 100
+
+
+def test_frames_ignore_faint_noise_and_see_a_move():
+    frames = np.random.default_rng(0).integers(8, 12, (6, 1, 84, 84))
+    frames[:3, :, :14, :14] += 200
+    frames[3:, :, 14:28, :14] += 200
+    assert count(spaces.Box(0, 255, (1, 84, 84), np.uint8), frames) == 2
+
+
+@pytest.mark.parametrize("name", ["vector", "ram", "colour last", "codes", "dict", "tuple"])
+def test_the_curve_is_the_same_with_any_bonus(name, tmp_path):
+    def curve(bonus):
+        PPO(Idle(OBSERVATION_SPACES[name]), bonus, log_dir=tmp_path / bonus, epochs=1).learn(32)
+        return read_curves(tmp_path / bonus)["coverage/observations"]
+
+    assert curve("none") == curve("count")
+
+
+def test_a_heat_map_keeps_its_proportions():
+    red = np.broadcast_to(np.uint8([255, 0, 0]), (40, 40, 3)).copy()
+    drawn = (with_axes(red, Axis("x", 8, {}), Axis("y", 2, {}), "") == (255, 0, 0)).all(axis=2)
+    assert (drawn.any(axis=0).sum(), drawn.any(axis=1).sum()) == (400, 100)
