@@ -58,6 +58,7 @@ nav:
       - contract.md
       - spaces.md
   - Bonuses:
+      - bonuses/auto.md
       - Count-based:
           - bonuses/count.md
           - bonuses/simhash.md
@@ -74,6 +75,7 @@ nav:
           - bonuses/re3.md
           - bonuses/empowerment.md
       - Episodic:
+          - bonuses/tiles.md
           - bonuses/e3b.md
           - bonuses/noveld.md
           - bonuses/ride.md

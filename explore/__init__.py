@@ -25,6 +25,7 @@ from explore.bonuses.registry import make_bonus, register_bonus
 from explore.bonuses.ride import RIDE
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
+from explore.bonuses.tiles import Tiles
 from explore.bonuses.vime import VIME
 from explore.boundary.autoreset import StepDecoder
 from explore.checks.bonus import BonusCheckError, check_bonus
@@ -71,6 +72,7 @@ __all__ = [
     "SimHash",
     "StepDecoder",
     "Sum",
+    "Tiles",
     "Transitions",
     "channel_capacity",
     "check_bonus",

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from explore.auto_beta import AutoBeta
 from explore.core.arrays import Array, NumpyArray, Tree, same_kind, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, flag, integer, number
-from explore.core.schedule import Coefficient, checked_coefficient
-from explore.core.state import Saved, Stateful
+from explore.core.schedule import AUTO, Coefficient, checked_beta
+from explore.core.state import Saved, State, Stateful
 from explore.core.transitions import Transitions, valid_rows
 from explore.logs.bonus_log import BonusLog
 from explore.logs.logger import Logger
@@ -28,8 +29,8 @@ class IntrinsicReward(Stateful):
 
     Args:
         bonus: a built bonus, such as `make_bonus` returns.
-        beta: the coefficient: a number, a `LinearSchedule` or any function of the transitions so far.
-            By default the bonus's own.
+        beta: the coefficient: a number, a `LinearSchedule`, any function of the transitions so far, or "auto",
+            which follows the extrinsic reward in `Transitions.reward`. By default the bonus's own.
         normalize: whether to divide by σ. By default true for prediction errors and false for counts.
         gamma: the discount in σ.
         update_every: transitions between calls of `bonus.update`.
@@ -58,15 +59,21 @@ class IntrinsicReward(Stateful):
                 "Build one with explore.make_bonus(name, observation_space, action_space)."
             )
         self.bonus, self.logger, self._owns_logger = bonus, logger or Logger(log_dir), logger is None
-        self.beta = checked_coefficient("beta", bonus.default_beta if beta is None else beta)
+        self.beta = checked_beta(bonus.default_beta if beta is None else beta)
         self.normalize = bonus.normalize_by_default if normalize is None else flag("normalize", normalize)
         self.update_every = integer("update_every", update_every)
         self.log = BonusLog(bonus, self.logger, probes)
         self.scale = ReturnScale(gamma)
+        self._auto = AutoBeta()
         self.steps = 0
         """Valid transitions observed so far."""
         self.last_raw: NumpyArray = np.zeros((0, 0), np.float32)
         """The latest `observe`'s bonuses, before they were scaled."""
+
+    @property
+    def auto(self) -> AutoBeta | None:
+        """What sets the coefficient, if that is "auto"."""
+        return self._auto if self.beta == AUTO else None
 
     @property
     def beta_now(self) -> float:
@@ -79,10 +86,15 @@ class IntrinsicReward(Stateful):
         Returns float32 [T, N]: a tensor if the observations are tensors, and otherwise a NumPy array.
         """
         valid = valid_rows(steps, self.bonus.actions)
-        betas: Any = self._scheduled(valid) if callable(self.beta) else np.float64(self.beta)
+        betas: Any = self._scheduled(valid) if callable(self.beta) else None
+        extrinsic = None if self.auto is None else _extrinsic_rewards(steps, valid)
         bonuses = self.bonus.observe(steps)
         raw = self.last_raw = to_numpy(bonuses)
-        rewards = (betas * (self.scale.advance(raw, valid) if self.normalize else raw)).astype(np.float32)
+        scaled = self.scale.advance(raw, valid) if self.normalize else raw
+        if extrinsic is not None:
+            self._auto.add(scaled[valid], extrinsic)
+            self.logger.set("bonus/beta", self._auto.beta)
+        rewards = ((np.float64(self.beta_now) if betas is None else betas) * scaled).astype(np.float32)
         self.log.add_steps(steps, valid, raw, rewards)
         if callable(self.beta):
             self.logger.set("bonus/beta", betas[-1, 0])
@@ -95,6 +107,11 @@ class IntrinsicReward(Stateful):
 
     def score(self, steps: Transitions) -> Array:
         """What `observe` would give each row now, as for a batch from replay. Changes nothing."""
+        if self.auto is not None and not self.auto.steps:
+            raise InputError(
+                "A frozen bonus, or one that has observed nothing, has no rewards for beta='auto' to follow. Call "
+                "load_state_dict with the training env's state_dict(), or give beta a number."
+            )
         if self.normalize and not self.scale.count:
             raise InputError(
                 "A frozen bonus, or one that has observed nothing, has no scale to be normalised by. Call "
@@ -108,8 +125,12 @@ class IntrinsicReward(Stateful):
         """Write the last points and pictures."""
         self.logger.write(self.steps, last=True)
 
+    def state_dict(self) -> State:
+        return super().state_dict() | ({} if self.auto is None else {AUTO: self.auto.state_dict()})
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
+        self._auto.load_state_dict(state.get(AUTO) or AutoBeta().state_dict())
         if self._owns_logger:
             self.logger.go_on_from(self.steps)
 
@@ -120,4 +141,16 @@ class IntrinsicReward(Stateful):
         return np.array([[self._beta_at(step)] for step in starts.tolist()])
 
     def _beta_at(self, step: int) -> float:
+        if isinstance(self.beta, str):
+            return self._auto.beta
         return number("beta", self.beta(step)) if callable(self.beta) else self.beta
+
+
+def _extrinsic_rewards(steps: Transitions, valid: NumpyArray) -> NumpyArray:
+    """Those of the valid rows."""
+    rewards = None if steps.reward is None else to_numpy(steps.reward)
+    if rewards is None or rewards.shape != valid.shape or not np.isfinite(rewards[valid]).all():
+        raise InputError(
+            f"beta='auto' needs extrinsic rewards as Transitions(reward=...): finite, and of shape {valid.shape}."
+        )
+    return np.asarray(rewards[valid], float)

@@ -1,6 +1,6 @@
 """Which bonuses of a finished sweep win: they solve a task that PPO cannot, and not by rewarding mere survival.
 
-explore sweep configs/which_bonus.yaml
+explore sweep which_bonus
 python scripts/win_table.py runs/which-bonus
 
 A bonus wins if at least 4 of 5 seeds solve the task, against at most 1 with no bonus and with a constant bonus of
@@ -34,14 +34,14 @@ def describe(group: Group) -> str:
     return f"{solved} of {len(results)}" + (f" ({each})" if solved else "")
 
 
-def mean_paid(group: Group) -> float:
+def mean_intrinsic_reward(group: Group) -> float:
     return float(f"{np.mean([result.curves['bonus/scaled'][:, 1].mean() for result in group.results]):.2g}")
 
 
 def with_a_constant(group: Group, out: Path) -> Group:
     config = group.results[0].config
     task = config.model_dump(include={"env", "env_options", "steps", "stop_at_return"})
-    constant = {"constant": {"bonus": "win_table:Constant", "beta": mean_paid(group)}}
+    constant = {"constant": {"bonus": "win_table:Constant", "beta": mean_intrinsic_reward(group)}}
     seeds = [result.config.seed for result in group.results]
     sweep(envs={"task": task}, bonuses=constant, seeds=seeds, out=out)
     return gather([out], None)["task"]["constant"]
@@ -53,13 +53,14 @@ def main() -> None:
     folder = parser.parse_args().sweep.resolve()
     controls = folder.with_name(f"{folder.name}-controls")
     print(
-        "| Task | Bonus | Seeds that solve (thousand steps) | Mean bonus | With that as a constant | Wins |"
+        "| Task | Bonus | Seeds that solve (thousand steps) | Mean intrinsic reward "
+        "| Seeds that solve with the constant | Wins |"
     )
     print("|---|---|---|--:|---|---|")
     for task, groups in gather([folder], None).items():
         hard = share(groups["none"]) <= 0.2
         for bonus, group in groups.items():
-            cells = ["", "", ""] if bonus == "none" else [f"{mean_paid(group):g}", "", "no"]
+            cells = ["", "", ""] if bonus == "none" else [f"{mean_intrinsic_reward(group):g}", "", "no"]
             if bonus != "none" and hard and share(group) >= 0.8:
                 control = with_a_constant(group, controls / task / bonus)
                 cells[1:] = describe(control), "**yes**" if share(control) <= 0.2 else "no"

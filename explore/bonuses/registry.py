@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from gymnasium import Space
 
 from explore.bonuses.ae_hash import AEHash
+from explore.bonuses.auto import Auto
 from explore.bonuses.bass import BASS
 from explore.bonuses.cfn import CFN
 from explore.bonuses.composite import leaves
@@ -25,6 +26,7 @@ from explore.bonuses.re3 import RE3
 from explore.bonuses.ride import RIDE
 from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
+from explore.bonuses.tiles import Tiles
 from explore.bonuses.vime import VIME
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer, unknown
@@ -48,6 +50,8 @@ BONUSES: dict[str, type[Bonus]] = {
     "re3": RE3,
     "disagreement": Disagreement,
     "cfn": CFN,
+    "tiles": Tiles,
+    "auto": Auto,
 }
 _ANY_BONUS = {"per_reward": 1}
 

@@ -175,7 +175,8 @@ class StepDecoder:
         before, self._obs = self._obs, arrays
         self.reward_count = self.reward_count * ~first + np.greater(reward, 0)
         states = self._one_step(before), action, self._one_step(successors)
-        return Transitions(*states, first[None], valid[None], self.reward_count[None])
+        rewards = np.full((1, self.num_envs), reward, float)
+        return Transitions(*states, first[None], valid[None], self.reward_count[None], rewards)
 
     def _filler(self, arrays: list[NumpyArray], eventful: NumpyArray) -> NumpyArray:
         """Which of the finished envs have spent this step on a reset. Such a step has no reward and ends nothing."""

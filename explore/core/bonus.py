@@ -38,7 +38,7 @@ class Bonus(Stateful):
         reading: 1 reads observations as release 0.1 did. A loaded state brings its own.
     """
 
-    default_beta: float = 0.1
+    default_beta: float | str = 0.1
     """The coefficient that wrappers and agents use unless given one."""
     normalize_by_default: bool = False
     """Whether wrappers and agents divide the bonus by the running deviation of its discounted sum."""

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from explore.core.errors import InputError, integer, number
 
-Coefficient: TypeAlias = float | Mapping[str, float] | Callable[[int], float]
-"""A number, a function of the steps so far, or the fields of a `LinearSchedule`."""
+Coefficient: TypeAlias = float | str | Mapping[str, float] | Callable[[int], float]
+"""A number, a function of the steps so far, or the fields of a `LinearSchedule`. Beta may also be "auto"."""
+AUTO: Final = "auto"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ def checked_coefficient(name: str, value: Coefficient) -> float | Callable[[int]
     return value if callable(value) else float(value)
 
 
+def checked_beta(value: Coefficient) -> float | str | Callable[[int], float]:
+    if not isinstance(value, str):
+        return checked_coefficient("beta", value)
+    if value.strip().lower() != AUTO:
+        raise InputError(f"beta must be a finite number, a schedule or {AUTO!r}, not {value!r}.")
+    return AUTO
+
+
 def takes_progress(schedule: Callable[..., float]) -> bool:
     """Whether `schedule` names its argument as Stable-Baselines3's do."""
     try:
@@ -50,7 +59,7 @@ def takes_progress(schedule: Callable[..., float]) -> bool:
         return False
 
 
-def plain_coefficient(value: float | Callable[[int], float]) -> float | dict[str, float] | None:
+def plain_coefficient(value: float | str | Callable[[int], float]) -> float | str | dict[str, float] | None:
     """`value` as a config or a checkpoint can hold it; None for the user's own function."""
     if isinstance(value, LinearSchedule):
         return dict(vars(value))

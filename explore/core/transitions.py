@@ -26,6 +26,7 @@ class Transitions:
         valid: False on autoreset filler steps. By default every row is valid.
         reward_count: how many positive extrinsic rewards the episode has had, this step's included.
             Only `PerReward` reads it.
+        reward: the extrinsic reward. No bonus reads it, but beta="auto" does.
     """
 
     obs: Tree
@@ -34,6 +35,7 @@ class Transitions:
     first: Any = None
     valid: Any = None
     reward_count: Any = None
+    reward: Any = None
 
     @staticmethod
     def concatenate(parts: Sequence["Transitions"]) -> "Transitions":

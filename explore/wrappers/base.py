@@ -1,5 +1,6 @@
 """What every bonus wrapper shares: it decodes steps, scores them, writes curves and keeps state."""
 
+import dataclasses
 import io
 import os
 import warnings
@@ -16,7 +17,7 @@ from explore.boundary.layers import layers, sub_envs
 from explore.core.arrays import NumpyArray, Tree, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, flag, number
-from explore.core.schedule import Coefficient, checked_coefficient, plain_coefficient
+from explore.core.schedule import Coefficient, checked_beta, plain_coefficient
 from explore.core.state import State
 from explore.core.transitions import Transitions
 from explore.logs.bonus_log import log_extrinsic_reward
@@ -96,7 +97,7 @@ class BonusWrapperBase:
         intrinsic = self.intrinsic
         if saved.get("beta", 0) is None:
             raise InputError("The saved beta was a function. Pass it again as beta=.")
-        beta = checked_coefficient("beta", saved["beta"]) if "beta" in saved else intrinsic.beta
+        beta = checked_beta(saved["beta"]) if "beta" in saved else intrinsic.beta
         intrinsic.load_state_dict(state)
         intrinsic.beta, intrinsic.normalize = beta, saved.get("normalize", intrinsic.normalize)
         intrinsic.update_every = saved.get("update_every", intrinsic.update_every)
@@ -136,6 +137,8 @@ class BonusWrapperBase:
 
     def _observe(self, steps: Transitions, reward: NumpyArray, info: Any) -> NumpyArray:
         before = self.intrinsic.steps
+        if self.extrinsic_coef != 1:
+            steps = dataclasses.replace(steps, reward=self.extrinsic_coef * steps.reward)
         scaled: NumpyArray = to_numpy(self.intrinsic.observe(steps))[0]
         log_extrinsic_reward(self.intrinsic.logger, self.extrinsic_coef * reward)
         self._coverage.add(steps.next_obs, steps.valid[0], info)

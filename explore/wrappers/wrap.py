@@ -26,12 +26,12 @@ def wrap(env: Any, bonus: BonusChoice, **settings: Any) -> Any:
 
     Args:
         bonus: a name such as "cts", or a `Bonus`.
-        beta: the coefficient: a number, a `LinearSchedule` or any function of the transitions
-            so far. By default the bonus's own.
+        beta: the coefficient: a number, a `LinearSchedule`, any function of the transitions so far,
+            or "auto", which follows the size of the task's rewards. By default the bonus's own.
         normalize: whether to divide the bonus by the running deviation of its discounted sum.
             By default true for prediction errors and false for counts.
         update_every: transitions between calls of `bonus.update`, over all sub-envs. By default 512.
-        extrinsic_coef: multiplies the task's part of the reward; 0 leaves the bonus alone. The info stays true.
+        extrinsic_coef: multiplies the extrinsic reward; at 0 only the intrinsic one is left. The info stays true.
         frozen: add the bonus without counting or learning, for evaluation. `env.freeze()` does the same later.
         log_dir: a folder for TensorBoard curves and pictures.
         probes: observations by name, whose pseudo-counts get curves. Each is one observation or a batch.

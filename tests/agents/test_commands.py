@@ -73,6 +73,8 @@ def test_list_names_every_bonus_and_agent_with_options(command):
         ("--env CartPole-v1 --bonus count --set bonus_options.bins=16", [], "looks sound"),
         ("--env CartPole-v1 --bonus count", ["repeat", "apart", "fade"], "bonus_options.bins"),
         ("--env explore/DeepSea-v0 --bonus count --beta 100", ["task"], "Try --beta"),
+        ("--env explore/DeepSea-v0 --bonus auto", [], "The bonus is tiles"),
+        ("--env CartPole-v1 --bonus count --set bonus_options.bins=16 --beta 5", ["task"], "--beta auto"),
         ("--env CartPole-v1 --bonus tests.helpers:Constant", ["apart", "fade"], "constant"),
         ("--env CartPole-v1 --bonus rnd --set bonus_options.learning_rate=0", ["fade"], "learning_rate"),
     ],

@@ -194,7 +194,7 @@ def test_copies_of_checkpoints_and_replay_are_neither_used_nor_deleted(tmp_path)
         ("seed: 0\n", "seed: 1\n", "seed was 0 and is 1"),
         ("  width: 4", "  width: 8", "bonus_options.width was 4 and is 8"),
         ("normalize: true", "normalize: false", "normalize was True and is False"),
-        ("checkpoint_seconds", "#", "cut short"),
+        ("checkpoint_seconds", "#", "is incomplete"),
     ],
 )
 @pytest.mark.parametrize("version", [1, 2])

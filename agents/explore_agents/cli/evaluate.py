@@ -41,7 +41,7 @@ def command(
         return
     typer.echo(
         f"Mean score of {episodes} episode{'s' * (episodes > 1)}, after {result['steps']:,} steps of training: "
-        f"{result['episode_return']:.4g} (deviation {result['episode_return_std']:.3g}, "
+        f"{result['episode_return']:.4g} (deviation {round(result['episode_return_std'], 9):.3g}, "
         f"from {min(result['returns']):.4g} to {max(result['returns']):.4g})."
     )
     if gif is not None:

@@ -10,7 +10,7 @@ Config = Annotated[
 ]
 Env = Annotated[str | None, Option(help="A Gymnasium id, module:id or module:callable.")]
 Bonus = Annotated[str | None, Option(help="A bonus's name, module:Class, or none.")]
-Beta = Annotated[str | None, Option(metavar="X", help="The bonus's coefficient.")]
+Beta = Annotated[str | None, Option(metavar="X", help="The bonus's coefficient, or auto.")]
 Seed = Annotated[str | None, Option(metavar="N", help="Fixes every random choice.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
 Settings = Annotated[

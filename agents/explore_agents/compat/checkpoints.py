@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from explore.core.errors import InputError
-from explore_agents.compat.settings import VERSION_1_SETTINGS, with_new_names
+from explore_agents.compat.settings import VERSION_1_PPO_SETTINGS, VERSION_1_SETTINGS, with_new_names
 
 
 def migrated(saved: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -16,4 +16,8 @@ def migrated(saved: Mapping[str, Any]) -> Mapping[str, Any]:
         from explore_agents.compat import tabular
 
         saved = tabular.migrated(saved)
-    return {**saved, "recipe": VERSION_1_SETTINGS | with_new_names(saved["recipe"]), "normalizers": {}}
+    settings = VERSION_1_SETTINGS
+    if "rollout_steps" in saved["recipe"]:  # PPO, or a user's subclass of it
+        settings = VERSION_1_PPO_SETTINGS
+        saved = {**saved, "state": {"features": {}, "target_moments": None} | saved["state"]}
+    return {**saved, "recipe": settings | with_new_names(saved["recipe"]), "normalizers": {}}

@@ -15,6 +15,7 @@ RENAMED = {
 
 VERSION_1_SETTINGS = {"reading": 1, "normalize_gamma": 0.99}
 """What makes an agent behave as it did in format 1, before these were settings."""
+VERSION_1_PPO_SETTINGS = VERSION_1_SETTINGS | {"normalize_observations": False, "normalize_values": False}
 
 
 def with_new_names(options: Mapping[str, Any], known: Collection[str] = RENAMED.values()) -> dict[str, Any]:

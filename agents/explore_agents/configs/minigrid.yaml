@@ -1,5 +1,5 @@
 # Two hard MiniGrid tasks, with policy and bonus seeing the agent's own view alone. docs/results.md has the outcome.
-#   explore sweep configs/minigrid.yaml
+#   explore sweep minigrid
 out: runs/minigrid
 seeds: [100, 101, 102]
 steps: 3_000_000

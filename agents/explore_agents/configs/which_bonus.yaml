@@ -1,5 +1,5 @@
 # Which bonus helps where: PPO and every bonus with default options. docs/results.md has the outcome.
-#   explore sweep configs/which_bonus.yaml
+#   explore sweep which_bonus
 out: runs/which-bonus
 seeds: [100, 101, 102, 103, 104]  # defaults are tuned on seeds below 100
 stop_at_return: 0.5               # the mean of 100 episodes; no task's return is above 1

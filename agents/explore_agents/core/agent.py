@@ -18,7 +18,7 @@ from explore.bonuses.registry import BonusChoice, resolve_bonus
 from explore.core.arrays import NumpyArray, Tree, resolve_device, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer
-from explore.core.schedule import Coefficient, plain_coefficient
+from explore.core.schedule import AUTO, Coefficient, plain_coefficient
 from explore.core.seeding import generator, seeded_globals
 from explore.core.state import Saved, Stateful, load_state, restore, save_state, snapshot
 from explore.core.transitions import HostTransitions, Transitions
@@ -85,7 +85,7 @@ class Agent(Stateful, ABC):
     """Options for a bonus given by name, where it takes them and they are not given."""
     default_beta: ClassVar[float | None] = None
     normalize_by_default: ClassVar[bool | None] = None
-    """In place of the bonus's own, for an agent that scales the bonus itself."""
+    """In place of the bonus's own, and of "auto", for an agent that scales the bonus itself."""
 
     def __init__(
         self,
@@ -323,9 +323,11 @@ class Agent(Stateful, ABC):
             log_scaled(self.logger, step.wrapped_bonus[step.transitions.valid[0]])
             self._wrapped_returns.add(step.wrapped_bonus[None], step.transitions.first)
         reward = step.extrinsic_reward.clip(-1, 1) if self.settings.clip_reward else step.extrinsic_reward
+        reward = self.settings.extrinsic_coef * reward
         if self.intrinsic is not None or step.wrapped_bonus is not None:
-            log_extrinsic_reward(self.logger, self.settings.extrinsic_coef * reward)
-        return step._replace(extrinsic_reward=self.settings.extrinsic_coef * reward)
+            log_extrinsic_reward(self.logger, reward)
+        step.transitions.reward[0] = reward
+        return step._replace(extrinsic_reward=reward)
 
     def intrinsic_reward(self, transitions: Transitions) -> NumpyArray:
         """The scaled bonus of steps just taken, [T, N]; zeros without a `bonus=`. Give each step once, in order."""
@@ -390,7 +392,7 @@ class Agent(Stateful, ABC):
         return IntrinsicReward(
             built,
             logger=self.logger,
-            beta=self.default_beta if beta is None else beta,
+            beta=self.default_beta or beta if beta in (None, AUTO) else beta,
             normalize=self.normalize_by_default if normalize is None else normalize,
             gamma=self.settings.normalizer_gamma(),
             update_every=self.settings.update_every,

@@ -46,6 +46,11 @@ class Step(NamedTuple):
     next_mask: NumpyArray | None = None
     """[N, K]: the actions that the state reached allows, with `action_mask`."""
 
+    @property
+    def next_obs(self) -> Tree:
+        """The states reached, [N, ...]. Where an episode has ended, its last."""
+        return map_tree(lambda rows: rows[0], self.transitions.next_obs)
+
 
 class Timers(Stateful):
     """Seconds spent in each phase."""

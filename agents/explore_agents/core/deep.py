@@ -44,9 +44,13 @@ class DeepAgent(Agent):
         """Subclasses go on to make their networks, and call `optimise`."""
         settings = self.settings
         side, grids = settings.architecture.side, settings.keeps_grids
-        self.features = Features(self.observations, self.device, side=side, grids=grids)
+        self.features = self.features_class(self.observations, self.device, side=side, grids=grids)
         self.mask_width = None if self.collector.masks is None else self.collector.masks.width
         self.dtype = resolve_precision(self.settings.precision, self.device)
+
+    @property
+    def features_class(self) -> type[Features]:
+        return Features
 
     def optimise(self, model: torch.nn.Module) -> None:
         rate = checked_coefficient("learning_rate", self.settings.learning_rate)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from explore.core.arrays import NumpyArray, Tree, map_tree
+from explore.core.arrays import NumpyArray, Tree
 from explore.core.options import Count, Whole
 from explore_agents.core.agent import ROUND
 from explore_agents.core.collector import Step
@@ -100,7 +100,7 @@ class OffPolicyAgent(DeepAgent):
     def store_frames(self, step: Step) -> NumpyArray:
         """Store the observations that `step` led to, and return their frame numbers."""
         assert self._open is not None
-        successors = self.format.to_stacks(map_tree(lambda rows: rows[0], step.transitions.next_obs))
+        successors = self.format.to_stacks(step.next_obs)
         numbers = self.replay.frames.add_successors(successors, *self._open)
         self._open = successors, numbers
         return numbers

@@ -11,6 +11,8 @@ from torch import nn
 from explore.core.arrays import NumpyArray, map_tree, to_tensor
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Transitions
+from explore.models.moments import Moments
+from explore.spaces import Features
 from explore_agents import returns
 from explore_agents.core.deep import DeepAgent
 from explore_agents.core.memory import require_memory
@@ -21,6 +23,7 @@ from explore_agents.ppo.actor import Actor
 from explore_agents.ppo.maths import clipped_policy_loss
 from explore_agents.ppo.minibatches import epochs
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC, ActorCritic
+from explore_agents.ppo.normalization import NormalizedFeatures, PopArt
 from explore_agents.ppo.policy import PPOPolicy
 from explore_agents.ppo.rollout import Rollout
 from explore_agents.ppo.settings import PPOSettings
@@ -31,7 +34,7 @@ _TERMS = ("policy", "value", "bonus_value", "entropy", "kl")
 class PPO(DeepAgent):
     """PPO for discrete and continuous actions, with a value head each for extrinsic and intrinsic reward."""
 
-    stateful = ("model",)
+    stateful = ("model", "features", "target_moments")
     settings_class = PPOSettings
     settings: PPOSettings
     spans_ranks = True
@@ -42,10 +45,13 @@ class PPO(DeepAgent):
             "rollout_steps": max(32, (2048 if pixels else 1024) // self.env.num_envs),
             "epochs": 2 if network == "small" else 4,
             "learning_rate": 2.5e-4 if network == "nature" else 1e-3,
+            "normalize_values": not self._common_defaults()["clip_reward"],  # Atari's have one scale already
         }
 
     def build(self) -> None:
         super().build()
+        self.target_moments = Moments((2,), self.device) if self.settings.normalize_values else None
+        self._value_scales = torch.ones(2, device=self.device)
         self.distribution = distribution_for(self.env.single_action_space)
         with seeded_weights(self.seed, "ppo"):
             self.model = ActorCritic(self.features.shapes, self.distribution, self.settings).to(self.device)
@@ -56,6 +62,10 @@ class PPO(DeepAgent):
         self.actor = Actor(self.model, self.features, self.collector, self.dtype, upload)
         self._compile()
 
+    @property
+    def features_class(self) -> type[Features]:
+        return NormalizedFeatures if self.settings.normalize_observations else Features
+
     def get_policy(self) -> Policy:
         return PPOPolicy(self.features, self.model, self.mask_width)
 
@@ -63,7 +73,7 @@ class PPO(DeepAgent):
         with self.acting():
             self.collect(until)
         if self.rollout["valid"].any():
-            advantages = self.advantages(self.bonus_rewards())
+            advantages = self.advantages(self.bonus_rewards() / self._bonus_unit)
             with self.learning():
                 self.update(advantages)
 
@@ -117,11 +127,13 @@ class PPO(DeepAgent):
         return np.stack(estimates, axis=-1)
 
     def update(self, advantages: NumpyArray) -> None:
-        rollout, settings, total = self.rollout, self.settings, advantages.sum(axis=-1)
+        rollout, settings, value_targets = self.rollout, self.settings, advantages + self._values[:-1]
+        self._normalize(value_targets)
+        total = advantages[..., EXTRINSIC] + self._bonus_unit * advantages[..., INTRINSIC]
         if settings.normalize_advantage and len(counted := total[rollout["valid"]]) > 1:
             total = (total - counted.mean()) / (counted.std() + 1e-8)
         columns = [rollout["outputs"][..., : self.distribution.width], rollout["actions"], total]
-        columns += [advantages + self._values[:-1], *([rollout["penalties"]] if self.mask_width else [])]
+        columns += [value_targets, *([rollout["penalties"]] if self.mask_width else [])]
         outputs, actions, *others = (to_tensor(column, self.device).flatten(0, 1) for column in columns)
         with torch.no_grad():
             targets = [self.distribution(outputs, actions)[0], actions, *others]
@@ -158,10 +170,32 @@ class PPO(DeepAgent):
         ratio = log_ratio.exp()
         policy_loss = clipped_policy_loss(ratio, advantage, settings.clip)
         value_losses = nn.functional.mse_loss(values, value_targets, reduction="none").mean(dim=0)
+        value_losses = value_losses * self._value_scales
         loss = policy_loss.add(value_losses.sum(), alpha=settings.value_weight)
         loss = loss.sub(entropy, alpha=settings.entropy_weight)
         with torch.no_grad():
             return loss, torch.stack([policy_loss, *value_losses, entropy, (ratio - log_ratio).mean() - 1])
+
+    @property
+    def _bonus_unit(self) -> float:
+        """What the intrinsic value is measured in. It then stays true when beta="auto" jumps at a first reward."""
+        return 1.0 if self.intrinsic is None or self.intrinsic.auto is None else self.intrinsic.auto.target
+
+    def _normalize(self, value_targets: NumpyArray) -> None:
+        """Take the rollout into the running statistics, before the update so that it never meets raw units."""
+        valid = self.rollout["valid"]
+        if isinstance(self.features, NormalizedFeatures):
+            rows = to_tensor(valid, self.device)
+            self.features.add([column[rows] for column in self.rollout["packed"]])
+        if self.target_moments is not None and isinstance(self.model.critic, PopArt):
+            self.target_moments.add(
+                to_tensor(self.ranks.broadcast(value_targets[valid]), self.device).double()
+            )
+            self.model.critic.follow(self.target_moments)
+            # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
+            units = to_tensor(np.array([1, self._bonus_unit**2]), self.device)
+            total = (units * self.target_moments.variance).sum()
+            self._value_scales.copy_(units / total.where(total > 0, 1))
 
     def _compile(self) -> None:
         self._loss = self.loss

@@ -12,6 +12,7 @@ from explore.models.networks import orthogonal
 from explore_agents.networks.distributions import ActionDistribution
 from explore_agents.networks.encoders import Encoder, relu
 from explore_agents.networks.recurrent import Memory, RecurrentState
+from explore_agents.ppo.normalization import PopArt
 from explore_agents.ppo.settings import PPOSettings
 
 EXTRINSIC, INTRINSIC = 0, 1
@@ -31,7 +32,9 @@ class ActorCritic(nn.Module):
         self.actor = orthogonal(Output(self.body.width, distribution.width), gain=0.01)
         # Both values start at exactly 0. A head that is never rewarded then stays there and adds no noise
         # to the advantages, so a bonus at coefficient 0 trains the same weights as no bonus.
-        self.critic = orthogonal(Output(self.body.width, 2), gain=0.0)
+        self.critic = orthogonal(
+            (PopArt if settings.normalize_values else Output)(self.body.width, 2), gain=0.0
+        )
         self.memory = Memory(self.body.width) if settings.recurrent else None
         self.policy = distribution
 

@@ -34,7 +34,7 @@ class Checkpoints:
         return sorted(paths, key=_step_of, reverse=True)
 
     def has(self, step: int) -> bool:
-        """Whether that step's file is there, and is not cut short."""
+        """Whether that step's file is there, and is whole."""
         return zipfile.is_zipfile(self._path(step))
 
     def write(self, agent: Agent, extras: State) -> None:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo
 
 from explore.core.errors import InputError
 from explore.core.options import Count, Real, Weight, Whole
-from explore_agents.compat.settings import VERSION_1_SETTINGS, with_new_names
+from explore_agents.compat.settings import VERSION_1_PPO_SETTINGS, VERSION_1_SETTINGS, with_new_names
 from explore_agents.core.scores import RECENT_EPISODES
 from explore_agents.core.settings import Lowercase, Options, Settings
 from explore_agents.runs.agents import AGENTS
@@ -79,7 +79,7 @@ class RunConfig(Settings):
     bonus_classes: Annotated[dict[str, str], BeforeValidator(lambda names: names or {})] = Field(
         default_factory=dict
     )
-    beta: Real | dict[str, Any] | None = None
+    beta: Annotated[Real | Literal["auto"] | dict[str, Any] | None, Lowercase] = None
     normalize: bool | None = None
     probes: Options = Field(default_factory=dict)
     agent: Annotated[str, BeforeValidator(_agent_name)] = "ppo"
@@ -99,9 +99,8 @@ class RunConfig(Settings):
         """The same run, in today's format."""
         if self.version == 2:
             return self
-        return self.model_copy(
-            update={"version": 2, "agent_options": VERSION_1_SETTINGS | self.agent_options}
-        )
+        settings = VERSION_1_PPO_SETTINGS if self.agent == "ppo" else VERSION_1_SETTINGS
+        return self.model_copy(update={"version": 2, "agent_options": settings | self.agent_options})
 
     def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
         """A few lucky episodes are not enough to stop early."""

@@ -24,6 +24,7 @@ from explore_agents.runs.user_code import register_classes
 from explore_envs import is_atari
 
 _ENVS, _UPDATE_EVERY, _FEWEST_STEPS, _HORIZON = 8, 256, 1024, 100
+_OFTEN = 5  # positive rewards
 
 
 class Finding(NamedTuple):
@@ -117,7 +118,10 @@ def _fades(play: Play, bonus: Bonus) -> Finding:
         return Finding("Does it fade?", f"not by design, as it {kind}; a schedule for beta can end it", None)
     # A network's error jumps at its first update, when its inputs are first standardised.
     first = _UPDATE_EVERY if play.counts is None else 0
-    early, late = play.raw[first : first + _UPDATE_EVERY].mean(), play.late(play.raw).mean()
+    # A game may open with a still screen, so the bonus is compared with its highest.
+    starts = range(first, len(play.raw) * 3 // 4, _UPDATE_EVERY)
+    early = max((play.raw[start : start + _UPDATE_EVERY].mean() for start in starts), key=abs)
+    late = play.late(play.raw).mean()
     advice = (
         _coarser(bonus) if play.counts is not None else _set(bonus, "keys") or _set(bonus, "learning_rate")
     )
@@ -130,17 +134,23 @@ def _fades(play: Play, bonus: Bonus) -> Finding:
 
 
 def _leaves_room(play: Play, intrinsic: IntrinsicReward) -> Finding:
+    question = "Does the task still matter?"
+    if intrinsic.auto is not None:
+        return Finding(question, "by design, as beta follows the task's rewards", None)
     horizon = min(_HORIZON, len(play.raw) / max(play.episodes, 1))
     bonuses, rewards = horizon * np.abs(play.late(play.scaled)).mean(), np.abs(play.extrinsic_reward)
-    # Random play may meet only a task's small costs, so a goal worth 1 is assumed until it has had a reward.
-    rewarded = (play.extrinsic_reward > 0).any()
-    task = max(horizon * rewards.mean(), rewards.max(), 0.0 if rewarded else 1.0)
+    task, limit = horizon * rewards.mean(), 1
+    # Where random play scores, a larger bonus only distracts. Elsewhere it has to lead the way to a goal.
+    if (successes := np.count_nonzero(play.extrinsic_reward > 0)) < _OFTEN:
+        task, limit = max(task, rewards.max(), 0.0 if successes else 1.0), 20
     evidence = f"{horizon:.0f} steps give {bonuses:.3g} in bonus, against {task:.3g} from the task"
-    remedy = f"It swamps the task's reward. Try --beta {intrinsic.beta_now * task / max(bonuses, 1e-30):.1g}."
+    smaller = intrinsic.beta_now * task / max(bonuses, 1e-30) * limit / 20
     return Finding(
-        "Is the task still heard?",
-        evidence + ("" if rewarded else " (assumed)"),
-        remedy if bonuses > 20 * task else None,
+        question,
+        evidence + ("" if successes else " (assumed)"),
+        f"It swamps the task's reward. Try --beta auto, or {smaller:.1g}."
+        if bonuses > limit * task
+        else None,
     )
 
 

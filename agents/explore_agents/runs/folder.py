@@ -79,7 +79,7 @@ class RunFolder:
     def require_whole_config(self) -> None:
         """Defaults would stand in for whatever was cut off the file."""
         if missing := {"steps", "checkpoint_seconds"} - read_yaml(self.path / _CONFIG).keys():
-            raise InputError(f"{self.path / _CONFIG} has been cut short: it lacks {max(missing)!r}.")
+            raise InputError(f"{self.path / _CONFIG} is incomplete: it lacks {max(missing)!r}.")
 
     def change_config(self, changes: Mapping[str, Any]) -> None:
         self._write_text(_CONFIG, dump_yaml(read_yaml(self.path / _CONFIG) | dict(changes)))

@@ -89,7 +89,7 @@ class _Progress:
         self._out, self._configs = out, configs
         self.finished = [folder for folder in configs if self._is_finished(folder)]
         self.failed: dict[str, str] = {}
-        print(f"{len(configs)} runs in {out}, of which {len(self.finished)} are finished.", file=sys.stderr)
+        print(f"Runs in {out}: {len(configs)}, with {len(self.finished)} finished.", file=sys.stderr)
 
     @property
     def unfinished(self) -> list[str]:
