@@ -42,7 +42,7 @@ class Wander(gymnasium.Env):
 
 
 class Fingerprint(explore.Bonus):
-    """Pays a number that depends on everything it has been told, so that any difference shows."""
+    """Gives a number that depends on everything it has been told, so that any difference shows."""
 
     told = 0.0
 

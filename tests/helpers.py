@@ -30,7 +30,7 @@ def read_curves(folder):
 
 
 class Chain(gymnasium.Env):
-    """Walks from `start` up to 3, where it ends. Each step pays 1."""
+    """Walks from `start` up to 3, where it ends. Each step gives 1."""
 
     def __init__(self, start=0, truncate=False, reuse_array=False):
         self.observation_space, self.action_space = spaces.Box(0, 3, (1,), np.int64), spaces.Discrete(2)
@@ -52,7 +52,7 @@ class Chain(gymnasium.Env):
 
 
 class Idle(gymnasium.Env):
-    """Shows random observations for `length` steps and pays `reward` for each, whatever the agent does."""
+    """Shows random observations for `length` steps and gives `reward` for each, whatever the agent does."""
 
     def __init__(self, observation_space=None, action_space=None, length=8, reward=0.0):
         self.observation_space = spaces.Discrete(3) if observation_space is None else observation_space
@@ -72,8 +72,8 @@ class Idle(gymnasium.Env):
         return self.observation_space.sample(), self.reward, self.time == self.length, False, {}
 
 
-class PaysPositiveAction(explore.Bonus):
-    """Pays 1 for action 1 of two, or for a continuous action above 0."""
+class RewardsPositiveAction(explore.Bonus):
+    """Gives 1 for action 1 of two, or for a continuous action above 0."""
 
     def reward(self, batch):
         return batch.action.reshape(len(batch), -1)[:, 0] > 0

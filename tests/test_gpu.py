@@ -10,15 +10,17 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from explore import Transitions, make_bonus
 from explore.bonuses.registry import BONUSES
 from explore.checks.sampling import map_fields, sample_transitions
 from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes
+from explore.models import cts
 from explore_agents import DQN, DQNSIL, PPO
 from tests.agents.test_agents import AGENTS, share_of_positive_actions, vector
 from tests.agents.test_dqn_sil import SMALL
 from tests.explore.test_laws import builder
-from tests.helpers import OBSERVATION_SPACES, Idle, PaysPositiveAction
+from tests.helpers import OBSERVATION_SPACES, Constant, Idle, RewardsPositiveAction
 from tests.pretend_gpu import pretend_gpu
 
 REAL = torch.cuda.is_available()
@@ -105,22 +107,22 @@ def compile_for_an_h100():
 
 
 @pytest.mark.parametrize("name", BONUSES)
-def test_the_gpu_pays_what_the_cpu_pays(name, gpu):
+def test_the_gpu_gives_what_the_cpu_gives(name, gpu):
     on_cpu, on_gpu = builder(name, "dict", device="cpu")(), builder(name, "dict", device="cuda")()
     steps = sample_transitions(on_cpu, steps=3, envs=2)
     on_cpu.observe(steps), on_cpu.update()
     on_gpu.load_state_dict(on_cpu.state_dict())
     for _ in range(2):
-        paid = on_gpu.observe(map_fields(lambda array: torch.tensor(array).cuda(), steps))
-        assert paid.is_cuda
-        torch.testing.assert_close(paid.cpu(), torch.tensor(on_cpu.observe(steps)), rtol=2e-2, atol=1e-4)
+        given = on_gpu.observe(map_fields(lambda array: torch.tensor(array).cuda(), steps))
+        assert given.is_cuda
+        torch.testing.assert_close(given.cpu(), torch.tensor(on_cpu.observe(steps)), rtol=2e-2, atol=1e-4)
         on_cpu.update(), on_gpu.update()
     on_cpu.load_state_dict(on_gpu.state_dict())
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agent_learns_on_the_gpu_and_opens_on_a_cpu(name, gpu, tmp_path):
-    agent = AGENTS[name](vector(), PaysPositiveAction, 1, device="cuda", learning_rate=1e-2).learn(1024)
+    agent = AGENTS[name](vector(), RewardsPositiveAction, 1, device="cuda", learning_rate=1e-2).learn(1024)
     assert next(agent.model.parameters()).is_cuda
     agent.save(tmp_path / "agent.pt")
     loaded = type(agent).load(tmp_path / "agent.pt", device="cpu")
@@ -179,3 +181,49 @@ def test_a_recurrent_ppo_learns_and_predicts_on_the_device(gpu):
     agent = PPO(vector(Idle), "e3b", device="cuda", recurrent=True, rollout_steps=20, sequence_steps=8)
     assert agent.learn(200).logger.latest["loss/bonus_value"] > 0
     assert agent.predict(0, first=True) in (0, 1)
+
+
+@pytest.mark.parametrize("name", ["cts", "simhash", "rnd"])
+def test_only_the_newest_frame_is_uploaded(name, counted):
+    bonus = make_bonus(
+        name, FRAMES, spaces.Discrete(2), device="cuda", **({"side": 5} if name == "cts" else {})
+    )
+    stacks, counted.uploaded_bytes = np.zeros((2, 2, *FRAMES.shape), np.uint8), 0
+    bonus.observe(Transitions(stacks, np.zeros((2, 2), int), stacks))
+    assert 0 < counted.uploaded_bytes / 4 < 1.05 * 84 * 84
+
+
+@needs_triton
+def test_cts_stays_on_the_cpu_where_triton_cannot_launch(gpu, monkeypatch):
+    def launch(*_, **__):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr("explore.kernels.context_trees_gpu.GPUContextTrees._run", launch)
+    monkeypatch.setattr(cts, "_triton_launches", cts._triton_launches.__wrapped__)
+    with pytest.warns(UserWarning, match="on the CPU.*C compiler"):
+        bonus = builder("cts", "dict", device="cuda")()
+    steps = sample_transitions(bonus)
+    np.testing.assert_array_equal(bonus.observe(steps), builder("cts", "dict", device="cpu")().observe(steps))
+
+
+def test_auto_leaves_forked_workers_and_small_networks_on_the_cpu(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert PPO(Idle()).device.type == "cpu"
+    assert PPO(Idle(), hidden=[512]).device.type == PPO(Idle(FRAMES)).device.type == "cuda"
+    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
+    assert builder("simhash")().device.type == "cpu"
+
+
+def test_a_bonus_convolves_exactly_and_puts_cudnn_back():
+    cudnn, seen = torch.backends.cudnn, []
+
+    class Watcher(Constant):
+        tensors = True
+
+        def visit(self, batch):
+            seen.append((cudnn.allow_tf32, cudnn.deterministic))
+            return self.reward(batch)
+
+    bonus = Watcher(FRAMES, spaces.Discrete(2), device="cpu")
+    bonus.observe(sample_transitions(bonus, steps=1, envs=1))
+    assert [*seen, (cudnn.allow_tf32, cudnn.deterministic)] == [(False, True), (True, False)]

@@ -32,19 +32,19 @@ def test_every_bonus_and_agent_of_the_release_is_pinned():
 
 
 @pytest.mark.parametrize("case", EXPECTED["bonuses"])
-def test_a_bonus_pays_what_it_did(case, files):
+def test_a_bonus_gives_what_it_did(case, files):
     bonus, expected = released.new_bonus(case), EXPECTED["bonuses"][case]
     bonus.load_state_dict(explore.load_state(files / "bonuses" / f"{case}.pt"))
     again = released.new_bonus(case)  # saving it anew loses nothing either
     again.load_state_dict(bonus.state_dict())
-    paid = released.bonus_results(case, bonus)
-    assert released.bonus_results(case, again) == paid
-    assert_allclose(paid["next"], expected["next"], rtol=1e-3, atol=1e-6)
-    assert_allclose(paid["after an update"], expected["after an update"], rtol=1e-2, atol=1e-5)
+    given = released.bonus_results(case, bonus)
+    assert released.bonus_results(case, again) == given
+    assert_allclose(given["next"], expected["next"], rtol=1e-3, atol=1e-6)
+    assert_allclose(given["after an update"], expected["after an update"], rtol=1e-2, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", EXPECTED["wrappers"])
-def test_a_wrapper_pays_what_it_did(name, files):
+def test_a_wrapper_gives_what_it_did(name, files):
     env = released.new_wrapper(name)
     env.load_state_dict(explore.load_state(files / "wrappers" / f"{name}.pt"))
     assert_allclose(released.play(env, 2), EXPECTED["wrappers"][name], rtol=1e-3)

@@ -25,7 +25,7 @@ class CTS(CountingBonus):
     counter: DensityCounter
     stateful = ("counter.models", "counter.steps_learned")
     _linear_range = 1.0
-    _reads_pixels = True
+    _reads_pixels = _uploads_frames = True
 
     @checked_options
     def __init__(

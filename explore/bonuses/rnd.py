@@ -38,6 +38,7 @@ class RND(Bonus):
 
     default_beta = 1.0
     normalize_by_default = tensors = True
+    _uploads_frames = True
     _linear_range, _reads_pixels = math.inf, True
     stateful: ClassVar[Saved] = (*TRAINER_STATE, "features", "standardise", "target", "predictor")
 

@@ -35,7 +35,7 @@ class SimHash(CountingBonus):
     tensors = True
     stateful = ("counter.table", "features", "planes")
     _linear_range = 1.0
-    _reads_pixels = True
+    _reads_pixels = _uploads_frames = True
 
     @checked_options
     def __init__(

@@ -78,7 +78,7 @@ class _Checker:
             np.zeros(shape, bool) if steps.first is None else steps.first,
             np.ones(shape, bool) if steps.valid is None else steps.valid,
             np.zeros(shape, int) if steps.reward_count is None else steps.reward_count,
-            np.zeros(shape) if steps.reward is None else steps.reward,
+            np.zeros(shape),
         )
         # Most laws are tested on a bonus that has been updated once and has rows waiting for the next.
         self._used = self.fresh()

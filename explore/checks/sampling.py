@@ -47,4 +47,6 @@ def sample_values(codec: Codec, count: int, random: np.random.Generator) -> Tree
 
 def map_fields(function: Callable[[NumpyArray], Any], steps: Transitions) -> Transitions:
     """`function` applied to every array of `steps`."""
-    return Transitions(**map_tree(function, vars(steps)))
+    return Transitions(
+        **map_tree(function, {name: tree for name, tree in vars(steps).items() if tree is not None})
+    )

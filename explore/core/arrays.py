@@ -79,7 +79,9 @@ def same_kind(result: Array, model: Array) -> Array:
 def resolve_device(device: str | torch.device) -> torch.device:
     """The device that a `device=` argument names. "auto" is the GPU where there is one."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        # A child that was forked after its parent used CUDA, as an env's worker may be, cannot use it.
+        forked = getattr(torch.cuda, "_is_in_bad_fork", bool)()
+        return torch.device("cuda" if not forked and torch.cuda.is_available() else "cpu")
     try:
         resolved = torch.device(device)
     except (RuntimeError, TypeError):

@@ -61,6 +61,8 @@ class Bonus(Stateful):
     """Set by bonuses that scale numbers: `MeasuredNumbers`' argument `linear`."""
     _reads_pixels = False
     _needs_an_image = False
+    _uploads_frames = False
+    """Whether it shrinks frames where they are, and uploads only the result. A subclass says so afresh."""
     _depends_on_reading = False
     # Mangled, to stay clear of a subclass's own names.
     __saved_reading: int | None = None
@@ -101,6 +103,7 @@ class Bonus(Stateful):
             self.observations = self.observations.measuring(self._linear_range)
             self.actions = self.actions.measuring(self._linear_range, bounded=False)
         self.__warm_up = WarmUp(self.observations, self.actions, pixels=self._reads_pixels and reading > 1)
+        self._convolves = self.tensors and bool(self.observations.images)
         self._depends_on_reading = (
             self._linear_range is not None or self._reads_pixels or not self.observations.has_one_reading()
         )
@@ -194,6 +197,7 @@ class Bonus(Stateful):
 
     def _rewards(self, hook: Callable[[Batch], Array], steps: Transitions) -> Array:
         batch = Batch(steps, self.observations, self.actions, self.device if self.tensors else None)
+        batch.moves_images = not vars(type(self)).get("_uploads_frames")
         if self.__warm_up is not None:
             self.__warm_up.begin()
         rewards = to_numpy(hook(batch)) if len(batch) else np.zeros(0)

@@ -11,7 +11,7 @@ import torch
 
 from explore.core.arrays import Array, NumpyArray, Tree, all_true, map_tree, same_kind, to_numpy, to_tensor
 from explore.core.errors import InputError
-from explore.spaces import Codec
+from explore.spaces import Codec, Image
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,8 @@ class Batch:
         num_envs: N.
     """
 
+    moves_images = True
+
     def __init__(
         self, steps: Transitions, observations: Codec, actions: Codec, device: torch.device | None = None
     ) -> None:
@@ -83,7 +85,7 @@ class Batch:
 
     @cached_property
     def obs(self) -> Tree:
-        return self._observations.join([self._field(array) for array in self._obs])
+        return self._states(self._obs)
 
     @cached_property
     def action(self) -> Tree:
@@ -91,7 +93,7 @@ class Batch:
 
     @cached_property
     def next_obs(self) -> Tree:
-        return self._observations.join([self._field(array) for array in self._next_obs])
+        return self._states(self._next_obs)
 
     @cached_property
     def first(self) -> NumpyArray:
@@ -143,11 +145,17 @@ class Batch:
     def _positions(self) -> NumpyArray:
         return np.arange(len(self)) if self._rows is None else self._rows
 
-    def _field(self, array: Array) -> Array:
+    def _states(self, arrays: list[Array]) -> Tree:
+        pairs = zip(self._observations.leaves, arrays, strict=True)
+        return self._observations.join(
+            [self._field(array, self.moves_images or not isinstance(leaf, Image)) for leaf, array in pairs]
+        )
+
+    def _field(self, array: Array, move: bool = True) -> Array:
         rows = self.select(array)
         if self._device is None:
             return to_numpy(rows)
-        tensor = to_tensor(rows, self._device)
+        tensor = to_tensor(rows, self._device if move else None)
         # What was made in inference mode cannot take part in a backward pass.
         return tensor.clone() if not isinstance(rows, np.ndarray) and tensor.is_inference() else tensor
 

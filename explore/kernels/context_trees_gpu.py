@@ -169,7 +169,7 @@ def _nearly_full(
     used: tl.tensor, inner_capacity: tl.tensor, leaf_capacity: tl.tensor, RESERVE: tl.constexpr
 ) -> Any:
     """The reserve is enough for one more frame of every program that shares the tile."""
-    inner, leaves = tl.atomic_add(used, 0), tl.atomic_add(used + 1, 0)
+    inner, leaves = tl.atomic_add(used, 0, sem="relaxed"), tl.atomic_add(used + 1, 0, sem="relaxed")
     return (inner > inner_capacity - RESERVE) | (leaves > leaf_capacity - RESERVE)
 
 
@@ -187,7 +187,8 @@ def _child(
     child = tl.load(link, mask=changed, other=0)
     if ALLOCATE:
         missing = changed & (child == 0)
-        fresh = tl.atomic_add(used + tl.zeros_like(child), 1, mask=missing).to(tl.int32)
+        # It only hands out numbers, so it needs no ordering, which would empty the L1 cache.
+        fresh = tl.atomic_add(used + tl.zeros_like(child), 1, mask=missing, sem="relaxed").to(tl.int32)
         tl.store(link, fresh, mask=missing)
         child = tl.where(missing, fresh, child)
     return tl.where(changed, child, current)

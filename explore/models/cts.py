@@ -1,6 +1,7 @@
 """A density model of context tree switching (Veness et al. 2012; Bellemare et al. 2014)."""
 
-import importlib.util
+import functools
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -23,7 +24,7 @@ class CTSModel(DensityModel):
 
     def __init__(self, codec: Codec, side: int, device: torch.device) -> None:
         self._codec, self._symbols = codec, Symbols(codec, side)
-        self._device = device if device.type == "cuda" and importlib.util.find_spec("triton") else None
+        self._device = device if device.type == "cuda" and _triton_launches(device) else None
         if self._device is None:
             self.trees = ContextTrees(self._symbols.count)
         else:
@@ -66,3 +67,16 @@ class CTSModel(DensityModel):
             return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
         pixels = [pixel_codes_on_device(moved(each, device)) for each in frames]
         return torch.cat(pixels + [to_tensor(each, device) for each in sequences], dim=1)
+
+
+@functools.cache
+def _triton_launches(device: torch.device) -> bool:
+    """Triton builds a launcher on first use, for which slim images lack a C compiler or Python's headers."""
+    try:
+        from explore.kernels.context_trees_gpu import GPUContextTrees
+
+        GPUContextTrees(1, device).query(np.zeros((1, 1), np.int16))
+    except Exception as error:  # each missing piece has its own kind
+        warnings.warn(f"cts keeps its trees on the CPU, since Triton cannot launch: {error}", stacklevel=1)
+        return False
+    return True

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import explore
 from explore_agents import DQN, PPO
 from explore_agents.core.environments import vectorise
-from tests.helpers import Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
+from tests.helpers import Chain, Constant, Idle, RewardsPositiveAction, Spy, read_curves
 
 AGENTS = {
     "ppo": functools.partial(PPO, rollout_steps=64),
@@ -37,12 +37,12 @@ def share_of_positive_actions(agent):
 
 
 ROUTES = {
-    "given directly": lambda make_agent, beta: make_agent(vector(), PaysPositiveAction, beta),
+    "given directly": lambda make_agent, beta: make_agent(vector(), RewardsPositiveAction, beta),
     "wrapped vector env": lambda make_agent, beta: make_agent(
-        explore.wrap(vector(), PaysPositiveAction, beta=beta)
+        explore.wrap(vector(), RewardsPositiveAction, beta=beta)
     ),
     "wrapped sub-envs": lambda make_agent, beta: make_agent(
-        vector(lambda: explore.wrap(Idle(length=1), PaysPositiveAction, beta=beta))
+        vector(lambda: explore.wrap(Idle(length=1), RewardsPositiveAction, beta=beta))
     ),
 }
 
@@ -56,7 +56,7 @@ def test_the_bonus_steers_the_policy_by_the_sign_of_its_coefficient(make_agent, 
 @pytest.mark.parametrize("beta", [1, -1])
 def test_the_bonus_steers_continuous_actions(beta):
     env = vector(lambda: Idle(action_space=spaces.Box(-2, 2, (1,))))
-    share = share_of_positive_actions(AGENTS["ppo"](env, PaysPositiveAction, beta).learn(5000))
+    share = share_of_positive_actions(AGENTS["ppo"](env, RewardsPositiveAction, beta).learn(5000))
     assert share > 0.9 if beta > 0 else share < 0.1
 
 
@@ -142,14 +142,14 @@ def test_bad_input_is_named(make_agent, make_env, arguments, message):
 
 def test_a_scheduled_learning_rate_follows_the_steps_and_survives_saving(make_agent, tmp_path):
     def learner(rate):
-        return make_agent(vector(), PaysPositiveAction, 1, learning_rate=rate).learn(256)
+        return make_agent(vector(), RewardsPositiveAction, 1, learning_rate=rate).learn(256)
 
     assert same_weights(learner({"start": 0.01, "end": 0.01, "steps": 1}), learner(0.01))
     halfway = learner(explore.LinearSchedule(0.02, 0, steps=512))
     assert halfway.optimiser.learning_rate == pytest.approx(0.01)
 
     halfway.save(tmp_path / "agent.pt")
-    done = type(halfway).load(tmp_path / "agent.pt", vector(), bonus=PaysPositiveAction).learn(256)
+    done = type(halfway).load(tmp_path / "agent.pt", vector(), bonus=RewardsPositiveAction).learn(256)
     done.save(tmp_path / "ended.pt")
     assert same_weights(done.learn(256), type(halfway).load(tmp_path / "ended.pt"))
 

@@ -51,15 +51,15 @@ def test_poker_leaves_its_opening_on_noise_free_arms():
 
 
 def test_chances_of_the_dithering_rules():
-    paid = [(0, 1), (1, 2), (2, 3)]
-    assert shares(after(bandits.Boltzmann(3, 1.0, runs=100_000), paid)) == pytest.approx(
+    given = [(0, 1), (1, 2), (2, 3)]
+    assert shares(after(bandits.Boltzmann(3, 1.0, runs=100_000), given)) == pytest.approx(
         [0.09, 0.2447, 0.6652], abs=0.005
     )
     decaying = bandits.Boltzmann(3, np.log(5), decay=True, runs=100_000)
-    assert shares(after(decaying, paid)) == pytest.approx([0.09, 0.2447, 0.6652], abs=0.005)
+    assert shares(after(decaying, given)) == pytest.approx([0.09, 0.2447, 0.6652], abs=0.005)
     tied = after(bandits.EpsilonGreedy(3, 0.3, runs=100_000), [(0, 1), (2, 1)])
     assert shares(tied) == pytest.approx([0.45, 0.1, 0.45], abs=0.005)
-    softmax = after(bandits.VDBESoftmax(3, sigma=1e-9, runs=100_000), paid)  # its ε stays 1
+    softmax = after(bandits.VDBESoftmax(3, sigma=1e-9, runs=100_000), given)  # its ε stays 1
     assert shares(softmax) == pytest.approx([0.09, 0.2447, 0.6652], abs=0.005)
 
 

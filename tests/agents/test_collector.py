@@ -112,10 +112,10 @@ class TwoFrames(gymnasium.Wrapper):
     ],
 )
 @pytest.mark.filterwarnings("error")
-def test_wrappers_outside_the_bonus_change_what_is_learned_and_not_the_score(make, task, paid):
+def test_wrappers_outside_the_bonus_change_what_is_learned_and_not_the_score(make, task, given):
     collector, steps = collect(agent_env(make()), 3)
     assert [step.extrinsic_reward[0] for step in steps] == task
-    assert [step.wrapped_bonus[0] for step in steps] == paid
+    assert [step.wrapped_bonus[0] for step in steps] == given
     assert list(collector.scores.recent) == [3]
 
 

@@ -56,7 +56,7 @@ def test_the_monte_carlo_return_includes_the_bonus(truncate, returns):
     assert targets_by_state(agent.learn(9)) == list(enumerate(returns))
 
 
-def test_rescoring_pays_todays_bonus_and_counts_nothing():
+def test_rescoring_gives_todays_bonus_and_counts_nothing():
     def targets(rescore):
         options = {"gamma": 0, "monte_carlo_weight": 0, "learning_starts": NEVER, "rescore_bonus": rescore}
         agent = DQN(Chain(), "count", 1, **options).learn(9)

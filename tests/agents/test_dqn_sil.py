@@ -14,7 +14,7 @@ from explore_agents.dqn_sil.lives_display import LivesDisplay
 from explore_agents.dqn_sil.networks import Heads
 from explore_agents.dqn_sil.sampler import Successes
 from tests.agents.test_agents import same_weights, vector
-from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
+from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle, RewardsPositiveAction, Spy, read_curves
 
 NEVER = 10**9
 SMALL = {"learning_starts": 8, "train_every": 4, "batch_size": 8, "sequence_steps": 4, "hidden": [16]}
@@ -164,7 +164,7 @@ def test_a_step_is_novel_in_replay_only_while_the_bonus_still_finds_it_so(rescor
 @pytest.mark.parametrize("beta", [1, -1])
 def test_the_bonus_steers_exploring_by_the_sign_of_its_coefficient(beta):
     options = SMALL | {"learning_rate": 0.01, "target_every": 50, "bonus_gamma": 0}
-    agent = DQNSIL(vector(), PaysPositiveAction, beta, **options).learn(600)
+    agent = DQNSIL(vector(), RewardsPositiveAction, beta, **options).learn(600)
     records = agent.replay.records[400:600]
     share = records["action"][~records["on_policy"]].mean()
     assert share > 0.8 if beta > 0 else share < 0.2
@@ -186,7 +186,7 @@ def test_it_trains_on_every_observation_space(space):
     assert agent.predict(env.reset()[0]) in (5, 6, 7)
 
 
-class Episodic(PaysPositiveAction):
+class Episodic(RewardsPositiveAction):
     episodic = True
 
 
@@ -194,8 +194,8 @@ class Episodic(PaysPositiveAction):
 def test_other_kinds_of_bonus_reach_the_q_head(route):
     env, bonus = {
         "episodic": (Idle(), Episodic),
-        "wrapped": (explore.wrap(Idle(), PaysPositiveAction), None),
-        "object": (Idle(), PaysPositiveAction(spaces.Discrete(3), spaces.Discrete(2))),
+        "wrapped": (explore.wrap(Idle(), RewardsPositiveAction), None),
+        "object": (Idle(), RewardsPositiveAction(spaces.Discrete(3), spaces.Discrete(2))),
     }[route]
     assert DQNSIL(env, bonus, **SMALL).learn(40).model.head.weight[12:15].any()
     assert not DQNSIL(Idle(), Constant, **SMALL).learn(40).model.head.weight[12:15].any()

@@ -48,7 +48,7 @@ RUN = {"env": "tests.helpers:Idle", "agent": f"{__name__}:Tally", "steps": 40}
 
 
 def test_it_trains_with_a_bonus_resumes_and_acts(tmp_path):
-    bonus = {"bonus": "tests.helpers:PaysPositiveAction", "beta": 1}
+    bonus = {"bonus": "tests.helpers:RewardsPositiveAction", "beta": 1}
     train(RUN | bonus, agent_options={"start": 100}, out=tmp_path)
     before = load_policy(tmp_path).totals
     train(resume=tmp_path, steps=80)

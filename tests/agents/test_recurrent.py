@@ -14,7 +14,7 @@ from tests.agents.test_ppo import vector
 
 
 class Cue(gymnasium.Env):
-    """Shows 1 or 2, then 0 for one to three steps, then 3. It pays if the answer to that is the cue."""
+    """Shows 1 or 2, then 0 for one to three steps, then 3. It gives if the answer to that is the cue."""
 
     observation_space, action_space = spaces.Discrete(4), spaces.Discrete(2)
 

@@ -37,10 +37,10 @@ def test_each_sub_env_gets_its_own_bonus_and_statistics_back(kind, file):
         intrinsic["steps"] for intrinsic in explore.load_state(file)["wrappers"]
     ]
     second.reset()
-    paid = second.step([0, 0])[4]["intrinsic_reward"]
+    given = second.step([0, 0])[4]["intrinsic_reward"]
     first.reset()
-    np.testing.assert_array_equal(paid, first.step([0, 0])[4]["intrinsic_reward"])
-    assert paid[1] < paid[0] < 0.1 / np.sqrt(3)
+    np.testing.assert_array_equal(given, first.step([0, 0])[4]["intrinsic_reward"])
+    assert given[1] < given[0] < 0.1 / np.sqrt(3)
     first.close()
     second.close()
 

@@ -26,9 +26,9 @@ class Errands(gymnasium.Env):
 
     def step(self, action):
         self.place = int(np.clip(self.place + (1 if action == 1 else -1), 0, self.length - 1))
-        paid = action < 2 and self.place == (0 if self.coins % 2 else self.length - 1)
-        self.coins, self.steps = self.coins + paid, self.steps + 1
-        return self.place, float(paid), bool(action >= 2 or self.coins == 4), self.steps >= 100, {}
+        given = action < 2 and self.place == (0 if self.coins % 2 else self.length - 1)
+        self.coins, self.steps = self.coins + given, self.steps + 1
+        return self.place, float(given), bool(action >= 2 or self.coins == 4), self.steps >= 100, {}
 
 
 def errands_score(out, steps, **options):
@@ -70,8 +70,8 @@ def test_a_prior_leaves_out_moves_that_scored_and_keeps_rare_deaths():
     stages, model = Stages(), Model(3)
     here, there, later = stages.add(0, 0.0), stages.add(1, 0.0), stages.add(0, 1.0)
     transition_prior = TransitionPrior(stages, 3, visits=2)
-    transition_prior.record(here, 0, 1.0, END, 1.0)  # a paid exit
-    transition_prior.record(here, 1, 0.0, later, 1.0)  # points that the agent is not paid for
+    transition_prior.record(here, 0, 1.0, END, 1.0)  # a given exit
+    transition_prior.record(here, 1, 0.0, later, 1.0)  # points that the agent is not given for
     for successor in [there] * 15 + [END]:
         transition_prior.record(here, 2, 0.0, successor, 1.0)
     assert transition_prior.initialise(later, model) == [2]

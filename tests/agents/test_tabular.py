@@ -11,7 +11,7 @@ from explore_agents.tabular.model import END, Model
 from explore_agents.tabular.sweeping import Planner, Rule
 from explore_agents.tabular.uct import Search
 from explore_envs import finite
-from tests.helpers import OBSERVATION_SPACES, Chain, Idle, PaysPositiveAction
+from tests.helpers import OBSERVATION_SPACES, Chain, Idle, RewardsPositiveAction
 
 STATES, ACTIONS = 7, 3
 PLANNERS = ["mbie", "mbie-eb", "r-max", "e3", "beb", "recency", "frequency"]
@@ -144,8 +144,8 @@ def test_q_learning_needs_its_bonus_in_the_deep_sea(bonus, found):
 
 @pytest.mark.parametrize("exploration", ["epsilon-greedy", "boltzmann", "vdbe", "vdbe-softmax"])
 @pytest.mark.parametrize("cls", [tabular.QLearning, DQN])
-def test_every_exploration_rule_tries_both_actions_and_settles_on_the_paid_one(cls, exploration):
-    class Paid(PaysPositiveAction):
+def test_every_exploration_rule_tries_both_actions_and_settles_on_the_given_one(cls, exploration):
+    class Paid(RewardsPositiveAction):
         taken = ()
 
         def visit(self, batch):

@@ -17,7 +17,7 @@ def play(env, go_right, seed=0):
     return total
 
 
-def test_only_going_right_every_time_pays():
+def test_only_going_right_every_time_gives():
     env = gymnasium.make("explore/DeepSea-v0", size=8)
     assert play(env, lambda row: True) == pytest.approx(0.99)
     assert play(env, lambda row: False) == 0

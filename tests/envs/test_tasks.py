@@ -37,7 +37,7 @@ def test_the_cars_pay_only_at_the_flag_which_needs_a_swing(name, push):
     assert play(env, lambda obs: push(1)) == ([0] * 200, False)
 
 
-def test_the_pole_pays_only_while_up_and_the_track_ends():
+def test_the_pole_gives_only_while_up_and_the_track_ends():
     env = gymnasium.make("explore/SparseCartPoleSwingup-v0")
     assert play(env, lambda obs: np.float32([0])) == ([0] * 500, False)
     assert play(env, lambda obs: np.float32([1]))[1]

@@ -32,7 +32,7 @@ def chains(vectoriser, mode):
 def run(env, mode, steps):
     for _ in range(steps):
         _, reward, terminated, truncated, info = env.step(np.zeros(env.num_envs, int))
-        # Every real step pays 1 and earns 0.5; a filler step has neither.
+        # Every real step gives 1 and earns 0.5; a filler step has neither.
         assert info["intrinsic_reward"].tolist() == (info["extrinsic_reward"] / 2).tolist()
         assert reward.tolist() == (info["extrinsic_reward"] + info["intrinsic_reward"]).tolist()
         if mode is AutoresetMode.DISABLED and (terminated | truncated).any():

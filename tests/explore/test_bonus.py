@@ -66,7 +66,7 @@ def test_bad_steps_name_the_cause_and_change_nothing(space, steps, message):
 
 
 @pytest.mark.parametrize("name", registry.BONUSES)
-def test_a_batch_with_no_valid_row_pays_nothing(name):
+def test_a_batch_with_no_valid_row_gives_nothing(name):
     frames = np.zeros((1, 2, 8, 8), np.uint8)
     bonus = explore.make_bonus(name, FRAME, TWO)
     assert bonus.observe(explore.Transitions(frames, [[0, 0]], frames, valid=[[False, False]])).tolist() == [
@@ -78,8 +78,8 @@ def test_a_batch_with_no_valid_row_pays_nothing(name):
 def test_read_only_and_reversed_arrays_are_taken():
     frames = np.random.default_rng(0).integers(256, size=(3, 8, 8), dtype=np.uint8)[:, ::-1]
     frames.flags.writeable = False
-    paid = [explore.RND(FRAME, TWO).observe(visits(array)) for array in (frames, frames.copy())]
-    np.testing.assert_array_equal(*paid)
+    given = [explore.RND(FRAME, TWO).observe(visits(array)) for array in (frames, frames.copy())]
+    np.testing.assert_array_equal(*given)
 
 
 def test_a_users_class_is_found_by_name_or_reference(monkeypatch):

@@ -38,7 +38,7 @@ def play(env, steps, action):
     return [env.step(action)[1] for _ in range(steps)]
 
 
-def test_a_withheld_last_state_is_neither_paid_nor_counted():
+def test_a_withheld_last_state_is_neither_given_nor_counted():
     env = explore.wrap(gymnasium.Wrapper(Simulator("same_step")), Spy, beta=1)
     with pytest.warns(UserWarning, match="never sees such last states") as said:
         rewards = torch.stack(play(env, 6, torch.zeros(2)))

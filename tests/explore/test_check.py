@@ -38,9 +38,9 @@ class Tally(explore.Bonus):
 
 class ScoresThenCounts(Tally):
     def visit(self, batch):
-        paid = self.reward(batch)
+        given = self.reward(batch)
         super().visit(batch)
-        return paid
+        return given
 
 
 class CountsFillers(Tally):
@@ -56,19 +56,19 @@ class Episodic(Tally):
     episodic = True
 
     def visit(self, batch):
-        paid = []
+        given = []
         for env, first, state in zip(batch.env.tolist(), batch.first, batch.next_obs.tolist(), strict=True):
             if first:
                 self.counts = {key: count for key, count in self.counts.items() if key[0] != env}
-            paid.append(1 / self.count((env, state)))
-        return paid
+            given.append(1 / self.count((env, state)))
+        return given
 
 
 class ScoreCounts(Tally):
     def reward(self, batch):
-        paid = super().reward(batch)
+        given = super().reward(batch)
         self.count(-1)
-        return paid
+        return given
 
 
 class ScoreDiffers(Tally):
@@ -126,9 +126,9 @@ class UsesGlobalGenerator(Tally):
 
 class ModifiesInput(Tally):
     def observe(self, steps):
-        paid = super().observe(steps)
+        given = super().observe(steps)
         steps.obs[:] = 0
-        return paid
+        return given
 
 
 class KeepsInput(Tally):

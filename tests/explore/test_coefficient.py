@@ -60,14 +60,14 @@ def test_with_no_task_weight_the_reward_is_the_bonus_and_the_info_stays_true():
 
 @pytest.mark.parametrize("agent_class", [PPO, DQN])
 def test_an_agent_on_the_bonus_alone_ignores_the_task_but_reports_its_score(agent_class):
-    paid, unpaid = (agent_class(Idle(reward=r), "count", extrinsic_coef=0).learn(1024) for r in (5.0, 0.0))
-    assert (paid.episode_return, unpaid.episode_return) == (40, 0)
+    given, unpaid = (agent_class(Idle(reward=r), "count", extrinsic_coef=0).learn(1024) for r in (5.0, 0.0))
+    assert (given.episode_return, unpaid.episode_return) == (40, 0)
     assert all(
-        (a == b).all() for a, b in zip(paid.model.parameters(), unpaid.model.parameters(), strict=True)
+        (a == b).all() for a, b in zip(given.model.parameters(), unpaid.model.parameters(), strict=True)
     )
 
 
-def test_a_frozen_bonus_pays_without_counting_until_it_is_thawed():
+def test_a_frozen_bonus_gives_without_counting_until_it_is_thawed():
     env = explore.wrap(Chain(), "count", beta=1)
     rewards(env, 3)
     env.freeze()
@@ -76,7 +76,7 @@ def test_a_frozen_bonus_pays_without_counting_until_it_is_thawed():
     assert rewards(env, 1) + rewards(env, 1) == pytest.approx([1 + 2**-0.5, 1 + 3**-0.5])
 
 
-def test_an_evaluation_env_pays_on_the_training_envs_scale():
+def test_an_evaluation_env_gives_on_the_training_envs_scale():
     training, evaluation = explore.wrap(Chain(), "rnd"), explore.wrap(Chain(), "rnd", frozen=True)
     with pytest.raises(explore.InputError, match="no scale"):
         rewards(evaluation, 1)

@@ -19,7 +19,7 @@ def test_products_bind_tighter_than_sums_and_numbers_are_weights():
     ]
 
 
-def test_a_formula_pays_what_its_parts_do():
+def test_a_formula_gives_what_its_parts_do():
     bonus = explore.make_bonus("0.5 * count + 2 * count * count", STATES, TWO)
     counts = np.array([1, 2, 1, 3])
     assert bonus.observe(visits([0, 0, 1, 0]))[:, 0] == pytest.approx(0.5 / counts**0.5 + 2 / counts)

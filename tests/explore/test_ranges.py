@@ -40,19 +40,19 @@ def part(steps, first, last):
     return map_fields(lambda array: None if array is None else array[first:last], steps)
 
 
-def paid_with_updates(bonus, steps, every):
-    paid = []
+def given_with_updates(bonus, steps, every):
+    given = []
     for first in range(0, len(steps.action), every):
-        paid.append(bonus.observe(part(steps, first, first + every)))
+        given.append(bonus.observe(part(steps, first, first + every)))
         bonus.update()
-    return np.concatenate(paid)
+    return np.concatenate(given)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_bonus_is_the_same_in_any_offset_and_unit(name):
     steps = walks(15)
     plain, *others = (
-        paid_with_updates(
+        given_with_updates(
             explore.make_bonus(name, box(size=3), TWO, **OPTIONS[name]), rescaled(steps, unit, offset), 5
         )
         for unit, offset in [(1, 0), (2**-20, 1), (2**12, -1e9)]
@@ -119,10 +119,10 @@ def test_a_state_before_any_value_holds_no_nan_and_makes_a_bonus_forget_its_rang
 @pytest.mark.parametrize("name", ["simhash", "cfn", "rnd"])
 def test_a_gpu_scales_as_the_cpu_does(name):
     steps = walks(10)
-    expected = paid_with_updates(explore.make_bonus(name, box(size=3), TWO), steps, 2)
+    expected = given_with_updates(explore.make_bonus(name, box(size=3), TWO), steps, 2)
     with pretend_gpu():
-        paid = paid_with_updates(explore.make_bonus(name, box(size=3), TWO, device="cuda"), steps, 2)
-    np.testing.assert_allclose(paid, expected, rtol=1e-4)
+        given = given_with_updates(explore.make_bonus(name, box(size=3), TWO, device="cuda"), steps, 2)
+    np.testing.assert_allclose(given, expected, rtol=1e-4)
 
 
 def test_an_unsigned_scalar_is_trained_on():
@@ -134,8 +134,8 @@ def test_an_unsigned_scalar_is_trained_on():
 def test_an_episodes_memory_survives_each_move_of_the_range():
     path = np.array([0, 5, 10, 5, 0, 20, 10.0])[:, None, None]
     bonus = explore.NovelD(box(size=1), TWO, alpha=0)
-    paid = bonus.observe(explore.Transitions(path[:-1], np.zeros((6, 1), int), path[1:]))
-    assert (paid[:, 0] > 0).tolist() == [True, True, False, False, True, False]
+    given = bonus.observe(explore.Transitions(path[:-1], np.zeros((6, 1), int), path[1:]))
+    assert (given[:, 0] > 0).tolist() == [True, True, False, False, True, False]
 
 
 def test_after_the_warm_up_cells_stay_put_and_go_on_past_the_range():
@@ -184,8 +184,8 @@ def test_narrow_bounds_that_values_hardly_fill_are_believed_with_a_warning():
 
 def test_wide_actions_are_kept_apart():
     bonus = explore.Count(TWO, box(0, 4096, size=1), state_action=True)
-    paid = bonus.observe(visits([0] * 4, np.array([[100], [3000], [1500], [3010.0]])))
-    assert paid[:, 0] ** -2 == pytest.approx([1, 1, 1, 2])
+    given = bonus.observe(visits([0] * 4, np.array([[100], [3000], [1500], [3010.0]])))
+    assert given[:, 0] ** -2 == pytest.approx([1, 1, 1, 2])
 
 
 def test_agents_and_reading_1_take_unbounded_numbers_as_they_are():
@@ -210,9 +210,9 @@ def test_a_state_brings_its_reading_and_a_refused_one_changes_nothing():
 
 @pytest.mark.parametrize("name", ["rnd", "icm"])
 def test_rows_are_kept_in_the_spaces_dtype_whatever_the_first_came_in(name):
-    space, paid = box(0, 1, dtype=np.float32), []
+    space, given = box(0, 1, dtype=np.float32), []
     for rest in (np.zeros((4, 2), int), np.zeros((4, 2), np.float32)):
         bonus = explore.make_bonus(name, space, TWO)
         bonus.observe(visits(rest)), bonus.observe(visits(GRID / 10)), bonus.update()
-        paid.append(bonus.score(visits(GRID / 10)))
-    np.testing.assert_array_equal(*paid)
+        given.append(bonus.score(visits(GRID / 10)))
+    np.testing.assert_array_equal(*given)

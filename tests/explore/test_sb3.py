@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormali
 
 import explore
 from explore.wrappers.base import pack_state
-from tests.helpers import Chain, Constant, Idle, PaysPositiveAction, Spy, read_curves
+from tests.helpers import Chain, Constant, Idle, RewardsPositiveAction, Spy, read_curves
 
 LINE = spaces.Box(0, 1, (1,))
 OFF_POLICY = {"learning_starts": 50, "buffer_size": 2000, "batch_size": 32}
@@ -39,7 +39,7 @@ def idle_for(name, **options):
 def test_the_bonus_steers_the_policy(name, normalised, beta):
     make = idle_for(name)
     model = make_model(name, VecNormalize(DummyVecEnv([make] * 2)) if normalised else make())
-    explore.sb3.attach(model, PaysPositiveAction, beta=beta)
+    explore.sb3.attach(model, RewardsPositiveAction, beta=beta)
     model.learn(1500 if name == "ppo" else 500)
     share = np.mean([model.predict(np.array([x]))[0] > 0 for x in np.linspace(0, 1, 200)])
     assert share > 0.9 if beta > 0 else share < 0.1
@@ -172,7 +172,7 @@ def test_an_envs_own_recorder_stays_the_source_of_scores():
     assert [episode["r"] for episode in model.learn(8).ep_info_buffer] == [3, 3]
 
 
-def test_a_gauge_is_logged_as_it_stands_and_a_model_on_mps_pays_on_the_cpu():
+def test_a_gauge_is_logged_as_it_stands_and_a_model_on_mps_gives_on_the_cpu():
     model = make_model("dqn", Chain())
     model.device = torch.device("mps")
     assert explore.sb3.attach(model, "count").bonus.device.type == "cpu"

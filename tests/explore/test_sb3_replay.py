@@ -14,7 +14,7 @@ SMALL = {"learning_starts": 10**6, "buffer_size": 64, "seed": 0}
 
 
 class Reach(gymnasium.Wrapper):
-    """A chain as a goal env. It pays 10 at the goal and 20 elsewhere."""
+    """A chain as a goal env. It gives 10 at the goal and 20 elsewhere."""
 
     def __init__(self):
         super().__init__(Chain())
@@ -105,7 +105,7 @@ def test_under_wrap_hindsight_needs_the_infos(vectorised):
     [
         ({}, {0: 4, 1: 7, 2: 10}),
         ({"n_steps": 2, "gamma": 0.5}, {0: 4 + 7 / 2, 1: 7 + 10 / 2, 2: 10}),
-        # This buffer overwrites each episode's last state, whose step keeps what it was paid.
+        # This buffer overwrites each episode's last state, whose step keeps what it was given.
         (
             {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}},
             {0: 4, 1: 7, 2: 4},

@@ -150,8 +150,8 @@ def test_text_inside_a_tuple_is_left_out_too():
     space = spaces.Dict(task=spaces.Tuple([spaces.Text(5), spaces.Discrete(4)]))
     with pytest.warns(UserWarning, match=r"Leaving out 'task'\[0\]"):
         bonus = explore.Count(space, TWO)
-    paid = bonus.observe(visits({"task": (["a", "b", "c"], [1, 2, 1])}))
-    assert paid[:, 0] ** -2 == pytest.approx([1, 1, 2])
+    given = bonus.observe(visits({"task": (["a", "b", "c"], [1, 2, 1])}))
+    assert given[:, 0] ** -2 == pytest.approx([1, 1, 2])
 
 
 def test_categories_are_one_hot_from_their_start_and_bounded_numbers_are_scaled():

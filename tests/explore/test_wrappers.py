@@ -45,12 +45,12 @@ def test_updates_follow_the_number_of_transitions(envs):
 
 
 def test_prediction_errors_are_normalised_and_counts_are_not_unless_asked():
-    def paid(name, **settings):
+    def given(name, **settings):
         return play(explore.wrap(chains(1), name, beta=1, **settings), 50)
 
     for name, default in (("rnd", True), ("count", False)):
-        np.testing.assert_array_equal(paid(name), paid(name, normalize=default))
-        assert not np.allclose(paid(name), paid(name, normalize=not default))
+        np.testing.assert_array_equal(given(name), given(name, normalize=default))
+        assert not np.allclose(given(name), given(name, normalize=not default))
 
 
 def test_state_holds_the_normaliser_too():

@@ -109,6 +109,8 @@ class Agent(Stateful, ABC):
         self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
         seen_as = {name: options[name] for name in SEEN_AS if name in options}
         self.observations = Codec(self.env.single_observation_space, **seen_as)
+        if device == "auto" and not self.suits_a_gpu(options):
+            self.device = torch.device("cpu")
         defaults = self._common_defaults() | self.defaults(options)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self._check_ranks()
@@ -120,6 +122,10 @@ class Agent(Stateful, ABC):
         self.env_state, self._lacking = EnvState(self.env), ""
         with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
             self.build()
+
+    def suits_a_gpu(self, options: Mapping[str, Any]) -> bool:
+        """Whether device="auto" takes a GPU. It costs a wait each step, which a small network never wins back."""
+        return True
 
     def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that depend on the env, or on the `options` given."""

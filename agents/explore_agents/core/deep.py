@@ -28,8 +28,16 @@ class DeepAgent(Agent):
     stateful: ClassVar[Saved] = ("optimiser",)
     settings: NetworkSettings
 
+    @property
+    def _sees_frames(self) -> bool:
+        return any(is_frame(image.frame_shape(84, newest=True)) for image in self.observations.images)
+
+    def suits_a_gpu(self, options: Mapping[str, Any]) -> bool:
+        own_network = options.get("network", "mlp") != "mlp" or options.get("hidden") is not None
+        return self._sees_frames or own_network
+
     def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        pixels = any(is_frame(image.frame_shape(84, newest=True)) for image in self.observations.images)
+        pixels = self._sees_frames
         usual = "mlp" if not pixels else "nature" if self.device.type == "cuda" else "small"
         network = network_choice(options.get("network", usual))
         if not (isinstance(network, str) and network in NETWORKS):  # a user's is taken to be a large one

@@ -39,22 +39,22 @@ def test_one_object_cannot_be_two_parts():
 def test_the_return_runs_along_time_within_each_env_and_skips_invalid_rows():
     random = np.random.default_rng(0)
     rewards, valid = random.exponential([1, 5, 20], (40, 3)), random.random((40, 3)) < 0.8
-    returns, history, paid, expected = np.zeros(3), [], [], np.zeros((40, 3))
+    returns, history, given, expected = np.zeros(3), [], [], np.zeros((40, 3))
     for t in range(40):
         for env in np.flatnonzero(valid[t]):
-            floor = np.sqrt(np.mean(np.square([*paid, rewards[t, env]])))
+            floor = np.sqrt(np.mean(np.square([*given, rewards[t, env]])))
             expected[t, env] = rewards[t, env] / max(np.std(history or [0]), floor)
         for env in np.flatnonzero(valid[t]):
             returns[env] = 0.9 * returns[env] + rewards[t, env]
             history.append(returns[env])
-            paid.append(rewards[t, env])
+            given.append(rewards[t, env])
     np.testing.assert_allclose(ReturnScale(0.9).advance(rewards, valid), expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize("gamma", [0, 0.99])
-def test_a_constant_bonus_is_never_paid_more_than_one(gamma):
-    paid = explore.Normalized(Constant(STATES, TWO), gamma).observe(visits([0] * 3000))
-    assert paid[0] == paid.max() == 1
+def test_a_constant_bonus_is_never_given_more_than_one(gamma):
+    given = explore.Normalized(Constant(STATES, TWO), gamma).observe(visits([0] * 3000))
+    assert given[0] == given.max() == 1
 
 
 def test_normalising_keeps_the_laws_and_survives_a_change_in_the_number_of_envs():

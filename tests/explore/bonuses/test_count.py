@@ -16,11 +16,11 @@ from tests.helpers import TWO, visits
 PLANE = spaces.Box(-1, 1, (2,))
 
 
-def test_pays_by_visits_in_order_of_time_then_env():
+def test_gives_by_visits_in_order_of_time_then_env():
     bonus = explore.Count(spaces.Discrete(5, start=3), TWO)
     states = np.array([[3, 3, 4], [4, 3, 7]])
-    paid = bonus.observe(explore.Transitions(np.full((2, 3), 5), np.zeros((2, 3), int), states))
-    np.testing.assert_allclose(paid, np.array([[1, 2, 1], [2, 3, 1]]) ** -0.5, rtol=1e-6)
+    given = bonus.observe(explore.Transitions(np.full((2, 3), 5), np.zeros((2, 3), int), states))
+    np.testing.assert_allclose(given, np.array([[1, 2, 1], [2, 3, 1]]) ** -0.5, rtol=1e-6)
     assert bonus.pseudo_count([3, 4, 5, 7]).tolist() == [3, 2, 0, 1]
 
 

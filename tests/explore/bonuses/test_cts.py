@@ -92,9 +92,9 @@ def test_agrees_with_a_plain_twin_on_freeway(freeway_stacks, two_threads):
     np.testing.assert_allclose(explore.CTS(STACK, TWO).models[0].learn(stacks), [before, after], rtol=1e-10)
 
     counts = (1 - np.exp(after)) / np.expm1(np.minimum(after - before, 700))
-    paid = explore.CTS(STACK, TWO).observe(visits(stacks))[:, 0]
-    np.testing.assert_allclose(paid, 1 / np.sqrt(counts + 0.01), rtol=1e-6)
-    assert paid.min() < 9 < paid.max()
+    given = explore.CTS(STACK, TWO).observe(visits(stacks))[:, 0]
+    np.testing.assert_allclose(given, 1 / np.sqrt(counts + 0.01), rtol=1e-6)
+    assert given.min() < 9 < given.max()
 
 
 def test_agrees_with_the_twin_on_noise_that_outgrows_the_node_pools():
@@ -124,8 +124,8 @@ def test_the_number_of_threads_changes_nothing(freeway_stacks, request):
 def test_sees_only_the_newest_frame_and_only_divides_one_of_42(freeway_stacks):
     blanked = freeway_stacks.copy()
     blanked[:, :3] = 0
-    paid = [explore.CTS(STACK, TWO).observe(visits(stacks)) for stacks in (freeway_stacks, blanked)]
-    np.testing.assert_array_equal(*paid)
+    given = [explore.CTS(STACK, TWO).observe(visits(stacks)) for stacks in (freeway_stacks, blanked)]
+    np.testing.assert_array_equal(*given)
 
     frames = np.random.default_rng(0).integers(256, size=(2, 42, 42), dtype=np.uint8)
     model = explore.CTS(spaces.Box(0, 255, (42, 42), np.uint8), TWO).models[0]

@@ -43,15 +43,15 @@ def episodes(random, steps=60, envs=3):
 
 def twin(steps, observe):
     """Calls pay(the episode's opening state, its successors so far, s, s′) for one row after another."""
-    paid = np.zeros(steps.first.shape)
-    for env in range(paid.shape[1]):
+    given = np.zeros(steps.first.shape)
+    for env in range(given.shape[1]):
         for time in np.flatnonzero(steps.valid[:, env]):
             state, successor = steps.obs[time, env], steps.next_obs[time, env]
             if steps.first[time, env]:
                 opening, earlier = state, []
-            paid[time, env] = observe(opening, earlier, state, successor)
+            given[time, env] = observe(opening, earlier, state, successor)
             earlier.append(successor)
-    return paid
+    return given
 
 
 def times_seen(opening, earlier, successor):
@@ -59,13 +59,13 @@ def times_seen(opening, earlier, successor):
 
 
 def test_e3b_by_hand():
-    paid = on_the_plane(explore.E3B).observe(walk([[0, 0], [1, 0], [1, 0], [0, 2], [1, 0]]))
-    assert paid[:, 0] == pytest.approx([0, 1 / 1.1, 4 / 0.1, 1 / 2.1], rel=1e-5)
+    given = on_the_plane(explore.E3B).observe(walk([[0, 0], [1, 0], [1, 0], [0, 2], [1, 0]]))
+    assert given[:, 0] == pytest.approx([0, 1 / 1.1, 4 / 0.1, 1 / 2.1], rel=1e-5)
 
 
-def test_e3b_pays_a_repeated_state_the_inverse_of_its_count():
-    paid = explore.E3B(PLANE, TWO).observe(walk([[0, 0], *[[3, 4]] * 4]))
-    assert paid[:, 0] == pytest.approx([0, 1 / 1.1, 1 / 2.1, 1 / 3.1], rel=1e-3)
+def test_e3b_gives_a_repeated_state_the_inverse_of_its_count():
+    given = explore.E3B(PLANE, TWO).observe(walk([[0, 0], *[[3, 4]] * 4]))
+    assert given[:, 0] == pytest.approx([0, 1 / 1.1, 1 / 2.1, 1 / 3.1], rel=1e-3)
 
 
 def test_e3b_agrees_with_inverting_the_matrix_at_every_step():
@@ -78,8 +78,8 @@ def test_e3b_agrees_with_inverting_the_matrix_at_every_step():
 
 
 def test_ride_by_hand():
-    paid = on_the_plane(explore.RIDE).observe(walk([[0, 0], [3, 4], [0, 0], [3, 4], [3, 4]]))
-    assert paid[:, 0] == pytest.approx([5, 5 / 2**0.5, 5 / 2**0.5, 0], abs=1e-5)
+    given = on_the_plane(explore.RIDE).observe(walk([[0, 0], [3, 4], [0, 0], [3, 4], [3, 4]]))
+    assert given[:, 0] == pytest.approx([5, 5 / 2**0.5, 5 / 2**0.5, 0], abs=1e-5)
 
 
 def test_ride_agrees_with_its_twin():
@@ -98,8 +98,10 @@ def test_episodic_counts_stay_right_when_old_episodes_are_dropped():
 
     steps = episodes(random, steps=3000, envs=4)
     columns = steps.obs, steps.action, steps.next_obs, steps.first, steps.valid
-    paid = [bonus.observe(explore.Transitions(*(c[t : t + 50] for c in columns))) for t in range(0, 3000, 50)]
-    np.testing.assert_allclose(np.concatenate(paid), twin(steps, observe), 1e-4, 1e-5)
+    given = [
+        bonus.observe(explore.Transitions(*(c[t : t + 50] for c in columns))) for t in range(0, 3000, 50)
+    ]
+    np.testing.assert_allclose(np.concatenate(given), twin(steps, observe), 1e-4, 1e-5)
     assert bonus.counts.table.size < 4096 < (twin(steps, lambda o, e, s, n: times_seen(o, e, n)) == 0).sum()
 
 
@@ -108,8 +110,8 @@ def test_noveld_by_hand():
     lengths = torch.tensor([2.0, 3.0, 1.0, 4.0])  # of RND's error in each state
     bonus.errors = lambda packed, keep=False: lengths[bonus.features.unpack(packed)[0].argmax(dim=1)] ** 2 / 4
     states = np.array([0, 1, 2, 3, 1, 0])[:, None]
-    paid = bonus.observe(explore.Transitions(states[:-1], np.zeros((5, 1), int), states[1:]))
-    assert paid[:, 0] == pytest.approx([3 - 1, 0, 4 - 0.5, 0, 0])
+    given = bonus.observe(explore.Transitions(states[:-1], np.zeros((5, 1), int), states[1:]))
+    assert given[:, 0] == pytest.approx([3 - 1, 0, 4 - 0.5, 0, 0])
 
 
 def test_noveld_is_made_of_rnds_errors():
@@ -138,8 +140,8 @@ def test_ngu_agrees_with_sorting_every_distance():
         return 1 / (np.sqrt((1e-4 / (np.maximum(nearest - 0.008, 0) + 1e-4)).sum()) + 0.001)
 
     steps = episodes(np.random.default_rng(4))
-    paid = on_the_plane(explore.NGU, neighbours=3).observe(steps)
-    np.testing.assert_allclose(paid, twin(steps, observe), 1e-4)
+    given = on_the_plane(explore.NGU, neighbours=3).observe(steps)
+    np.testing.assert_allclose(given, twin(steps, observe), 1e-4)
 
 
 def test_ngus_lifelong_factor_is_one_for_usual_states_and_capped_for_strange_ones():

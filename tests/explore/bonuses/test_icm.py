@@ -18,7 +18,7 @@ def kept_losses(bonus, steps):
     return bonus.losses(next(bonus.buffer.chunks(1000)))
 
 
-def test_it_pays_the_mean_squared_error_of_the_predicted_embedding():
+def test_it_gives_the_mean_squared_error_of_the_predicted_embedding():
     bonus = explore.ICM(LINE, TWO)
     before, after = bonus.embedding([torch.tensor([2, 3])])
     predicted = bonus.forward_model(torch.cat([before, torch.tensor([0.0, 1.0])]))

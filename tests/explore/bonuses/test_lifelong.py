@@ -71,5 +71,5 @@ def test_cfn_comes_near_one_over_the_root_of_the_count():
     bonus = explore.CFN(spaces.Discrete(32), TWO, coins=64, prioritised=0, epochs=400)
     bonus.observe(visits(np.repeat(np.arange(32), counts)))
     bonus.update()
-    paid = bonus.score(visits(np.arange(32))).reshape(4, 8).mean(axis=1)
-    assert paid == pytest.approx([1, 1 / 2, 1 / 4, 1 / 8], rel=0.2)
+    given = bonus.score(visits(np.arange(32))).reshape(4, 8).mean(axis=1)
+    assert given == pytest.approx([1, 1 / 2, 1 / 4, 1 / 8], rel=0.2)

@@ -35,7 +35,7 @@ def test_the_probabilities_of_all_frames_sum_to_one():
     assert np.exp(bonus.models[0].query(every_frame)[0]).sum() == pytest.approx(1, abs=1e-5)
 
 
-def test_it_pays_the_decayed_gain_of_one_rmsprop_step_per_frame():
+def test_it_gives_the_decayed_gain_of_one_rmsprop_step_per_frame():
     bonus = explore.PixelCNN(FRAME, TWO, gain_decay=0.3)
     twin, frames = EagerPixelCNN(bonus.models[0], 9, 7, bonus.learning_rate), FRAMES[[0, 0, 1, 0, 2, 2]]
     gains = np.array([twin.gain(torch.tensor(frame // 32)) for frame in frames])

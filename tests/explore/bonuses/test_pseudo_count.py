@@ -35,9 +35,9 @@ def frequency_bonus(**options):
 def test_the_frequency_model_gives_the_true_count_and_total():
     states = np.concatenate([[0, 1], np.random.default_rng(0).integers(5, size=200)])
     bonus = frequency_bonus()
-    paid = bonus.observe(visits(states))[:, 0]
+    given = bonus.observe(visits(states))[:, 0]
     earlier = np.array([np.sum(states[:t] == state) for t, state in enumerate(states)])
-    np.testing.assert_allclose(paid, 1 / np.sqrt(earlier + 0.01), rtol=1e-6)
+    np.testing.assert_allclose(given, 1 / np.sqrt(earlier + 0.01), rtol=1e-6)
     np.testing.assert_allclose(bonus.pseudo_count(np.arange(6)), np.bincount(states, minlength=6), rtol=1e-6)
     np.testing.assert_allclose(bonus.pseudo_count_total(np.arange(6)), len(states), rtol=1e-6)
     np.testing.assert_allclose(bonus.pseudo_count_total([2], log=True), np.log(len(states)), rtol=1e-6)
@@ -57,9 +57,9 @@ def test_no_gain_means_an_infinite_count_and_no_bonus():
 
 
 def test_gain_decay_scales_the_nth_gain_by_c_over_root_n():
-    paid = frequency_bonus(gain_decay=0.1).observe(visits([0, 1, 0]))[2, 0]
+    given = frequency_bonus(gain_decay=0.1).observe(visits([0, 1, 0]))[2, 0]
     count = (1 - 2 / 3) / np.expm1(0.1 / np.sqrt(3) * np.log((2 / 3) / (1 / 2)))
-    assert paid == pytest.approx(1 / np.sqrt(count + 0.01), rel=1e-6)
+    assert given == pytest.approx(1 / np.sqrt(count + 0.01), rel=1e-6)
 
 
 def test_a_users_model_keeps_the_laws():

@@ -10,7 +10,7 @@ from tests.helpers import TWO, visits
 SPACE = spaces.Box(-np.inf, np.inf, (4,))
 
 
-def test_pays_the_mean_squared_error_on_standardised_clipped_input():
+def test_gives_the_mean_squared_error_on_standardised_clipped_input():
     states = np.random.default_rng(0).normal(50, [1, 2, 3, 4], (700, 4)).astype(np.float32)
     bonus = explore.RND(SPACE, TWO)
     for part in np.split(states, [300]):
@@ -36,13 +36,13 @@ def test_training_fits_the_frozen_target_where_there_was_data_and_nowhere_else()
     torch.testing.assert_close(bonus.target.state_dict(), target, rtol=0, atol=0)
 
 
-def test_the_loss_is_the_error_that_is_paid():
+def test_the_loss_is_the_error_that_is_given():
     states = np.random.default_rng(0).normal(3, 2, (50, 4)).astype(np.float32)
     bonus = explore.RND(SPACE, TWO, learning_rate=0)
     bonus.observe(visits(states))
     first_loss = bonus.update()["rnd"]  # on targets redone under the first statistics
-    paid = bonus.observe(visits(states))
-    np.testing.assert_allclose([first_loss, bonus.update()["rnd"]], paid.mean(), rtol=1e-5)
+    given = bonus.observe(visits(states))
+    np.testing.assert_allclose([first_loss, bonus.update()["rnd"]], given.mean(), rtol=1e-5)
     assert bonus.update() == {}
 
 

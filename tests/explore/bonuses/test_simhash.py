@@ -34,14 +34,14 @@ def test_the_share_of_differing_bits_is_the_angle_over_pi():
 
 def test_near_states_share_a_count_and_those_on_one_ray_do_not():
     bonus = explore.SimHash(spaces.Box(-1, 1, (2,)), TWO)
-    paid = bonus.observe(visits([[0.2, 0.2], [0.2, 0.20001], [0.9, 0.9]]))[:, 0]
-    np.testing.assert_allclose(paid, [1, 0.5**0.5, 1], rtol=1e-6)
+    given = bonus.observe(visits([[0.2, 0.2], [0.2, 0.20001], [0.9, 0.9]]))[:, 0]
+    np.testing.assert_allclose(given, [1, 0.5**0.5, 1], rtol=1e-6)
 
 
 def test_an_image_does_not_drown_a_vector_beside_it():
     bonus = explore.SimHash(spaces.Dict(image=STACK, key=TWO), TWO)
-    paid = bonus.observe(visits({"image": np.zeros((2, 4, 84, 84), np.uint8), "key": np.array([0, 1])}))
-    assert paid[:, 0].tolist() == [1, 1]
+    given = bonus.observe(visits({"image": np.zeros((2, 4, 84, 84), np.uint8), "key": np.array([0, 1])}))
+    assert given[:, 0].tolist() == [1, 1]
 
 
 def test_an_encoder_decides_what_is_hashed():

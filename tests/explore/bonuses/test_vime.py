@@ -57,12 +57,12 @@ def drift(random, flip=1):
     return explore.Transitions(obs, action, flip * obs + 0.1 * action)
 
 
-def test_it_pays_nothing_at_first_then_about_one_and_more_for_a_surprise():
+def test_it_gives_nothing_at_first_then_about_one_and_more_for_a_surprise():
     bonus, random = explore.VIME(PLANE, PUSH), np.random.default_rng(0)
     assert not bonus.observe(drift(random)).any()
     for _ in range(40):
         bonus.update()
-        paid = bonus.observe(drift(random))
+        given = bonus.observe(drift(random))
     assert (len(bonus.medians), len(bonus.pool)) == (10, 40 * 256)
-    assert 0.3 < np.median(paid) < 3
-    assert np.median(bonus.score(drift(random, flip=-1))) > 5 * np.median(paid)
+    assert 0.3 < np.median(given) < 3
+    assert np.median(bonus.score(drift(random, flip=-1))) > 5 * np.median(given)
