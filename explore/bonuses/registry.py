@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 from gymnasium import Space
@@ -31,6 +32,7 @@ from explore.bonuses.vime import VIME
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer, unknown
 from explore.core.imports import import_object
+from explore.core.seeding import seeded_globals
 
 BONUSES: dict[str, type[Bonus]] = {
     "count": Count,
@@ -112,8 +114,10 @@ def resolve_bonus(
         known = known_options(bonus)
         for option in () if is_formula(bonus) else options.keys() - known:
             raise unknown("option", option, [*known, *caller_options])
-        defaults = {name: value for name, value in defaults.items() if name in known}
-        return make_bonus(bonus, observation_space, action_space, **defaults | options)
+        taken = {name: value for name, value in defaults.items() if name in known}
+        # A constructor without `**common` takes no seed, and is seeded from outside.
+        with nullcontext() if "seed" in known else seeded_globals(defaults.get("seed", 0), "bonus"):
+            return make_bonus(bonus, observation_space, action_space, **taken | options)
     if options:
         raise InputError(
             f"{', '.join(options)} cannot be set on a bonus that is already built. Give its name."

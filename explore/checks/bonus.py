@@ -1,6 +1,7 @@
 """`check_bonus`: the seven laws, tested on any bonus."""
 
 import copy
+import inspect
 import io
 import random
 import subprocess
@@ -43,7 +44,7 @@ def check_bonus(
             finds state which depends on the process, such as keys made by `hash()`.
     """
     globals_before = _globals()
-    built = bonus if isinstance(bonus, Bonus) or not callable(bonus) else bonus()
+    built = bonus if isinstance(bonus, Bonus) or not callable(bonus) else _built(bonus)
     if not isinstance(built, Bonus):
         raise InputError(f"check_bonus takes a Bonus or a function that builds one, not {built!r}.")
     with warnings.catch_warnings():
@@ -53,6 +54,16 @@ def check_bonus(
             globals_before,
             new_process,
         )
+
+
+def _built(build: Callable[[], Bonus]) -> Bonus:
+    try:
+        inspect.signature(build).bind()
+    except TypeError:
+        raise InputError(
+            f"check_bonus calls {build!r} without arguments. Pass a bonus built for your spaces."
+        ) from None
+    return build()
 
 
 def _check(checker: "_Checker", globals_before: tuple[Any, ...], new_process: bool) -> None:
@@ -167,7 +178,9 @@ class _Checker:
         resumed = _resume_in_new_process(job) if new_process else _resume(*job)
         _require(4, not isinstance(resumed, str), f"the state does not load: {resumed}")
         _require(
-            4, _same(resumed, expected), "a loaded bonus continues differently; is all state in `stateful`?"
+            4,
+            _same(resumed, expected),
+            "a loaded bonus continues differently, so some state is missing from `stateful`",
         )
 
     def inputs_are_left_alone(self) -> None:

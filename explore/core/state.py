@@ -72,6 +72,8 @@ class Stateful:
         paths: dict[str, str] = {}
         for cls in reversed(type(self).__mro__):
             own = vars(cls).get("stateful", ())
+            if isinstance(own, str):
+                raise InputError(f"{cls.__name__}.stateful must be a tuple of names: write ({own!r},).")
             paths |= own if isinstance(own, dict) else {path.rpartition(".")[2]: path for path in own}
         return paths
 

@@ -70,3 +70,8 @@ def test_predict_needs_a_mask_and_keeps_to_it(cls):
 def test_a_faulty_mask_is_explained(env, key, message):
     with pytest.raises(InputError, match=message):
         PPO(env, action_mask=key).learn(1)
+
+
+def test_check_plays_only_allowed_actions(command):
+    arguments = f"--env {__name__}:Doors --bonus count --set agent_options.action_mask=action_mask"
+    assert "looks sound" in command(f"check {arguments} --steps 1024")[1]

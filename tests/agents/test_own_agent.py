@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 from explore import InputError
 from explore_agents import Agent, AgentSettings, evaluate, load_policy, train
-from tests.helpers import read_curves
+from tests.helpers import Constant, Idle, read_curves
 
 
 class Favourite:
@@ -50,11 +51,12 @@ RUN = {"env": "tests.helpers:Idle", "agent": f"{__name__}:Tally", "steps": 40}
 def test_it_trains_with_a_bonus_resumes_and_acts(tmp_path):
     bonus = {"bonus": "tests.helpers:RewardsPositiveAction", "beta": 1}
     train(RUN | bonus, agent_options={"start": 100}, out=tmp_path)
-    before = load_policy(tmp_path).totals
+    before = load_policy(tmp_path).policy.totals
     train(resume=tmp_path, steps=80)
     policy = load_policy(tmp_path)
-    assert 100 == before[0] < before[1] < policy.totals[1]
+    assert 100 == before[0] < before[1] < policy.policy.totals[1]
     assert policy.act(np.zeros(3), None, first=True)[0].tolist() == [1, 1, 1]
+    assert policy.act(0, None, first=True)[0] == 1
     assert evaluate(tmp_path, 2)["episode_length"] == 8
     assert read_curves(tmp_path)["bonus/raw"][-1][0] == 80
 
@@ -77,3 +79,49 @@ def test_the_command_line_takes_it(command):
 def test_mistakes_are_explained(changes, message, tmp_path):
     with pytest.raises(InputError, match=message):
         train(RUN | changes, out=tmp_path)
+
+
+def variant(**changes):
+    return type("Variant", (Tally,), changes)
+
+
+def test_weights_that_would_not_be_saved_are_reported():
+    def build(self):
+        self.totals, self.network = np.zeros(2), torch.nn.Linear(1, 1)
+
+    with pytest.warns(UserWarning, match="'network' is not in Variant.stateful"):
+        variant(build=build)(Idle())
+
+
+def test_a_bonus_that_is_never_used_is_reported():
+    with pytest.warns(UserWarning, match="never calls intrinsic_reward"):
+        variant(advance=lambda self, until: self.step_envs(np.zeros(1, int)))(Idle(), "count").learn(1000)
+
+
+class Forgetful(Favourite):
+    def act(self, obs, state, **situation):
+        return super().act(obs, state, **situation)[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"stateful": "totals"}, r"write \('totals',\)"),
+        ({"stateful": ("totlas",)}, "stateful names 'totlas'"),
+        ({"advance": lambda self, until: None}, "must call step_envs"),
+        ({"get_policy": lambda self: Forgetful(self.totals)}, r"must return \(actions, state\)"),
+    ],
+)
+def test_mistakes_in_the_class_are_explained(changes, message):
+    with pytest.raises(InputError, match=message):
+        variant(**changes)(Idle()).learn(2).predict(0)
+
+
+def test_a_bonus_that_takes_no_seed_is_seeded_all_the_same():
+    class Drawn(Constant):
+        def __init__(self, observation_space, action_space):
+            super().__init__(observation_space, action_space)
+            self.draw = torch.rand(()).item()
+
+    draws = [Tally(Idle(), Drawn, seed=seed).bonus.draw for seed in (1, 1, 2)]
+    assert draws[0] == draws[1] != draws[2]

@@ -35,7 +35,7 @@ from explore_agents.core.collector import Collector, Step, Timers
 from explore_agents.core.distributed import ranks_of
 from explore_agents.core.env_state import BONUS, EnvState
 from explore_agents.core.environments import AnyVectorEnv, agent_env
-from explore_agents.core.policy import Policy, RepeatedActions, per_row
+from explore_agents.core.policy import CheckedPolicy, Policy, RepeatedActions, per_row
 from explore_agents.core.settings import AgentSettings
 from explore_agents.core.space_records import SpacesOnly, rebuild_space, record_space
 from explore_agents.replay.ring import Ring
@@ -45,6 +45,7 @@ ROUND = 1000
 """Steps between points on the curves, for agents that have no rollouts."""
 SEEN_AS = ("keys", "layout", "reading")
 """The settings that say how observations are read, which the bonus shares."""
+_MOST_IDLE_CALLS = 1000
 _TWO_BONUSES = (
     "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
 )
@@ -122,6 +123,7 @@ class Agent(Stateful, ABC):
         self.env_state, self._lacking = EnvState(self.env), ""
         with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
             self.build()
+        checkpoint.warn_of_unsaved_weights(self)
 
     def suits_a_gpu(self, options: Mapping[str, Any]) -> bool:
         """Whether device="auto" takes a GPU. It costs a wait each step, which a small network never wins back."""
@@ -146,6 +148,16 @@ class Agent(Stateful, ABC):
     def policy_for(self, env: AnyVectorEnv) -> Policy:
         """What is evaluated in `env`. Only an agent that searches the env itself needs to know which."""
         return self.get_policy()
+
+    def checked(self, policy: Policy) -> Policy:
+        """One of this agent's policies, taking what a built-in one takes."""
+        if type(policy).__module__.startswith("explore_agents."):
+            return policy
+        return CheckedPolicy(policy, self.observations, self.mask_width)
+
+    @property
+    def mask_width(self) -> int | None:
+        return None if self.collector.masks is None else self.collector.masks.width
 
     @property
     def replay_buffers(self) -> dict[str, Ring]:
@@ -188,10 +200,13 @@ class Agent(Stateful, ABC):
         until = self.steps + integer("steps", steps, low=0)
         if self._lacking:
             raise InputError(self._lacking)
+        idle = 0
         while self.steps < until:
             before, start = self.steps, time.perf_counter()
             with self.timers.phase("learner"):
                 self.advance(until)
+            if (idle := (idle + 1) * (self.steps == before)) >= _MOST_IDLE_CALLS:
+                raise InputError(f"{type(self).__name__}.advance takes no steps. It must call step_envs.")
             self.logger.set("time/steps_per_second", (self.steps - before) / (time.perf_counter() - start))
             if self.episode_return is not None:
                 self.logger.set("episode/return_last_100", self.episode_return)
@@ -202,6 +217,10 @@ class Agent(Stateful, ABC):
             if callback is not None and callback(self):
                 break
         self.logger.flush()
+        if self.intrinsic is not None and not self.intrinsic.steps and self.steps >= ROUND:
+            warnings.warn(
+                f"{type(self).__name__} has a bonus, but never calls intrinsic_reward.", stacklevel=1
+            )
         return self
 
     def predict(
@@ -220,7 +239,7 @@ class Agent(Stateful, ABC):
         with `action_mask` needs `mask`. Each call decides afresh, whatever the agent's `action_repeat`.
         """
         batch, single = self.observations.as_batch(obs, "obs")
-        rows, policy = len(self.observations.split(batch)[0]), self.get_policy()
+        rows, policy = len(self.observations.split(batch)[0]), self.checked(self.get_policy())
         actions, self._prediction_state = (
             policy.policy if isinstance(policy, RepeatedActions) else policy
         ).act(

@@ -1,9 +1,15 @@
 """An agent's file: which class may load it, and the arguments that build the agent again."""
 
+import warnings
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
+from torch import nn
+from torch.optim import Optimizer
+
 from explore.core.errors import InputError
+from explore.core.state import Stateful
 from explore_agents.core.env_state import BONUS
 
 INTRINSIC_KEY = "payer"
@@ -47,6 +53,26 @@ def arguments_for(saved: Mapping[str, Any], changes: Mapping[str, Any], *, has_e
     if arguments.get("bonus") is None:
         arguments |= {"beta": None, "normalize": None, "bonus_options": None}
     return arguments
+
+
+def warn_of_unsaved_weights(agent: Stateful) -> None:
+    """A network left out of `stateful` would be evaluated and resumed untrained, and nothing would show it."""
+    paths = agent._saved_attributes().values()
+    if missing := [path for path in paths if not hasattr(agent, path.partition(".")[0])]:
+        raise InputError(f"{type(agent).__name__}.stateful names {missing[0]!r}, which build does not set.")
+    saved = [attrgetter(path)(agent) for path in paths]
+    weights = {id(weight) for part in saved if isinstance(part, nn.Module) for weight in part.parameters()}
+    for name, value in vars(agent).items():
+        trained = (
+            [each for each in value.parameters() if each.requires_grad]
+            if isinstance(value, nn.Module)
+            else []
+        )
+        unsaved = isinstance(value, Optimizer) and not any(value is part for part in saved)
+        if unsaved or any(id(weight) not in weights for weight in trained):
+            warnings.warn(
+                f"{name!r} is not in {type(agent).__name__}.stateful, so it is not saved.", stacklevel=1
+            )
 
 
 def code_references(options: Mapping[str, Any]) -> list[str]:

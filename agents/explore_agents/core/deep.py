@@ -53,7 +53,6 @@ class DeepAgent(Agent):
         settings = self.settings
         side, grids = settings.architecture.side, settings.keeps_grids
         self.features = self.features_class(self.observations, self.device, side=side, grids=grids)
-        self.mask_width = None if self.collector.masks is None else self.collector.masks.width
         self.dtype = resolve_precision(self.settings.precision, self.device)
 
     @property

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.arrays import NumpyArray, Tree, map_tree, to_numpy
 from explore.core.errors import InputError
 from explore.spaces import Codec
 from explore_agents.core.masks import checked_mask
@@ -69,12 +69,31 @@ class BuiltInPolicy(ABC):
             None if self._mask_width is None else checked_mask(mask, rows, self._mask_width),
         )
         actions, state = self.act_on_batch(batch, state, situation, rng)
-        return actions[0] if single else actions, state
+        return map_tree(lambda rows: rows[0], actions) if single else actions, state
 
     @abstractmethod
     def act_on_batch(
         self, obs: Tree, state: Any, situation: Situation, rng: np.random.Generator | None
     ) -> tuple[NumpyArray, Any]: ...
+
+
+class CheckedPolicy(BuiltInPolicy):
+    """A user's `policy`, which is then only ever given checked batches and boolean masks."""
+
+    def __init__(self, policy: Policy, observations: Codec, mask_width: int | None) -> None:
+        super().__init__(observations, mask_width)
+        self.policy = policy
+
+    def act_on_batch(
+        self, obs: Tree, state: Any, situation: Situation, rng: np.random.Generator | None
+    ) -> tuple[NumpyArray, Any]:
+        mask = {} if situation.mask is None else {"mask": situation.mask}
+        result = self.policy.act(obs, state, first=situation.first, score=situation.score, rng=rng, **mask)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise InputError(
+                f"{type(self.policy).__name__}.act must return (actions, state), where state may be None."
+            )
+        return map_tree(to_numpy, result[0]), result[1]
 
 
 class RepeatedActions:

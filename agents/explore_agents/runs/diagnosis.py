@@ -18,6 +18,7 @@ from explore.reward import IntrinsicReward
 from explore_agents.core.agent import SEEN_AS
 from explore_agents.core.collector import Collector, Timers
 from explore_agents.core.environments import make_vector_env, resolve_env_name
+from explore_agents.networks.distributions import distribution_for
 from explore_agents.runs.building import agent_class
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.user_code import register_classes
@@ -66,8 +67,12 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
             bonus, beta=config.beta, normalize=config.normalize, update_every=_UPDATE_EVERY
         )
         env.action_space.seed(derive_seed(config.seed, "random play"))
+        mask = config.agent_options.get("action_mask")
         play = _play(
-            Collector(env, config.seed, Logger(), Timers()), intrinsic, max(steps, _FEWEST_STEPS), seconds
+            Collector(env, config.seed, Logger(), Timers(), action_mask=mask),
+            intrinsic,
+            max(steps, _FEWEST_STEPS),
+            seconds,
         )
     if config.agent_options.get("clip_reward", is_atari(resolve_env_name(config.env))):
         play.extrinsic_reward = play.extrinsic_reward.clip(-1, 1)
@@ -82,7 +87,7 @@ def _play(collector: Collector, intrinsic: IntrinsicReward, steps: int, seconds:
     while collector.steps < steps and (
         deadline is None or time.monotonic() < deadline or collector.steps < _FEWEST_STEPS
     ):
-        step = collector.step(collector.env.action_space.sample())
+        step = collector.step(_random_actions(collector))
         scaled = intrinsic.observe(step.transitions)[0]
         rows.append(np.stack([intrinsic.last_raw[0], scaled, step.extrinsic_reward]))
         counts += [] if intrinsic.bonus.last_counts is None else [intrinsic.bonus.last_counts]
@@ -91,6 +96,14 @@ def _play(collector: Collector, intrinsic: IntrinsicReward, steps: int, seconds:
     return Play(
         raw, scaled, extrinsic_reward, np.concatenate(counts) if counts else None, collector.scores.episodes
     )
+
+
+def _random_actions(collector: Collector) -> Any:
+    space = collector.env.action_space
+    if (mask := collector.mask) is None:
+        return space.sample()
+    choices = distribution_for(collector.env.single_action_space)
+    return choices.to_env(choices.sample(choices.penalties(mask), space.np_random))
 
 
 def _repeats(play: Play, counts: NumpyArray, bonus: Bonus) -> Finding:

@@ -91,7 +91,8 @@ def load_policy(
                 f"That file holds {saved['agent']}. Register it, or use its load(path).get_policy()."
             )
         cls = classes[saved["agent"]]
-    return cls.from_checkpoint(saved, device=device, bonus=None, **settings).get_policy()
+    agent = cls.from_checkpoint(saved, device=device, bonus=None, **settings)
+    return agent.checked(agent.get_policy())
 
 
 def evaluate_in_training(agent: Agent, config: RunConfig) -> dict[str, Any]:
@@ -125,7 +126,7 @@ def _scores(
 ) -> dict[str, Any]:
     with closing(_envs(config, min(episodes, agent.default_envs), statistics)) as env:
         return evaluate_policy(
-            agent.policy_for(env), env, episodes, action_mask=agent.action_mask, **settings
+            agent.checked(agent.policy_for(env)), env, episodes, action_mask=agent.action_mask, **settings
         )
 
 
@@ -143,7 +144,7 @@ def _film(agent: Agent, env: AnyVectorEnv, steps: int, seed: int, deterministic:
     game, animation = env.unwrapped.envs[0], Animation()  # type: ignore[attr-defined]
     if game.render_mode != "rgb_array":
         raise InputError("A GIF needs an env that takes render_mode='rgb_array', and this one does not.")
-    played = play(agent.policy_for(env), env, seed, "film", deterministic, agent.action_mask)
+    played = play(agent.checked(agent.policy_for(env)), env, seed, "film", deterministic, agent.action_mask)
     for _, step in zip(range(steps), played, strict=False):
         picture = game.last_picture if step.done[0] else game.render()
         animation.add(picture, step.extrinsic_reward[0], _bonus(agent, step))
