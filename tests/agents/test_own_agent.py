@@ -90,7 +90,7 @@ def test_weights_that_would_not_be_saved_are_reported():
         self.totals, self.network = np.zeros(2), torch.nn.Linear(1, 1)
 
     with pytest.warns(UserWarning, match="'network' is not in Variant.stateful"):
-        variant(build=build)(Idle())
+        variant(build=build)(Idle()).checkpoint()
 
 
 def test_a_bonus_that_is_never_used_is_reported():
@@ -113,8 +113,12 @@ class Forgetful(Favourite):
     ],
 )
 def test_mistakes_in_the_class_are_explained(changes, message):
+    def use():
+        agent = variant(**changes)(Idle()).learn(2)
+        return agent.predict(0), agent.checkpoint()
+
     with pytest.raises(InputError, match=message):
-        variant(**changes)(Idle()).learn(2).predict(0)
+        use()
 
 
 def test_a_bonus_that_takes_no_seed_is_seeded_all_the_same():

@@ -123,7 +123,6 @@ class Agent(Stateful, ABC):
         self.env_state, self._lacking = EnvState(self.env), ""
         with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
             self.build()
-        checkpoint.warn_of_unsaved_weights(self)
 
     def suits_a_gpu(self, options: Mapping[str, Any]) -> bool:
         """Whether device="auto" takes a GPU. It costs a wait each step, which a small network never wins back."""
@@ -258,6 +257,7 @@ class Agent(Stateful, ABC):
 
     def checkpoint(self, *, replay: bool = True) -> dict[str, Any]:
         """The whole state. Without `replay`, its rows are left for the caller to fill in."""
+        checkpoint.warn_of_unsaved_weights(self)
         settings = self.settings.model_dump()
         recipe = {"seed": self.seed} | {
             name: value for name, value in settings.items() if checkpoint.is_plain(value)

@@ -59,7 +59,7 @@ def warn_of_unsaved_weights(agent: Stateful) -> None:
     """A network left out of `stateful` would be evaluated and resumed untrained, and nothing would show it."""
     paths = agent._saved_attributes().values()
     if missing := [path for path in paths if not hasattr(agent, path.partition(".")[0])]:
-        raise InputError(f"{type(agent).__name__}.stateful names {missing[0]!r}, which build does not set.")
+        raise InputError(f"{type(agent).__name__}.stateful names {missing[0]!r}, which it does not have.")
     saved = [attrgetter(path)(agent) for path in paths]
     weights = {id(weight) for part in saved if isinstance(part, nn.Module) for weight in part.parameters()}
     for name, value in vars(agent).items():
