@@ -34,9 +34,7 @@ benchmark: install
 
 # Uses the Python that is active, since `install` pins a torch that may have no CUDA.
 gpu:
-	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
-	$(PYTHON) -m pytest -q tests/test_gpu.py
-	$(PYTHON) scripts/benchmark.py --gpu
+	$(PYTHON) scripts/gpu_report.py
 
 install: $(VENV)/installed
 

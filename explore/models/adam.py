@@ -16,8 +16,8 @@ _HAS_KERNELS = hasattr(torch, "_fused_adam_") and hasattr(torch, "_foreach_norm"
 class Adam(Stateful):
     """The same steps as `torch.optim.Adam(fused=True)` after `clip_grad_norm_`.
 
-    Those two cost a small network more than its backward pass does, and the first imports
-    torch's compiler, which takes seconds. The learning rate is a setting, and not part of the state.
+    Those two would add a tenth to DQN's time on CartPole, and the first imports torch's compiler,
+    which takes seconds. The learning rate is a setting, and not part of the state.
     """
 
     def __init__(
