@@ -19,6 +19,7 @@ from explore.models.precision import has_bf16
 
 side = functools.partial
 FREEWAY, MONTEZUMA = "Freeway", "MontezumaRevenge"
+DOOR_KEY = "minigrid:MiniGrid-DoorKey-8x8-v0"
 
 
 class Row(NamedTuple):
@@ -105,6 +106,12 @@ CPU = [
     ]),
     cost_of_cts("nature", 0.95),
     cost_of_cts("small", None, envs=16, epochs=2),
+    Group("with no bonus", side(agents.default_ppo, "CartPole-v1"), [
+        Row("Auto bonus under PPO on CartPole", side(agents.default_ppo, "CartPole-v1", "auto"), 0.67),
+    ]),
+    Group("with no bonus", side(agents.default_ppo, DOOR_KEY), [
+        Row("Auto bonus under PPO on DoorKey", side(agents.default_ppo, DOOR_KEY, "auto"), 0.67),
+    ]),
     Group("not compiled", side(agents.ppo_on_cartpole, "sync"), [
         Row("Compiled PPO on CartPole", side(agents.ppo_on_cartpole, "sync", compile=True), None),
     ]),

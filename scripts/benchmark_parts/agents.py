@@ -46,6 +46,10 @@ def ppo_on_cartpole(mode: str | None, **options) -> Iterator[int]:
     return _repeats(PPO(env, device="cpu", **PPO_SETTINGS | options), 8 * ENVS * ROLLOUT)
 
 
+def default_ppo(task: str, bonus: str | None = None) -> Iterator[int]:
+    return _repeats(PPO(gymnasium.make_vec(task, PPO.default_envs, "sync"), bonus, device="cpu"), 8192)
+
+
 def dqn_on_freeway(device="cpu", **options) -> Iterator[int]:
     keep_freed_memory()
     env = explore_envs.make_atari("ALE/Freeway-v5", ENVS)
