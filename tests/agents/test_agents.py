@@ -151,7 +151,14 @@ def test_a_scheduled_learning_rate_follows_the_steps_and_survives_saving(make_ag
     halfway.save(tmp_path / "agent.pt")
     done = type(halfway).load(tmp_path / "agent.pt", vector(), bonus=RewardsPositiveAction).learn(256)
     done.save(tmp_path / "ended.pt")
-    assert same_weights(done.learn(256), type(halfway).load(tmp_path / "ended.pt"))
+    ended, later = type(halfway).load(tmp_path / "ended.pt"), done.learn(256)
+    if isinstance(
+        later, PPO
+    ):  # PopArt rescales the value head at any rate, and must leave its values as they were
+        inputs = later.features(np.arange(3))
+        torch.testing.assert_close(later.model.values(inputs), ended.model.values(inputs))
+        ended.model.critic = later.model.critic
+    assert same_weights(later, ended)
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ class TwoFrames(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize(
-    ("make", "task", "paid"),
+    ("make", "task", "bonuses"),
     [
         (lambda: bonus(Chain()), [1, 1, 1], [0.5] * 3),
         (lambda: shaped(bonus(Chain())), [5, 5, 5], [0.5] * 3),
@@ -112,10 +112,10 @@ class TwoFrames(gymnasium.Wrapper):
     ],
 )
 @pytest.mark.filterwarnings("error")
-def test_wrappers_outside_the_bonus_change_what_is_learned_and_not_the_score(make, task, given):
+def test_wrappers_outside_the_bonus_change_what_is_learned_and_not_the_score(make, task, bonuses):
     collector, steps = collect(agent_env(make()), 3)
     assert [step.extrinsic_reward[0] for step in steps] == task
-    assert [step.wrapped_bonus[0] for step in steps] == given
+    assert [step.wrapped_bonus[0] for step in steps] == bonuses
     assert list(collector.scores.recent) == [3]
 
 

@@ -1,6 +1,6 @@
 """Running statistics that make PPO indifferent to the units of observations and rewards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,19 +29,31 @@ class NormalizedFeatures(Features):
         ]
         self._columns = torch.tensor(np.array(columns, bool), device=device)
         self.moments = Moments((len(columns),), device) if any(columns) else None
+        self._use_moments()
 
     def add(self, packed: Sequence[torch.Tensor]) -> None:
         """Take a batch into the statistics."""
         if self.moments is not None:
             self.moments.add(super().unpack(packed, torch.uint8)[-1])
+            self._use_moments()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._use_moments()
 
     def unpack(
         self, packed: Sequence[torch.Tensor], pixel_type: torch.dtype = torch.float32
     ) -> list[torch.Tensor]:
         inputs = super().unpack(packed, pixel_type)
         if self.moments is not None:
-            inputs[-1] = self.moments.standardise(inputs[-1], _CLIP).where(self._columns, inputs[-1])
+            inputs[-1] = (inputs[-1] - self._mean).mul_(self._scale).clamp_(-_CLIP, _CLIP)
         return inputs
+
+    def _use_moments(self) -> None:
+        """Worked out once a rollout, and not at every step."""
+        if self.moments is not None:
+            self._mean = self.moments.mean.float() * self._columns
+            self._scale = (self.moments.variance + 1e-8).rsqrt().float().where(self._columns, 1)
 
 
 class PopArt(Output):
