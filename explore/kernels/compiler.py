@@ -44,6 +44,11 @@ def bare_kernel(function: Function) -> Function:
     return _compiled(function, _OPTIONS | ({"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}))
 
 
+def inlined_kernel(function: Function) -> Function:
+    """A helper that is compiled into each caller, where constant arguments then let its loops use SIMD."""
+    return _compiled(function, _OPTIONS | {"inline": "always"})
+
+
 def _compiled(function: Function, options: dict[str, Any]) -> Function:
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))

@@ -23,7 +23,7 @@ import numpy as np
 
 from explore.core.arrays import Array, NumpyArray
 from explore.core.state import State, Stateful
-from explore.kernels.compiler import aligned_zeros, bare_kernel, run_in_threads
+from explore.kernels.compiler import aligned_zeros, bare_kernel, inlined_kernel, run_in_threads
 
 SYMBOLS = 8
 DEPTH = 4
@@ -92,7 +92,7 @@ class ContextTrees(Stateful):
         self._paths = _no_paths(len(self.used))
 
     def _write_back(self) -> None:
-        _store_all_paths(self._nodes(), self._paths, np.arange(TILE, dtype=np.uint32))
+        _store_all_paths(self._flat(), self._paths)
 
     def _run(self, codes: Array, learn: bool) -> tuple[NumpyArray, NumpyArray]:
         codes, tiles = np.ascontiguousarray(codes, np.int16), len(self.used)
@@ -102,7 +102,7 @@ class ContextTrees(Stateful):
         log_probs = np.empty((2, tiles, len(codes)))
         done = np.zeros(tiles, np.int64)
         while True:
-            arguments = (self._nodes(), paths, codes, self.frames, learn, done, log_probs)
+            arguments = (self._flat(), paths, codes, self.frames, learn, done, log_probs)
             run_in_threads(_run_tiles, *arguments, parts=tiles, elements=codes.size)
             if done.min() == len(codes):
                 break
@@ -113,6 +113,10 @@ class ContextTrees(Stateful):
 
     def _nodes(self) -> Nodes:
         return Nodes(self.inner_counts, self.children, self.weights, self.leaf_counts, self.used)
+
+    def _flat(self) -> "_Pools":
+        inner, children, weights, leaves, used = (pool.reshape(len(pool), -1) for pool in self._nodes())
+        return _Pools(inner, inner.view(np.int64), children, weights, leaves, leaves.view(np.int64), used)
 
     def _grow(self) -> None:
         inner, leaves = self.used.max(axis=0) + DEPTH * TILE
@@ -131,36 +135,45 @@ def _enlarged(pool: NumpyArray, fill: float) -> NumpyArray:
     return larger
 
 
+class _Pools(NamedTuple):
+    """Flat views of `Nodes` with a row per tile, or one tile's rows of those. Flat indices cost the least."""
+
+    inner_counts: NumpyArray
+    inner_pairs: NumpyArray  # the counts again, two to a word
+    children: NumpyArray
+    weights: NumpyArray
+    leaf_counts: NumpyArray
+    leaf_pairs: NumpyArray
+    used: NumpyArray
+
+
 class _Paths(NamedTuple):
     """The current path of each tree, with a row per tile; or one tile's row of that."""
 
     code: NumpyArray  # [tree]
-    node: NumpyArray  # [depth, tree]
-    numbers: NumpyArray  # flat: the blocks below
+    whole: NumpyArray  # flat blocks of uint32
+    real: NumpyArray  # and of float64
     changed: NumpyArray  # room for a list of trees
 
 
-# Blocks of `numbers`. Constant offsets into one array tell the compiler that they do not overlap.
-_SEEN, _TOTAL, _WEIGHT = (block * (DEPTH + 1) * TILE for block in range(3))  # [depth, tree] each
-_BEFORE, _AFTER, _END = (_WEIGHT + (DEPTH + block) * TILE for block in range(3))  # [tree] each
+# The blocks. Constant offsets into one array tell the compiler that they do not overlap.
+_NODE, _SEEN, _TOTAL, _WHOLES = (block * (DEPTH + 1) * TILE for block in range(4))  # [depth, tree] each
+_BEFORE, _AFTER, _REALS = ((DEPTH + block) * TILE for block in range(3))  # [tree], after the weights
 
 
 def _no_paths(tiles: int) -> _Paths:
-    code = aligned_zeros((tiles, TILE), np.int16)
+    code, real = aligned_zeros((tiles, TILE), np.int16), aligned_zeros((tiles, _REALS), np.float64)
     code[:] = _NO_CODE
-    node, changed = (aligned_zeros((tiles, *shape), np.uint32) for shape in ((DEPTH + 1, TILE), (TILE,)))
-    numbers = aligned_zeros((tiles, _END), np.float64)
-    numbers[:, _WEIGHT:_BEFORE] = (
-        0.5  # lanes past the last tree are computed too, and must stay ordinary numbers
-    )
-    return _Paths(code, node, numbers, changed)
+    real[:] = 0.5  # lanes past the last tree are computed too, and must stay ordinary numbers
+    whole, changed = (aligned_zeros((tiles, length), np.uint32) for length in (_WHOLES, TILE))
+    return _Paths(code, whole, real, changed)
 
 
 @bare_kernel
 def _run_tiles(
     worker: int,
     workers: int,
-    nodes: Nodes,
+    all_pools: _Pools,
     all_paths: _Paths,
     codes: NumpyArray,
     frames_seen: int,
@@ -169,56 +182,67 @@ def _run_tiles(
     log_probs: NumpyArray,
 ) -> None:
     """Take each of this worker's tiles from frame `done[tile]` to the end, or until its pools are full."""
-    room = nodes.weights.shape[1] - DEPTH * TILE, nodes.leaf_counts.shape[1] - DEPTH * TILE
     for tile in range(worker, len(done), workers):
         trees = min(TILE, codes.shape[1] - tile * TILE)
-        paths, frame = _paths_of(all_paths, tile), done[tile]
+        (pools, paths), frame = _of_tile(all_pools, all_paths, tile), done[tile]
+        room = len(pools.weights) - DEPTH * TILE, len(pools.leaf_counts) // SYMBOLS - DEPTH * TILE
         while frame < len(codes):
-            if learn and (nodes.used[tile, 0] > room[0] or nodes.used[tile, 1] > room[1]):
+            if learn and (pools.used[0] > room[0] or pools.used[1] > room[1]):
                 break
             frame_codes = codes[frame, tile * TILE :]
             changes = _find_changes(frame_codes, paths.code, trees, paths.changed)
             if changes:
                 if learn:
-                    _store_paths(nodes, tile, paths, paths.changed[:changes])
-                _load_paths(nodes, tile, paths, paths.changed[:changes], frame_codes, learn)
-            _predict(paths.numbers, 1.0 / (frames_seen + frame * learn + 2), learn)
-            log_probs[0, tile, frame] = _log_product(paths.numbers[_BEFORE : _BEFORE + trees])
-            log_probs[1, tile, frame] = _log_product(paths.numbers[_AFTER : _AFTER + trees])
+                    _store_paths(pools, paths, changes)
+                _load_paths(pools, paths, changes, frame_codes, learn)
+            _predict(paths.whole, paths.real, 1.0 / (frames_seen + frame * learn + 2), learn)
+            log_probs[0, tile, frame] = _log_product(paths.real[_BEFORE : _BEFORE + trees])
+            log_probs[1, tile, frame] = _log_product(paths.real[_AFTER : _AFTER + trees])
             frame += 1
         done[tile] = frame
 
 
 @bare_kernel
-def _predict(numbers: NumpyArray, switch_rate: float, learn: bool) -> None:
+def _predict(whole: NumpyArray, real: NumpyArray, switch_rate: float, learn: bool) -> None:
     """Each tree's probability of its symbol before and after an update, from the leaf up."""
-    # The loop has no branch, or it would not compile to SIMD. Divisions bound it, so each node has one.
-    step = 1.0 if learn else 0.0
+    # One loop per depth: in a single one, each division would wait for the last. The loops have no branch, or
+    # they would not compile to SIMD.
     for tree in range(TILE):
-        at = DEPTH * TILE + tree
-        count, total = numbers[_SEEN + at] + 1 / SYMBOLS, numbers[_TOTAL + at] + 1.0
+        count, total = _smoothed(whole, DEPTH * TILE + tree)
         inverse = 1.0 / (total * (total + 1.0))
-        before, after = count * (total + 1.0) * inverse, (count + 1.0) * total * inverse
-        numbers[_SEEN + at] += step
-        numbers[_TOTAL + at] += step
-        for depth in range(DEPTH):
-            at = (DEPTH - 1 - depth) * TILE + tree
-            count, total, weight = (
-                numbers[_SEEN + at] + 1 / SYMBOLS,
-                numbers[_TOTAL + at] + 1.0,
-                numbers[_WEIGHT + at],
-            )
-            stay, split = weight * count, (1.0 - weight) * before * total  # both times the total
-            both, totals = stay + split, total * (total + 1.0)
-            shared = 1.0 / (both * totals)
-            new_weight = ((1.0 - switch_rate) * stay + switch_rate * split) * totals * shared
-            inverse = both * shared
-            before = both * (total + 1.0) * inverse
-            after = new_weight * (count + 1.0) * total * inverse + (1.0 - new_weight) * after
-            numbers[_WEIGHT + at] = new_weight if learn else weight
-            numbers[_SEEN + at] += step
-            numbers[_TOTAL + at] += step
-        numbers[_BEFORE + tree], numbers[_AFTER + tree] = before, after
+        real[_BEFORE + tree] = count * (total + 1.0) * inverse
+        real[_AFTER + tree] = (count + 1.0) * total * inverse
+    _mix(whole, real, 3, switch_rate, learn)
+    _mix(whole, real, 2, switch_rate, learn)
+    _mix(whole, real, 1, switch_rate, learn)
+    _mix(whole, real, 0, switch_rate, learn)
+    if learn:
+        for at in range(_SEEN, _WHOLES):
+            whole[at] += np.uint32(1)
+
+
+@inlined_kernel
+def _mix(whole: NumpyArray, real: NumpyArray, depth: int, switch_rate: float, learn: bool) -> None:
+    """Mix each tree's node at `depth` into its probabilities. One division serves for P and both totals."""
+    for tree in range(TILE):
+        at = depth * TILE + tree
+        (count, total), weight = _smoothed(whole, at), real[at]
+        stay = weight * count
+        both = stay + (1.0 - weight) * real[_BEFORE + tree] * total  # P times the total
+        product = both * (total + 1.0)
+        shared = 1.0 / (product * total)
+        inverse = total * shared
+        new_weight = switch_rate + (1.0 - 2.0 * switch_rate) * stay * (total + 1.0) * inverse
+        real[_BEFORE + tree] = both * product * shared
+        real[_AFTER + tree] += new_weight * ((count + 1.0) * both * inverse - real[_AFTER + tree])
+        real[at] = new_weight if learn else weight
+
+
+@inlined_kernel
+def _smoothed(whole: NumpyArray, at: int) -> tuple[float, float]:
+    """The symbol's count and the total, with the prior. Only signed numbers convert to floats in SIMD."""
+    count, total = np.int32(whole[_SEEN + at] - 2**31), np.int32(whole[_TOTAL + at] - 2**31)
+    return count + (2**31 + 1 / SYMBOLS), total + (2**31 + 1.0)
 
 
 @bare_kernel
@@ -247,56 +271,58 @@ def _find_changes(new: NumpyArray, old: NumpyArray, trees: int, changed: NumpyAr
 
 
 @bare_kernel
-def _load_paths(
-    nodes: Nodes, tile: int, paths: _Paths, trees: NumpyArray, codes: NumpyArray, allocate: bool
-) -> None:
-    for tree in trees:
+def _load_paths(pools: _Pools, paths: _Paths, changes: int, codes: NumpyArray, allocate: bool) -> None:
+    for change in range(changes):
+        tree = paths.changed[change]
         code = paths.code[tree] = codes[tree]
-        symbol, node = np.uint32(code & 7), np.uint32(1 + tree)
+        symbol, node = code & 7, np.uint32(1 + tree)
         for depth in range(DEPTH):
-            _load_node(nodes.inner_counts, tile, node, symbol, paths, depth, tree)
-            paths.numbers[_WEIGHT + depth * TILE + tree] = nodes.weights[tile, node]
-            branch = np.uint32((code >> 3 * (DEPTH - depth)) & 7)
-            if allocate and nodes.children[tile, node, branch] == 0:
+            _load_node(pools.inner_counts, pools.inner_pairs, node, symbol, paths.whole, depth * TILE + tree)
+            paths.real[depth * TILE + tree] = pools.weights[node]
+            branch = SYMBOLS * node + (code >> 3 * (DEPTH - depth) & 7)
+            node = pools.children[branch]
+            if node == 0 and allocate:
                 pool = int(depth == DEPTH - 1)
-                nodes.children[tile, node, branch] = nodes.used[tile, pool]
-                nodes.used[tile, pool] += 1
-            node = nodes.children[tile, node, branch]
-        _load_node(nodes.leaf_counts, tile, node, symbol, paths, DEPTH, tree)
+                node = pools.children[branch] = np.uint32(pools.used[pool])
+                pools.used[pool] += 1
+        _load_node(pools.leaf_counts, pools.leaf_pairs, node, symbol, paths.whole, DEPTH * TILE + tree)
 
 
-@bare_kernel
+@inlined_kernel
 def _load_node(
-    counts: NumpyArray, tile: int, node: np.uint32, symbol: np.uint32, paths: _Paths, depth: int, tree: int
+    counts: NumpyArray, pairs: NumpyArray, node: np.uint32, symbol: int, whole: NumpyArray, at: int
 ) -> None:
-    total = 0
-    for other in range(SYMBOLS):
-        total += counts[tile, node, other]
-    paths.node[depth, tree] = node
-    paths.numbers[_SEEN + depth * TILE + tree] = counts[tile, node, symbol]
-    paths.numbers[_TOTAL + depth * TILE + tree] = total
+    sums = pairs[4 * node] + pairs[4 * node + 1] + pairs[4 * node + 2] + pairs[4 * node + 3]
+    whole[_NODE + at], whole[_SEEN + at] = node, counts[SYMBOLS * node + symbol]
+    whole[_TOTAL + at] = sums + (sums >> 32)
 
 
 @bare_kernel
-def _store_paths(nodes: Nodes, tile: int, paths: _Paths, trees: NumpyArray) -> None:
-    for tree in trees:
+def _store_paths(pools: _Pools, paths: _Paths, changes: int) -> None:
+    for change in range(changes):
+        tree = paths.changed[change]
         if paths.code[tree] != _NO_CODE:
-            symbol = np.uint32(paths.code[tree] & 7)
+            symbol = paths.code[tree] & 7
             for depth in range(DEPTH):
-                node, at = paths.node[depth, tree], depth * TILE + tree
-                nodes.inner_counts[tile, node, symbol] = paths.numbers[_SEEN + at]
-                nodes.weights[tile, node] = paths.numbers[_WEIGHT + at]
-            nodes.leaf_counts[tile, paths.node[DEPTH, tree], symbol] = paths.numbers[
-                _SEEN + DEPTH * TILE + tree
-            ]
+                at = depth * TILE + tree
+                node = paths.whole[_NODE + at]
+                pools.inner_counts[SYMBOLS * node + symbol] = paths.whole[_SEEN + at]
+                pools.weights[node] = paths.real[at]
+            at = DEPTH * TILE + tree
+            pools.leaf_counts[SYMBOLS * paths.whole[_NODE + at] + symbol] = paths.whole[_SEEN + at]
 
 
 @bare_kernel
-def _store_all_paths(nodes: Nodes, paths: _Paths, trees: NumpyArray) -> None:
-    for tile in range(len(paths.code)):
-        _store_paths(nodes, tile, _paths_of(paths, tile), trees)
+def _store_all_paths(all_pools: _Pools, all_paths: _Paths) -> None:
+    for tile in range(len(all_paths.code)):
+        pools, paths = _of_tile(all_pools, all_paths, tile)
+        for tree in range(TILE):
+            paths.changed[tree] = tree
+        _store_paths(pools, paths, TILE)
 
 
-@bare_kernel
-def _paths_of(paths: _Paths, tile: int) -> _Paths:
-    return _Paths(paths.code[tile], paths.node[tile], paths.numbers[tile], paths.changed[tile])
+@inlined_kernel
+def _of_tile(pools: _Pools, paths: _Paths, tile: int) -> tuple[_Pools, _Paths]:
+    a, b, c, d, e, f, g = pools
+    own_paths = _Paths(paths.code[tile], paths.whole[tile], paths.real[tile], paths.changed[tile])
+    return _Pools(a[tile], b[tile], c[tile], d[tile], e[tile], f[tile], g[tile]), own_paths
