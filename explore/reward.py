@@ -95,7 +95,7 @@ class IntrinsicReward(Stateful):
             self._auto.add(scaled[valid], extrinsic)
             self.logger.set("bonus/beta", self._auto.beta)
         rewards = ((np.float64(self.beta_now) if betas is None else betas) * scaled).astype(np.float32)
-        self.log.add_steps(steps, valid, raw, rewards)
+        self.log.add_steps(steps, valid, raw, rewards, self.bonus.last_counts)
         if callable(self.beta):
             self.logger.set("bonus/beta", betas[-1, 0])
         before, self.steps = self.steps, self.steps + int(np.count_nonzero(valid))

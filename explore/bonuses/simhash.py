@@ -16,6 +16,7 @@ from explore.core.seeding import generator
 from explore.models.counters import KeyCounter, Megabytes
 from explore.models.projection import Hyperplanes
 from explore.spaces.features import fixed_features
+from explore.spaces.leaves import FlatLeaf
 
 
 class SimHash(CountingBonus):
@@ -60,8 +61,15 @@ class SimHash(CountingBonus):
             self.planes.append(Hyperplanes(width, length, random, self.device, byte_inputs=is_frame))
         lengths = {planes.normals.shape[1] for planes in self.planes}
         self.bits = lengths.pop() if len(lengths) == 1 else None
+        self.reads_arrays = (
+            encoder is None and self.device.type == "cpu" and self.features.shapes[0][0] <= 512
+        )
+        """Whether a vector is hashed without torch when it comes as a NumPy array."""
 
     def state_keys(self, obs: Tree) -> NumpyArray:
+        leaf = self.observations.leaves[0]
+        if type(obs) is np.ndarray and len(obs) == 1 and self.reads_arrays and isinstance(leaf, FlatLeaf):
+            return self.planes[0].of_few(leaf.array_features(obs.astype(leaf.dtype, copy=False), False))
         pairs = zip(self.planes, self.features.unpack(self.features.pack(obs), torch.uint8), strict=True)
         codes = [planes(inputs.flatten(1) if inputs.ndim > 2 else inputs) for planes, inputs in pairs]
         return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)

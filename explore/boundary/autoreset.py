@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from explore.boundary.batched import as_vector_env, is_batched
 from explore.boundary.batches import read_actions, read_batch, read_final, read_partial_reset
-from explore.boundary.infos import entry, final_observations
+from explore.boundary.infos import FINAL_OBS, entry, final_observations
 from explore.boundary.modes import autoreset_outlives_reset, declared_mode, has_autoreset_wrapper
 from explore.boundary.values import per_env, read_step
 from explore.core.arrays import NumpyArray, Tree, map_tree
@@ -22,6 +22,10 @@ from explore.core.errors import InputError
 from explore.core.transitions import Transitions
 from explore.spaces import Codec
 
+RESET_KEYS = (*FINAL_OBS, "final_info", "env_id")
+"""The entries of an info that bear on how a step is decoded."""
+
+_ALONE = (np.broadcast_to(False, 1), np.broadcast_to(True, 1))  # read-only, since they are shared
 _DECLARE = "Set its metadata['autoreset_mode'] to NextStep, SameStep or Disabled."
 _NEXT_STEP_ASSUMED = f"The env does not say how it resets, so next-step autoreset is assumed. {_DECLARE}"
 _SAME_STEP_ASSUMED = (
@@ -118,6 +122,11 @@ class StepDecoder:
         """Which envs will spend the next step on a reset, and ignore their action."""
         return self._finished
 
+    @property
+    def is_running(self) -> bool:
+        """Whether the first env is inside an episode."""
+        return bool(self._obs) and not self._finished[0]
+
     def reset(self, obs: Tree, mask: ArrayLike | None = None) -> NumpyArray:
         """Note a reset of the envs in `mask` (by default, all). Returns which were reset."""
         if mask is None or not self._obs:
@@ -177,6 +186,15 @@ class StepDecoder:
         states = self._one_step(before), action, self._one_step(successors)
         rewards = np.full((1, self.num_envs), reward, float)
         return Transitions(*states, first[None], valid[None], self.reward_count[None], rewards)
+
+    def step_alone(self, rows: NumpyArray, done: bool) -> bool:
+        """Note a step of one running env that never resets itself. Returns whether it opened the episode.
+
+        `rows` is a copy of the observation, [1, ...]. `reward_count` is not kept up.
+        """
+        first = bool(self._first[0])
+        self._obs, self._first, self._finished = [rows], _ALONE[False], _ALONE[bool(done)]
+        return first
 
     def _filler(self, arrays: list[NumpyArray], eventful: NumpyArray) -> NumpyArray:
         """Which of the finished envs have spent this step on a reset. Such a step has no reward and ends nothing."""

@@ -8,7 +8,7 @@ import numpy as np
 from explore.core.arrays import NumpyArray, to_numpy
 
 _DICT = (dict, Mapping)  # dict first, since asking an abstract class is slow
-_FINAL_OBS = ("final_obs", "final_observation", "terminal_observation")
+FINAL_OBS = ("final_obs", "final_observation", "terminal_observation")
 """An episode's last observation, as Gymnasium 1, Gymnasium 0.29 and Stable-Baselines3 name it."""
 
 
@@ -60,7 +60,7 @@ def reached(info: Any, key: str, num_envs: int, shape: tuple[int, ...] = ()) -> 
 
 def final_observations(info: Any) -> Any:
     """The last observations of the episodes that ended, as a batch or one per env; None if there are none."""
-    return next((values for key in _FINAL_OBS if (values := entry(info, key)) is not None), None)
+    return next((values for key in FINAL_OBS if (values := entry(info, key)) is not None), None)
 
 
 def with_entries(info: Any, entries: Mapping[str, NumpyArray]) -> Any:

@@ -32,7 +32,7 @@ def use(self: Any, model: Any) -> None:
 
 
 def add_to_log(self: Any, next_obs: Tree, valid: NumpyArray, raw: NumpyArray, scaled: NumpyArray) -> None:
-    self.add_steps(Transitions(None, None, next_obs), valid, raw, scaled)
+    self.add_steps(Transitions(None, None, next_obs), valid, raw, scaled, self._bonus.last_counts)
 
 
 @functools.cache

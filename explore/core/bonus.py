@@ -172,6 +172,10 @@ class Bonus(Stateful):
             vars(self).update(attributes)
             raise
 
+    @property
+    def _is_warmed_up(self) -> bool:
+        return self.__warm_up is None or self.__warm_up.is_over
+
     def _end_warm_up(self) -> None:
         if self.__warm_up is not None:
             self.__warm_up.end()

@@ -37,6 +37,11 @@ class WarmUp(Stateful):
         self._blank: State | None = None
         """The bonus's state before the first kept row, with its arrays in NumPy: unsigned tensors do not unpickle."""
 
+    @property
+    def is_over(self) -> bool:
+        """Whether no later step can change how observations are read, or has to be looked at."""
+        return not (self._doubts or self.ranges.may_move)
+
     def begin(self) -> None:
         """Steps have come through `observe` or `score`. A bonus whose hooks are called directly measures nothing."""
         for leaf in self.ranges.leaves:

@@ -44,6 +44,11 @@ def bare_kernel(function: Function) -> Function:
     return _compiled(function, _OPTIONS | ({"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}))
 
 
+def exact_kernel(function: Function) -> Function:
+    """A `kernel` that rounds as it is written, for results that decide which states count as the same."""
+    return _compiled(function, _OPTIONS | {"fastmath": False})
+
+
 def inlined_kernel(function: Function) -> Function:
     """A helper that is compiled into each caller, where constant arguments then let its loops use SIMD."""
     return _compiled(function, _OPTIONS | {"inline": "always"})

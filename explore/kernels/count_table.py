@@ -33,6 +33,13 @@ class CountTable(Stateful):
                 return counts
             self.slots = _rebuilt(self.slots, 2 * len(self.slots))
 
+    def add_one(self, key: NumpyArray) -> int:
+        """`add`, for [1, n], in one call."""
+        if 2 * self.size >= len(self.slots):
+            return int(self.add(key)[0])
+        count, self.size = _add_one(self.slots, self.size, key)
+        return count
+
     def get(self, keys: NumpyArray) -> NumpyArray:
         """The counts of uint8 keys [B, n]."""
         return _get(self.slots, digests(keys))
@@ -65,6 +72,9 @@ class CountSketch(Stateful):
         counts = _sketch(self.counters, digests(keys), True)
         self.size += int((counts == 1).sum())
         return counts
+
+    def add_one(self, key: NumpyArray) -> int:
+        return int(self.add(key)[0])
 
     def get(self, keys: NumpyArray) -> NumpyArray:
         return _sketch(self.counters, digests(keys), False)
@@ -134,6 +144,14 @@ def _add(slots: NumpyArray, size: int, words: NumpyArray, counts: NumpyArray, st
         slots[slot, _COUNT] += np.uint64(1)
         counts[row] = slots[slot, _COUNT]
     return len(words), size
+
+
+@kernel
+def _add_one(slots: NumpyArray, size: int, key: NumpyArray) -> tuple[int, int]:
+    words, counts = np.zeros((1, (key.shape[1] + 7) // 8), np.uint64), np.empty(1, np.int64)
+    words.view(np.uint8)[0, : key.shape[1]] = key[0]
+    size = _add(slots, size, words if words.shape[1] <= 2 else _digest(words), counts, 0)[1]
+    return counts[0], size
 
 
 @kernel

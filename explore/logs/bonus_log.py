@@ -32,9 +32,15 @@ class BonusLog:
         logger.before_writing.append(self._add_pending)
         logger.painters.append(self._paint)
 
-    def add_steps(self, steps: Transitions, valid: NumpyArray, raw: NumpyArray, scaled: NumpyArray) -> None:
-        """Log the bonus's latest `observe`. Arrays are [T, N]."""
-        counts = self._bonus.last_counts
+    def add_steps(
+        self,
+        steps: Transitions,
+        valid: NumpyArray,
+        raw: NumpyArray,
+        scaled: NumpyArray,
+        counts: NumpyArray | None,
+    ) -> None:
+        """Log steps that the bonus has observed. Arrays are [T, N], apart from the valid rows' earlier visits."""
         self._pending.append(
             (bonuses := raw[valid], scaled[valid], np.array(() if counts is None else counts))
         )

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from explore.core.errors import limit_weights
+from explore.models.convolution import Conv2d
 from explore.models.linear import Linear, Output
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
@@ -80,7 +81,7 @@ class Stem(nn.Module):
             layers: list[nn.Module] = []
             for conv in convs if is_frame(shape) else grid_convs if len(shape) == 3 else ():
                 if min(shape[1:]) >= conv.kernel:
-                    layers += [orthogonal(nn.Conv2d(shape[0], *conv)), activation()]
+                    layers += [orthogonal(Conv2d(shape[0], *conv)), activation()]
                     shape = (
                         conv.channels,
                         *((side + 2 * conv.padding - conv.kernel) // conv.stride + 1 for side in shape[1:]),

@@ -6,10 +6,11 @@ import torch
 from explore.core.arrays import NumpyArray
 from explore.core.errors import limit_weights
 from explore.core.state import Stateful
+from explore.kernels.vectors import sign_bits
 from explore.models.precision import has_bf16
 
 _CHUNK_ROWS = 512  # fits a CPU's cache
-_SMALL_PRODUCT = 1 << 16  # multiplications, below which torch's calls cost more than the work
+_SMALL_PRODUCT = 1 << 14  # multiplications, below which torch's calls cost more than the work
 
 
 class Hyperplanes(Stateful):
@@ -45,7 +46,15 @@ class Hyperplanes(Stateful):
             # p − 127.5 is half of 2p − 255, and has the same eight significant bits.
             sums = torch.cat([chunk.to(self._byte_type).sub_(127.5) @ normals for chunk in chunks])
         elif vectors.is_cpu and len(vectors) * self.normals.numel() <= _SMALL_PRODUCT:
-            return np.packbits(vectors.numpy() @ self.normals.numpy() + self.offsets.numpy() > 0, axis=1)
+            return self.of_few(vectors.numpy())
         else:
             sums = torch.addmm(self.offsets, vectors.double(), self.normals)
         return np.packbits((sums > 0).cpu().numpy(), axis=1)
+
+    def of_few(self, vectors: NumpyArray) -> NumpyArray:
+        """The same, for a few float32 vectors on the CPU."""
+        normals, offsets = self.normals.numpy(), self.offsets.numpy()
+        sign_bits(
+            vectors, normals, offsets, codes := np.zeros((len(vectors), (len(offsets) + 7) // 8), np.uint8)
+        )
+        return codes

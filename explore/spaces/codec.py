@@ -160,6 +160,8 @@ class Codec:
 
     def key_bytes(self, tree: Tree, bins: int | None = None) -> NumpyArray:
         """A batch as uint8 [B, n], with equal rows for equal values."""
+        if type(tree) is np.ndarray and self._template == 0:
+            return self.leaves[0].key_bytes(tree, bins)
         parts = [
             leaf.key_bytes(array, bins) for leaf, array in zip(self.leaves, self.split(tree), strict=True)
         ]

@@ -139,6 +139,10 @@ class FlatLeaf(Leaf, ABC):
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         """[B, ...] to float32 [B, width], of about unit size."""
 
+    def array_features(self, array: NumpyArray, centred: bool) -> NumpyArray:
+        """`features`, from NumPy to NumPy."""
+        return self.features(self.tensor(array), centred).numpy()
+
     def digits(self, array: Array) -> NumpyArray:
         """[B, ...] to base-8 digits [B, K], coarsest first. A float gets two, so 64 levels."""
         values = to_numpy(array).reshape(len(array), self.size)
@@ -166,14 +170,17 @@ class Numbers(FlatLeaf):
         centred = torch.stack([self.centre, self.radius])
         # A range that starts at 0 maps to [0, 1] unless centring is asked for, so one-hot inputs stay sparse.
         from_zero = torch.stack([torch.zeros_like(self.centre), 2 * self.radius])
-        self._scalings = (
-            Constants(*torch.where(torch.tensor(low == 0), from_zero, centred)),
-            Constants(*centred),
-        )
+        usual = torch.where(torch.tensor(low == 0), from_zero, centred)
+        self._scalings = Constants(*usual), Constants(*centred)
+        self._array_scalings = tuple(usual.numpy()), tuple(centred.numpy())
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         origin, scale = self._scalings[centred].on(tensor.device)
         return tensor.reshape(len(tensor), self.size).float().sub(origin).div_(scale)
+
+    def array_features(self, array: NumpyArray, centred: bool) -> NumpyArray:
+        origin, scale = self._array_scalings[centred]
+        return np.asarray((array.reshape(len(array), self.size).astype(np.float32) - origin) / scale)
 
 
 class Categories(FlatLeaf):

@@ -13,11 +13,11 @@ from gymnasium import spaces
 from explore.core.arrays import Array, Constants, NumpyArray, to_numpy
 from explore.core.errors import ReadingWarning
 from explore.core.state import State, Stateful
+from explore.kernels.vectors import LARGEST, scale_rows
 from explore.spaces.leaves import Numbers, Path, base_8
 
 _OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
 _LEAST_FILLED = 0.02  # of wide bounds, before they are believed
-_LARGEST = 1e12  # half-ranges, so that squares fit in float32
 
 
 class MeasuredNumbers(Numbers, Stateful):
@@ -112,13 +112,21 @@ class MeasuredNumbers(Numbers, Stateful):
         if self._as_declared or (self._blank and not self.measuring):
             return super().features(tensor, centred)
         if tensor.is_cpu:  # where NumPy's calls cost a fraction of torch's
-            values = tensor.numpy().reshape(len(tensor), self.size)
-            return torch.from_numpy(self._scaled(np, values, *self._scaling[centred]).astype(np.float32))
+            return torch.from_numpy(self.array_features(tensor.numpy(), centred))
         rows, scaling = (
             tensor.reshape(len(tensor), self.size).double(),
             self._uploaded[centred].on(tensor.device),
         )
         return cast(torch.Tensor, self._scaled(torch, rows, *scaling).float())
+
+    def array_features(self, array: NumpyArray, centred: bool) -> NumpyArray:
+        if self._as_declared or (self._blank and not self.measuring):
+            return super().array_features(array, centred)
+        values = array.reshape(len(array), self.size)
+        if self._blank or self.has_still_entries or values.dtype == np.float16:
+            return np.asarray(self._scaled(np, values, *self._scaling[centred]), np.float32)
+        scale_rows(values, self._scaling[centred], self._linear, scaled := np.empty(values.shape, np.float32))
+        return scaled
 
     def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
         """Which of `bins` equal parts of its range each value is in. Ever wider cells go on past both ends."""
@@ -162,7 +170,7 @@ class MeasuredNumbers(Numbers, Stateful):
         if self._blank or self.has_still_entries:  # with no unit, only the direction of a move is known
             moves = library.where(scale > 0, moves, library.sign(library.nan_to_num(moves, nan=1.0)))
             scale = library.where(scale > 0, scale, 1.0)
-        scaled = (moves / scale).clip(-_LARGEST, _LARGEST)
+        scaled = (moves / scale).clip(-LARGEST, LARGEST)
         if self._linear == math.inf:
             return scaled
         excess = (abs(scaled) / self._linear).clip(min=1)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -16,7 +16,10 @@ from explore.boundary.autoreset import StepDecoder
 from explore.boundary.batched import as_vector_env
 from explore.boundary.infos import with_entries
 from explore.boundary.values import float_type, like, read_reset, read_step
+from explore.core.arrays import Tree
+from explore.core.state import State
 from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
+from explore.wrappers.single_steps import SingleSteps
 
 
 class BonusWrapper(BonusWrapperBase, gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -26,6 +29,8 @@ class BonusWrapper(BonusWrapperBase, gymnasium.Wrapper[Any, Any, Any, Any]):
         gymnasium.Wrapper.__init__(self, env)
         self._attach_bonus(StepDecoder.for_env(env), bonus, **settings)
         self._recipe = {"bonus": bonus, **settings, "log_dir": None}
+        suits = SingleSteps.suits(self._decoder, self.intrinsic)
+        self._single = SingleSteps(self._decoder, self.intrinsic, self._coverage) if suits else None
 
     @functools.cached_property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -45,8 +50,38 @@ class BonusWrapper(BonusWrapperBase, gymnasium.Wrapper[Any, Any, Any, Any]):
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        checked = self._decoder.checked_action(action)
-        outcome = read_step(result := self.env.step(action), 1)
+        single = self._single
+        if single is None or self.frozen or not single.takes(action):
+            checked = self._decoder.checked_action(action)
+            return self._with_bonus(checked, self.env.step(action))
+        result = self.env.step(action)
+        if (intrinsic := single.reward(result, self.extrinsic_coef)) is None:
+            return self._with_bonus(self._decoder.checked_action(action), result)
+        obs, reward, terminated, truncated, info = result
+        extrinsic: Any = np.float64(reward)  # type: ignore[arg-type]
+        if self._sums is not None:
+            self._sums[:, 0] += extrinsic, intrinsic
+        total = self.extrinsic_coef * float(reward) + intrinsic
+        parts = {EXTRINSIC: extrinsic, INTRINSIC: np.float64(intrinsic)}
+        return obs, total if type(reward) is int else type(reward)(total), terminated, truncated, info | parts  # type: ignore[call-arg]
+
+    def state_dict(self) -> State:
+        self._log_single_steps()
+        return super().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._log_single_steps()
+        super().load_state_dict(state)
+
+    def _log_single_steps(self) -> None:
+        if self._single is not None:
+            self._single.log()
+
+    def _with_bonus(
+        self, checked: Tree, result: Any
+    ) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        self._log_single_steps()
+        outcome = read_step(result, 1)
         obs, reward, terminated, truncated, info = result
         intrinsic = self._intrinsic_reward(checked, obs, outcome.reward, outcome.done, [info])
         total = self.extrinsic_coef * outcome.reward + intrinsic

@@ -14,6 +14,7 @@ from explore.kernels.compiler import kernel
 from explore.kernels.interleave import channels_last
 from explore.models import precision
 from explore.models.adam import Adam
+from explore.models.convolution import Conv2d
 from explore.models.linear import Linear
 from explore_agents import DQN, PPO
 from tests.helpers import OBSERVATION_SPACES, TWO, Idle, visits
@@ -124,3 +125,17 @@ def test_without_the_hardware_bf16_warns_and_is_fp32(monkeypatch):
     with pytest.warns(UserWarning, match="no bfloat16"):
         bonus = explore.RND(TWO, TWO, precision="bf16")
     assert bonus.score(visits([0])) == explore.RND(TWO, TWO).score(visits([0]))
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(8, 4, 0), (6, 3, 0), (3, 2, 1)])
+def test_the_convolution_of_one_channel_has_torchs_gradients(kernel, stride, padding):
+    torch.manual_seed(0)
+    ours, inputs = (
+        Conv2d(1, 5, kernel, stride, padding).double(),
+        torch.randn(3, 1, 21, 26, dtype=torch.float64),
+    )
+    outputs = ours(inputs), torch.nn.Conv2d.forward(ours, inputs)
+    assert "OfOneChannel" in type(outputs[0].grad_fn).__name__
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.sin().sum(), [ours.weight, ours.bias]) for each in outputs)
+    )
