@@ -40,6 +40,7 @@ class IntrinsicReward(Stateful):
     """
 
     stateful: ClassVar[Saved] = ("bonus", "scale", "steps")
+    _update_is_due = False
 
     def __init__(
         self,
@@ -80,10 +81,11 @@ class IntrinsicReward(Stateful):
         """The coefficient of the next step."""
         return self._beta_at(self.steps)
 
-    def observe(self, steps: Transitions) -> Array:
+    def observe(self, steps: Transitions, *, update: bool = True) -> Array:
         """The intrinsic rewards of new steps, which the bonus then remembers. Give each step once, in order.
 
-        Returns float32 [T, N]: a tensor if the observations are tensors, and otherwise a NumPy array.
+        Returns float32 [T, N]: a tensor if the observations are tensors, and otherwise a NumPy array. Without
+        `update`, an update of the bonus that comes due waits for a later call.
         """
         valid = valid_rows(steps, self.bonus.actions)
         betas: Any = self._scheduled(valid) if callable(self.beta) else None
@@ -99,7 +101,9 @@ class IntrinsicReward(Stateful):
         if callable(self.beta):
             self.logger.set("bonus/beta", betas[-1, 0])
         before, self.steps = self.steps, self.steps + int(np.count_nonzero(valid))
-        if self.steps // self.update_every > before // self.update_every:
+        self._update_is_due |= self.steps // self.update_every > before // self.update_every
+        if update and self._update_is_due:
+            self._update_is_due = False
             self.logger.add_losses(self.bonus.update())
         if self._owns_logger and self.steps // LOG_EVERY > before // LOG_EVERY:
             self.logger.write(self.steps)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import explore_envs
+from tests.pretend_gpu import pretend_gpu
 
 torch.set_num_threads(1)  # the test networks are too small to gain from more
 if not torch.cuda.is_available():
@@ -24,3 +25,20 @@ def freeway_stacks():
     env = explore_envs.make_atari("ALE/Freeway-v5", 1)
     env.reset(seed=0)
     return np.concatenate([env.step(np.array([1]))[0] for _ in range(60)])
+
+
+@pytest.fixture
+def gpu():
+    if torch.cuda.is_available():
+        yield
+    else:
+        with pretend_gpu():
+            yield
+
+
+@pytest.fixture
+def counted():
+    if torch.cuda.is_available():
+        pytest.skip("only the stand-in counts waits and uploads")
+    with pretend_gpu() as stand_in:
+        yield stand_in

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
 _READS = (Tensor.item, Tensor.tolist, Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.nonzero)
+_SIZED_BY_THE_DATA = (Tensor.unique, torch.unique, torch.nonzero, Tensor.masked_select, torch.masked_select)
 _MAY_MIX = (
     Tensor.copy_,
     Tensor.__deepcopy__,
@@ -58,7 +59,10 @@ class PretendGPU(TorchFunctionMode):
                 raise RuntimeError(f"{function} was given tensors on two devices")
             if function is Tensor.__getitem__ and not on_gpu(args[0]):
                 raise RuntimeError("a host tensor was indexed by a cuda one")
-            self.waits += function in _READS
+            masked = function is Tensor.__getitem__ and any(
+                isinstance(index, Tensor) and index.dtype == torch.bool for index in tree_leaves(args[1])
+            )
+            self.waits += function in _READS or function in _SIZED_BY_THE_DATA or masked
         result = function(*args, **kwargs)
         return _marked(result) if there and function is not Tensor.copy_ else result
 

@@ -21,28 +21,10 @@ from tests.agents.test_agents import AGENTS, share_of_positive_actions, vector
 from tests.agents.test_dqn_sil import SMALL
 from tests.explore.test_laws import builder
 from tests.helpers import OBSERVATION_SPACES, Constant, Idle, RewardsPositiveAction
-from tests.pretend_gpu import pretend_gpu
 
 REAL = torch.cuda.is_available()
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux only")
 FRAMES = spaces.Box(0, 255, (4, 84, 84), np.uint8)
-
-
-@pytest.fixture
-def gpu():
-    if REAL:
-        yield
-    else:
-        with pretend_gpu():
-            yield
-
-
-@pytest.fixture
-def counted():
-    if REAL:
-        pytest.skip("only the stand-in counts waits and uploads")
-    with pretend_gpu() as stand_in:
-        yield stand_in
 
 
 def triton_trees(trees):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from gymnasium import Space
 
 from explore.bonuses.base.counting import CountingBonus
@@ -23,6 +24,7 @@ class Count(CountingBonus):
     """
 
     default_beta = 0.1
+    counter: KeyCounter
     stateful = ("counter.table",)
 
     @checked_options
@@ -44,6 +46,16 @@ class Count(CountingBonus):
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         return self._keys(obs)
+
+    @property
+    def has_tensor_keys(self) -> bool:
+        """A `key` function is promised NumPy arrays, and the first reading's bins have no twin in torch."""
+        return self._keys.key is None and self.observations.reading > 1
+
+    def tensor_keys(self, obs: Tree) -> torch.Tensor:
+        """`state_keys`, on the device."""
+        pairs = zip(self.observations.leaves, self.observations.split(obs), strict=True)
+        return torch.cat([leaf.tensor_key_bytes(array, self._keys.bins) for leaf, array in pairs], dim=1)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | self._keys.identity()

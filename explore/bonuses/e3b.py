@@ -3,13 +3,15 @@
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from gymnasium import Space
 from pydantic import Field
 
 from explore.bonuses.base.embedded import EmbeddedBonus
-from explore.core.arrays import Array, to_numpy
+from explore.core.arrays import Array, to_numpy, to_tensor
 from explore.core.errors import integer
 from explore.core.options import Real, checked_options
+from explore.core.state import State
 from explore.core.transitions import Batch
 from explore.kernels.compiler import run_in_threads
 from explore.kernels.ellipses import ellipses
@@ -44,12 +46,13 @@ class E3B(EmbeddedBonus):
         super().__init__(observation_space, action_space, **common)
         integer("width", self.width, 2, 4096)  # each env keeps a matrix of this size squared
         self.ridge, self.episodes = ridge, Episodes()
-        self.inverses = np.zeros((0, self.width, self.width))
+        self.inverses: Array = np.zeros((0, self.width, self.width))
         """Each env's C⁻¹, in float64: each step takes a small difference of large numbers."""
 
     def visit(self, batch: Batch) -> Array:
         embedded = to_numpy(self.embed(self.pack(batch, keep=True)[2])).astype(float) / self.width**0.5
         opens, _ = self.episodes.advance(batch)
+        self.inverses = to_numpy(self.inverses)
         if len(self.inverses) != batch.num_envs:
             self.inverses = np.zeros((batch.num_envs, self.width, self.width))
         bonuses = np.empty(len(batch))
@@ -58,3 +61,20 @@ class E3B(EmbeddedBonus):
             ellipses, self.inverses, self.ridge, *steps, parts=batch.num_envs, elements=embedded.size
         )
         return bonuses
+
+    def visit_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+        """`visit`, for one step of each env. The matrices move to the device, and stay until the host needs them."""
+        phi = self.embed(self.pack(batch, keep=True)[2]).double() * valid[:, None] / self.width**0.5
+        if not self.episodes.current.all():  # some env has had no valid step yet
+            first = first | to_tensor(self.episodes.current == 0, self.device)
+            self.episodes.current = np.arange(1, batch.num_envs + 1)
+        blank = torch.eye(self.width, dtype=torch.float64, device=self.device) / self.ridge
+        inverses = torch.where(first[:, None, None], blank, to_tensor(self.inverses, self.device))
+        w = inverses @ phi[:, :, None]
+        bonuses: torch.Tensor = phi[:, None] @ w
+        self.inverses = inverses.baddbmm_(w / (1 + bonuses), w.mT, alpha=-1)
+        return bonuses.flatten().float().where(~first, 0)
+
+    def state_dict(self) -> State:
+        self.inverses = to_numpy(self.inverses)
+        return super().state_dict()

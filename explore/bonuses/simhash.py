@@ -34,6 +34,7 @@ class SimHash(CountingBonus):
     """
 
     tensors = True
+    counter: KeyCounter
     stateful = ("counter.table", "features", "planes")
     _linear_range = 1.0
     _reads_pixels = _uploads_frames = True
@@ -70,9 +71,16 @@ class SimHash(CountingBonus):
         leaf = self.observations.leaves[0]
         if type(obs) is np.ndarray and len(obs) == 1 and self.reads_arrays and isinstance(leaf, FlatLeaf):
             return self.planes[0].of_few(leaf.array_features(obs.astype(leaf.dtype, copy=False), False))
-        pairs = zip(self.planes, self.features.unpack(self.features.pack(obs), torch.uint8), strict=True)
-        codes = [planes(inputs.flatten(1) if inputs.ndim > 2 else inputs) for planes, inputs in pairs]
+        codes = [planes(inputs) for planes, inputs in self._inputs(obs)]
         return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
+
+    def tensor_keys(self, obs: Tree) -> torch.Tensor:
+        """`state_keys`, on the device."""
+        return torch.cat([planes.on_device(inputs) for planes, inputs in self._inputs(obs)], dim=1)
+
+    def _inputs(self, obs: Tree) -> list[tuple[Hyperplanes, torch.Tensor]]:
+        parts = self.features.unpack(self.features.pack(obs), torch.uint8)
+        return [(planes, part.flatten(1)) for planes, part in zip(self.planes, parts, strict=True)]
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "planes": [list(planes.normals.shape) for planes in self.planes]}

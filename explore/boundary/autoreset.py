@@ -70,7 +70,7 @@ class StepDecoder:
         self.num_envs, self.mode = num_envs, mode
         self.unseen: NumpyArray | None = None
         """The rows of the latest step whose last state the env withheld. Their `next_obs` repeats `obs`."""
-        self._declared, self._stale_autoreset = declared, stale_autoreset
+        self.declared, self._stale_autoreset = declared, stale_autoreset
         self._obs: list[NumpyArray] = []
         self._reset_obs: list[NumpyArray] = []
         self._first = np.ones(num_envs, bool)
@@ -173,7 +173,7 @@ class StepDecoder:
             filler = self._filler(arrays, done | np.not_equal(reward, 0))
             first = (first | self._finished) & ~filler
         valid, any_done = ~filler, np.count_nonzero(done)
-        if any_done and not self._declared and _shows_same_step(info):
+        if any_done and not self.declared and _shows_same_step(info):
             self.mode = AutoresetMode.SAME_STEP
         if self.mode is AutoresetMode.SAME_STEP:
             if any_done:
@@ -196,6 +196,13 @@ class StepDecoder:
         self._obs, self._first, self._finished = [rows], _ALONE[False], _ALONE[bool(done)]
         return first
 
+    def go_on_from(self, obs: list[NumpyArray], first: NumpyArray, resetting: NumpyArray) -> None:
+        """Take up after steps that were decoded elsewhere. `reward_count` is not kept up."""
+        self._obs, self._first, self._finished = obs, first, resetting
+
+    def warn_of_unseen(self) -> None:
+        self._warn_once(_NO_FINAL_OBS)
+
     def _filler(self, arrays: list[NumpyArray], eventful: NumpyArray) -> NumpyArray:
         """Which of the finished envs have spent this step on a reset. Such a step has no reward and ends nothing."""
         if self.mode is AutoresetMode.DISABLED:
@@ -204,7 +211,7 @@ class StepDecoder:
                 [_rows_differ(*pair) for pair in zip(arrays, self._reset_obs, strict=True)], axis=0
             )
             return np.asarray(self._finished & ~eventful & ~moved)
-        if self._declared:
+        if self.declared:
             return self._finished
         if (self._finished & eventful).any():
             self._warn_once(_SAME_STEP_ASSUMED)
@@ -219,7 +226,7 @@ class StepDecoder:
         for env in np.flatnonzero(done).tolist():
             parts = read_final(self.observations, final, env, done)
             if parts is None:
-                self._warn_once(_NO_FINAL_OBS)
+                self.warn_of_unseen()
                 parts, unseen[env], self.unseen = [array[env, None] for array in self._obs], True, unseen
             for successor, part in zip(successors, parts, strict=True):
                 successor[env] = part[0]

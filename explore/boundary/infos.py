@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from explore.core.arrays import NumpyArray, to_numpy
+from explore.core.arrays import Array, NumpyArray, to_numpy
 
 _DICT = (dict, Mapping)  # dict first, since asking an abstract class is slow
 FINAL_OBS = ("final_obs", "final_observation", "terminal_observation")
@@ -63,7 +63,7 @@ def final_observations(info: Any) -> Any:
     return next((values for key in FINAL_OBS if (values := entry(info, key)) is not None), None)
 
 
-def with_entries(info: Any, entries: Mapping[str, NumpyArray]) -> Any:
+def with_entries(info: Any, entries: Mapping[str, Array]) -> Any:
     """A copy of `info`, in its own form, with these [N] arrays added."""
     if isinstance(info, list | tuple) and info:
         rows = zip(info, *(values.tolist() for values in entries.values()), strict=True)

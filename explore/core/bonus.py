@@ -176,6 +176,15 @@ class Bonus(Stateful):
     def _is_warmed_up(self) -> bool:
         return self.__warm_up is None or self.__warm_up.is_over
 
+    @property
+    def _has_its_ranges(self) -> bool:
+        """As `_is_warmed_up`, but an entry that has not moved yet may still lack its unit."""
+        return self.__warm_up is None or self.__warm_up.has_ranges
+
+    def _take_units(self, batch: Batch) -> None:
+        if self.__warm_up is not None:
+            self.__warm_up.take_units(batch)
+
     def _end_warm_up(self) -> None:
         if self.__warm_up is not None:
             self.__warm_up.end()

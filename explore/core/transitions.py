@@ -67,7 +67,13 @@ class Batch:
     moves_images = True
 
     def __init__(
-        self, steps: Transitions, observations: Codec, actions: Codec, device: torch.device | None = None
+        self,
+        steps: Transitions,
+        observations: Codec,
+        actions: Codec,
+        device: torch.device | None = None,
+        *,
+        check: bool = True,
     ) -> None:
         self.steps = steps
         self._observations, self._actions, self._device = observations, actions, device
@@ -75,9 +81,15 @@ class Batch:
         self.num_envs = self.shape[1]
         self._first = _flags(steps.first, self.shape, "first")
         valid = _flags(steps.valid, self.shape, "valid")
-        self._obs = observations.checked(steps.obs, self.shape, "obs", valid)
-        self._action = actions.checked(steps.action, self.shape, "action", valid)
-        self._next_obs = observations.checked(steps.next_obs, self.shape, "next_obs", valid)
+        fields = (
+            (observations, steps.obs, "obs"),
+            (actions, steps.action, "action"),
+            (observations, steps.next_obs, "next_obs"),
+        )
+        self._obs, self._action, self._next_obs = [
+            codec.checked(tree, self.shape, name, valid) if check else codec.split(tree)
+            for codec, tree, name in fields
+        ]
         self._rows = None if valid is None or all_true(valid) else np.flatnonzero(valid)
 
     def __len__(self) -> int:

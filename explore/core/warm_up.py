@@ -42,6 +42,16 @@ class WarmUp(Stateful):
         """Whether no later step can change how observations are read, or has to be looked at."""
         return not (self._doubts or self.ranges.may_move)
 
+    @property
+    def has_ranges(self) -> bool:
+        return self.ranges.settled and not self._doubts
+
+    def take_units(self, batch: Batch) -> None:
+        """For a caller that has bypassed `visit`: entries that have begun to move get their unit from `batch`."""
+        if self.ranges.may_move:
+            for leaf, values in zip(self.ranges.leaves, self._measured_values(batch), strict=True):
+                leaf.take_units(values)
+
     def begin(self) -> None:
         """Steps have come through `observe` or `score`. A bonus whose hooks are called directly measures nothing."""
         for leaf in self.ranges.leaves:

@@ -22,6 +22,18 @@ class CountTable(Stateful):
         self.slots: NumpyArray = np.zeros((1024, 3), np.uint64)
         self.size = 0
 
+    @classmethod
+    def of(cls, entries: NumpyArray) -> "CountTable":
+        """The inverse of `entries`."""
+        table = cls()
+        length = max(len(table.slots), 1 << (2 * len(entries)).bit_length())
+        table.slots, table.size = _rebuilt(entries, length), len(entries)
+        return table
+
+    def entries(self) -> NumpyArray:
+        """uint64 [size, 3]: the two words of each key, and its count."""
+        return np.asarray(self.slots[self.slots[:, _COUNT] > 0])
+
     def add(self, keys: NumpyArray) -> NumpyArray:
         """Count uint8 keys [B, n] in order. Returns each one's count, that visit included."""
         words = digests(keys)

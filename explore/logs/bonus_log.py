@@ -47,7 +47,7 @@ class BonusLog:
         self._episodes.add(scaled, steps.first)
         if len(self._pending) >= _MOST_PENDING:
             self._add_pending()
-        if self._novel is not None:
+        if self._novel is not None and steps.next_obs is not None:
             self._novel.add(steps.next_obs, raw, valid)
         self._since_probing += len(bonuses)
         if self._since_probing >= _PROBE_EVERY:

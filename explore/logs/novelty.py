@@ -38,7 +38,8 @@ class NovelFrames:
             return {}
         codec, image = self._bonus.observations, self._bonus.observations.images[0]
         arrays = [
-            to_numpy(torch.stack(parts)) for parts in zip(*(arrays for _, arrays in self._best), strict=True)
+            np.stack([to_numpy(part) for part in parts])
+            for parts in zip(*(arrays for _, arrays in self._best), strict=True)
         ]
         self._best = []
         frames = to_numpy(image.newest_in_colour(to_tensor(arrays[codec.leaves.index(image)])))

@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import Field
 
 from explore.core.arrays import NumpyArray, Tree, map_tree, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError
 from explore.core.options import Real
+from explore.device.counts import DeviceCounts
 from explore.kernels.count_table import CountSketch, CountTable
 from explore.models.density import DensityModel, pseudo_counts
 from explore.spaces import Categories
@@ -44,10 +46,29 @@ class KeyCounter(Counter):
     """Counts uint8 keys [B, n]: exactly, or in a sketch of fixed size whose counts may be too high."""
 
     offset = 1.0
+    _table: CountTable | CountSketch | DeviceCounts
 
     def __init__(self, bonus: Bonus, sketch_megabytes: float | None) -> None:
         self._actions, self.sketch_megabytes = bonus.actions, sketch_megabytes
         self.table = CountTable() if sketch_megabytes is None else CountSketch(round(1e6 * sketch_megabytes))
+
+    @property
+    def table(self) -> CountTable | CountSketch:
+        """On the host, to which it is brought back if need be."""
+        if isinstance(self._table, DeviceCounts):
+            self._table = self._table.to_table()
+        return self._table
+
+    @table.setter
+    def table(self, table: CountTable | CountSketch) -> None:
+        self._table = table
+
+    def visits_on_device(self, keys: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+        """`visits` that records the valid rows. The table moves to their device, and stays until it is asked for."""
+        if isinstance(self._table, CountTable):
+            self._table = DeviceCounts(self._table, keys.device)
+        assert isinstance(self._table, DeviceCounts)
+        return self._table.add(keys, valid)
 
     def visits(self, states: Tree, action: Tree, record: bool) -> NumpyArray:
         if action is not None:
@@ -55,7 +76,7 @@ class KeyCounter(Counter):
         return self.table.add(states) - 1 if record else self.table.get(states)
 
     def metrics(self) -> dict[str, float]:
-        return {"coverage/keys": self.table.size, "memory/count_table_megabytes": self.table.nbytes / 1e6}
+        return {"coverage/keys": self._table.size, "memory/count_table_megabytes": self._table.nbytes / 1e6}
 
     def identity(self) -> dict[str, Any]:
         return {"sketch_megabytes": self.sketch_megabytes}

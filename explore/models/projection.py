@@ -40,16 +40,19 @@ class Hyperplanes(Stateful):
 
     def __call__(self, vectors: torch.Tensor) -> NumpyArray:
         """[B, width] to packed bits, uint8 [B, ⌈bits/8⌉]."""
-        if vectors.dtype == torch.uint8:
-            normals = self.normals.to(self._byte_type)
-            chunks = vectors.split(_CHUNK_ROWS if vectors.is_cpu else len(vectors))
-            # p − 127.5 is half of 2p − 255, and has the same eight significant bits.
-            sums = torch.cat([chunk.to(self._byte_type).sub_(127.5) @ normals for chunk in chunks])
-        elif vectors.is_cpu and len(vectors) * self.normals.numel() <= _SMALL_PRODUCT:
+        if (
+            vectors.dtype != torch.uint8
+            and vectors.is_cpu
+            and len(vectors) * self.normals.numel() <= _SMALL_PRODUCT
+        ):
             return self.of_few(vectors.numpy())
-        else:
-            sums = torch.addmm(self.offsets, vectors.double(), self.normals)
-        return np.packbits((sums > 0).cpu().numpy(), axis=1)
+        return np.packbits(self._signs(vectors).cpu().numpy(), axis=1)
+
+    def on_device(self, vectors: torch.Tensor) -> torch.Tensor:
+        """The same, left where `vectors` are."""
+        signs = self._signs(vectors).byte()
+        bits: torch.Tensor = torch.nn.functional.pad(signs, (0, -signs.shape[1] % 8)).unflatten(1, (-1, 8))
+        return (bits << torch.arange(7, -1, -1, device=bits.device)).sum(dim=2).byte()
 
     def of_few(self, vectors: NumpyArray) -> NumpyArray:
         """The same, for a few float32 vectors on the CPU."""
@@ -58,3 +61,11 @@ class Hyperplanes(Stateful):
             vectors, normals, offsets, codes := np.zeros((len(vectors), (len(offsets) + 7) // 8), np.uint8)
         )
         return codes
+
+    def _signs(self, vectors: torch.Tensor) -> torch.Tensor:
+        if vectors.dtype != torch.uint8:
+            return torch.addmm(self.offsets, vectors.double(), self.normals) > 0
+        normals = self.normals.to(self._byte_type)
+        chunks = vectors.split(_CHUNK_ROWS if vectors.is_cpu else len(vectors))
+        # p − 127.5 is half of 2p − 255, and has the same eight significant bits.
+        return torch.cat([chunk.to(self._byte_type).sub_(127.5) @ normals for chunk in chunks]) > 0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated, Any
 
 import torch
@@ -37,6 +37,8 @@ class Trainer:
         pool_size: if set, minibatches are drawn from this many past rows, and not from the new ones alone.
         precision: "bf16" runs hidden layers in bfloat16.
     """
+
+    _gives_tensors = False
 
     def __init__(
         self,
@@ -88,4 +90,14 @@ class Trainer:
             self.optimiser.descend(values.sum())
             history.append(values.detach())
         self.buffer.clear()
-        return dict(zip(terms, torch.stack(history).mean(dim=0).tolist(), strict=True))
+        means = torch.stack(history).mean(dim=0)
+        return dict(zip(terms, means if self._gives_tensors else means.tolist(), strict=True))
+
+    @contextmanager
+    def losses_as_tensors(self) -> Iterator[None]:
+        """Inside this, `fit` leaves its means where they are, so the host does not wait for a GPU."""
+        self._gives_tensors = True
+        try:
+            yield
+        finally:
+            self._gives_tensors = False

@@ -115,6 +115,16 @@ class Leaf:
             values = values + 0.0 if bins is None else self.cells(values, bins)  # −0.0 + 0.0 is 0.0
         return np.ascontiguousarray(values).view(np.uint8)
 
+    def tensor_key_bytes(self, array: Array, bins: int | None) -> torch.Tensor:
+        """`key_bytes`, on the device."""
+        values = self.tensor(array).reshape(len(array), self.size)
+        if self.dtype.kind == "f":
+            values = values + 0.0 if bins is None else self.tensor_cells(values, bins)
+        return values.contiguous().view(torch.uint8)
+
+    def tensor_cells(self, values: torch.Tensor, bins: int) -> torch.Tensor:
+        return to_tensor(self.cells(to_numpy(values), bins), values.device)
+
     def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
         """Which of `bins` equal parts of its range each value is in. Unbounded ones are squashed first."""
         values = values.astype(np.float64)

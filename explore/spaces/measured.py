@@ -145,6 +145,16 @@ class MeasuredNumbers(Numbers, Stateful):
             cells[beyond] = np.floor(bins / 2 * (1 + np.sign(distance) * (1 + np.log(np.abs(distance)))))
         return np.asarray(cells.astype(np.int64), np.int32)
 
+    def tensor_cells(self, values: torch.Tensor, bins: int) -> torch.Tensor:
+        """`cells`, on the device, once there are ranges."""
+        low, span = self._cells.on(values.device)
+        moves = values.double() - low
+        share = torch.where(span > 0, moves / span, (moves.sign() + 1) / 2)
+        distance = 2 * share - 1
+        beyond = (bins / 2 * (1 + distance.sign() * (1 + distance.abs().log()))).floor()
+        inside = (share * bins).clamp(0, bins - 1)
+        return torch.where((share - 0.5).abs() > 0.5 + _OVERSHOOT, beyond, inside).long().int()
+
     def digits(self, array: Array) -> NumpyArray:
         """Floats with no narrow bounds get a third digit, for what lies outside their range."""
         if self.dtype.kind != "f":
@@ -184,6 +194,7 @@ class MeasuredNumbers(Numbers, Stateful):
         self.range, self.believed = ranges, believed
         span = ranges[1] - ranges[0]
         self._span = np.where(believed & (span == 0), 1.0, span)
+        self._cells = Constants(ranges[0], self._span)
         self._still = np.flatnonzero(self._span == 0)
         self._blank = bool(np.isnan(span).any())
         watched = np.where(self._left_bounds(), [[-math.inf], [math.inf]], self._allowed)

@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.vector import AutoresetMode, VectorWrapper
 
@@ -15,10 +16,11 @@ from explore.bonuses.registry import BonusChoice
 from explore.boundary.autoreset import StepDecoder
 from explore.boundary.batched import as_vector_env
 from explore.boundary.infos import with_entries
-from explore.boundary.values import float_type, like, read_reset, read_step
-from explore.core.arrays import Tree
+from explore.boundary.values import device_of, float_type, like, read_reset, read_step
+from explore.core.arrays import Tree, to_tensor
 from explore.core.state import State
 from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
+from explore.wrappers.device_steps import DeviceSteps
 from explore.wrappers.single_steps import SingleSteps
 
 
@@ -58,7 +60,7 @@ class BonusWrapper(BonusWrapperBase, gymnasium.Wrapper[Any, Any, Any, Any]):
         if (intrinsic := single.reward(result, self.extrinsic_coef)) is None:
             return self._with_bonus(self._decoder.checked_action(action), result)
         obs, reward, terminated, truncated, info = result
-        extrinsic: Any = np.float64(reward)  # type: ignore[arg-type]
+        extrinsic: Any = np.float64(reward)
         if self._sums is not None:
             self._sums[:, 0] += extrinsic, intrinsic
         total = self.extrinsic_coef * float(reward) + intrinsic
@@ -105,6 +107,8 @@ class BonusWrapper(BonusWrapperBase, gymnasium.Wrapper[Any, Any, Any, Any]):
 class VectorBonusWrapper(BonusWrapperBase, VectorWrapper):
     """A vector env whose sub-envs share one bonus. Made by `wrap`."""
 
+    _device_steps: DeviceSteps | None = None
+
     def __init__(self, env: Any, bonus: BonusChoice, **settings: Any) -> None:
         env = as_vector_env(env)
         # In this order, because Gymnasium 1.2 closes a wrapper that is dropped, a refused one too.
@@ -117,30 +121,71 @@ class VectorBonusWrapper(BonusWrapperBase, VectorWrapper):
         return self._decoder.mode
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._hand_back()
         # The options go down as a copy, because vector envs remove the mask from them.
         obs, info = read_reset(self.env.reset(seed=seed, options=None if options is None else dict(options)))
         self._decoder.reset(obs, (options or {}).get("reset_mask"))
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        checked = self._decoder.checked_action(actions)
-        outcome = read_step(result := self.env.step(actions), self._decoder.num_envs)
+        device = None if self.frozen or self._sums is not None else self._device_steps
+        if device is None or (action := device.action(actions)) is None:
+            self._hand_back()
+            checked = self._decoder.checked_action(actions)
+            return self._with_bonus(checked, self.env.step(actions), actions)
+        result = self.env.step(actions)
+        if (intrinsic := device.reward(action, result, self.extrinsic_coef)) is None:
+            self._hand_back()
+            return self._with_bonus(device.host_action(action), result, actions)
+        reward: Any = result[1]
+        extrinsic = reward.reshape(-1).to(
+            torch.float64 if reward.dtype == torch.float64 else torch.float32, copy=True
+        )
+        total = (self.extrinsic_coef * extrinsic + intrinsic).reshape(reward.shape)
+        total = total.to(reward.dtype) if reward.is_floating_point() else total
+        parts = {EXTRINSIC: extrinsic, INTRINSIC: intrinsic.to(extrinsic.dtype)}
+        return result[0], total, result[2], result[3], with_entries(result[4], parts)
+
+    def state_dict(self) -> State:
+        self._hand_back()
+        return super().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._hand_back()
+        super().load_state_dict(state)
+
+    def _with_bonus(
+        self, checked: Tree, result: Any, actions: Any
+    ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        outcome = read_step(result, self._decoder.num_envs)
         obs, reward, terminated, truncated, info = result
         dtype = float_type(reward)
         intrinsic = self._intrinsic_reward(checked, obs, outcome.reward, outcome.done, info).astype(dtype)
         extrinsic = outcome.reward.astype(dtype)
         total = like(self.extrinsic_coef * extrinsic + intrinsic, reward)
-        return (
-            obs,
-            total,
-            terminated,
-            truncated,
-            with_entries(info, {EXTRINSIC: extrinsic, INTRINSIC: intrinsic}),
-        )
+        parts: dict[str, Any] = {EXTRINSIC: extrinsic, INTRINSIC: intrinsic}
+        if isinstance(reward, torch.Tensor) and reward.is_cuda:
+            parts = {key: to_tensor(values, reward.device) for key, values in parts.items()}
+            there = device_of(obs) == device_of(actions) == reward.device
+            if there and not self.frozen and self._sums is None:
+                self._go_on_device(reward.device)
+        return obs, total, terminated, truncated, with_entries(info, parts)
+
+    def _go_on_device(self, device: torch.device) -> None:
+        if DeviceSteps.suits(self._decoder, self.intrinsic, device):
+            self._device_steps = DeviceSteps(self._decoder, self.intrinsic, self._coverage, device)
+
+    def _hand_back(self) -> None:
+        device_steps, self._device_steps = self._device_steps, None
+        if device_steps is not None:
+            device_steps.hand_back()
 
     def close(self, **kwargs: Any) -> None:
-        self.intrinsic.close()
-        self.env.close(**kwargs)
+        try:
+            self._hand_back()
+        finally:
+            self.intrinsic.close()
+            self.env.close(**kwargs)
 
 
 def _rebuild(env: gymnasium.Env[Any, Any], **recipe: Any) -> BonusWrapper:

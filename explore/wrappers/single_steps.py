@@ -89,8 +89,8 @@ class SingleSteps:
         (rows, rewards, first, counts, raw, scaled), self._pending = zip(*self._pending, strict=True), []
         obs, valid = np.concatenate(rows), np.ones((len(rows), 1), bool)
         steps = Transitions(None, None, obs[:, None], np.array(first)[:, None])
-        bonuses = np.array([raw, scaled], np.float32)[..., None]
-        self._intrinsic.log.add_steps(steps, valid, *bonuses, np.array(counts))
+        bonuses, intrinsic = np.array([raw, scaled], np.float32)[..., None]
+        self._intrinsic.log.add_steps(steps, valid, bonuses, intrinsic, np.array(counts))
         log_extrinsic_reward(self._intrinsic.logger, np.array(rewards))
         self._coverage.add(obs[None], valid[:, 0], {})
 

@@ -132,3 +132,20 @@ def test_count_solves_a_deep_sea_that_plain_ppo_does_not(seed):
 
 def test_learns_to_balance_a_pole():
     assert PPO(gymnasium.make_vec("CartPole-v1", 8)).learn(25_000).episode_return > 120
+
+
+def test_large_frames_are_scored_in_parts_and_train_the_same_weights(monkeypatch):
+    def train():
+        agent = PPO(
+            Idle(spaces.Box(0, 255, (200, 200, 3), np.uint8)),
+            "rnd",
+            rollout_steps=16,
+            bonus_options={"side": 8},
+        )
+        return agent.learn(32)._bonus_steps._held.steps, agent.model.critic.weight
+
+    held, weights = train()
+    monkeypatch.setattr("explore_agents.ppo.bonus_steps._ATARI_STACK", 10**9)
+    all_held, all_weights = train()
+    assert (held, all_held) == (1, 16)
+    torch.testing.assert_close(weights, all_weights)

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch import distributed
 
 import explore
 from explore_agents import DQN, PPO, AcrossRanks, train
+from explore_agents.core.distributed import Ranks, _fastest_group
 from explore_agents.core.environments import make_vector_env
 from tests.agents.test_resume import newest, steps_of
 from tests.helpers import Idle
@@ -100,3 +102,12 @@ if __name__ == "__main__":
         train(SEA, out=folder / "two")
     (folder / f"error-{rank}.txt").write_text(str(failure.value))
     distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize(("other", "backend"), [("B", "nccl"), ("A", "gloo"), (None, "gloo")])
+def test_nccl_is_used_only_if_every_rank_has_a_gpu_to_itself(other, backend, monkeypatch):
+    monkeypatch.setattr(distributed, "is_nccl_available", lambda: True)
+    monkeypatch.setattr(distributed, "new_group", lambda backend: backend)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="A"))
+    monkeypatch.setattr(Ranks, "all_gather", lambda _, own: [own, other])
+    assert _fastest_group.__wrapped__(Ranks(0, 2), "gloo", torch.device("cuda")) == backend

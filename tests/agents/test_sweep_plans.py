@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import explore
+from explore_agents.runs.building import uses_a_gpu
+from explore_agents.runs.config import RunConfig
 from explore_agents.runs.sweeps import local
 from explore_agents.runs.sweeps.attempt import Job
 from explore_agents.runs.sweeps.plan import load_sweep
@@ -111,3 +113,18 @@ def test_cores_beyond_the_machines_are_not_used(monkeypatch, capsys):
     assert (_usable_cores(3, for_one_run=1), capsys.readouterr().err) == (3, "")
     assert _usable_cores(5000, for_one_run=1) == 4
     assert "has 4 cores" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("changes", "wanted"),
+    [
+        ({}, False),
+        ({"device": "cuda"}, True),
+        ({"agent_options": {"hidden": [512]}}, True),
+        ({"env": "ALE/Freeway-v5"}, True),
+        ({"env": "ALE/Freeway-v5", "device": "cpu"}, False),
+        ({"env": "ALE/Freeway-v5", "agent": "q-learning"}, False),
+    ],
+)
+def test_only_runs_that_would_use_a_gpu_take_a_share_of_one(changes, wanted):
+    assert uses_a_gpu(RunConfig(env="CartPole-v1", steps=1).model_copy(update=changes)) is wanted

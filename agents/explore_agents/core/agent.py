@@ -110,7 +110,7 @@ class Agent(Stateful, ABC):
         self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
         seen_as = {name: options[name] for name in SEEN_AS if name in options}
         self.observations = Codec(self.env.single_observation_space, **seen_as)
-        if device == "auto" and not self.suits_a_gpu(options):
+        if device == "auto" and not self.suits_a_gpu(self.observations, options):
             self.device = torch.device("cpu")
         defaults = self._common_defaults() | self.defaults(options)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
@@ -124,7 +124,8 @@ class Agent(Stateful, ABC):
         with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
             self.build()
 
-    def suits_a_gpu(self, options: Mapping[str, Any]) -> bool:
+    @classmethod
+    def suits_a_gpu(cls, observations: Codec, options: Mapping[str, Any]) -> bool:
         """Whether device="auto" takes a GPU. It costs a wait each step, which a small network never wins back."""
         return True
 
@@ -354,12 +355,12 @@ class Agent(Stateful, ABC):
         step.transitions.reward[0] = reward
         return step._replace(extrinsic_reward=reward)
 
-    def intrinsic_reward(self, transitions: Transitions) -> NumpyArray:
+    def intrinsic_reward(self, transitions: Transitions, *, update: bool = True) -> NumpyArray:
         """The scaled bonus of steps just taken, [T, N]; zeros without a `bonus=`. Give each step once, in order."""
         if self.intrinsic is None:
             return np.zeros(transitions.valid.shape, np.float32)
         with self.timers.phase("bonus"):
-            return to_numpy(self.intrinsic.observe(HostTransitions(**vars(transitions))))
+            return to_numpy(self.intrinsic.observe(HostTransitions(**vars(transitions)), update=update))
 
     def discrete_actions(self) -> tuple[int, int]:
         """The number of actions and the first, for an agent that takes only a Discrete space."""

@@ -17,7 +17,7 @@ from explore.core.state import Saved
 from explore.models.adam import Adam
 from explore.models.networks import is_frame
 from explore.models.precision import computing_in, resolve_precision
-from explore.spaces import Features
+from explore.spaces import Codec, Features
 from explore_agents.core.agent import Agent
 from explore_agents.networks.encoders import NETWORKS, NetworkSettings, network_choice
 
@@ -28,16 +28,13 @@ class DeepAgent(Agent):
     stateful: ClassVar[Saved] = ("optimiser",)
     settings: NetworkSettings
 
-    @property
-    def _sees_frames(self) -> bool:
-        return any(is_frame(image.frame_shape(84, newest=True)) for image in self.observations.images)
-
-    def suits_a_gpu(self, options: Mapping[str, Any]) -> bool:
+    @classmethod
+    def suits_a_gpu(cls, observations: Codec, options: Mapping[str, Any]) -> bool:
         own_network = options.get("network", "mlp") != "mlp" or options.get("hidden") is not None
-        return self._sees_frames or own_network
+        return _has_frames(observations) or own_network
 
     def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        pixels = self._sees_frames
+        pixels = _has_frames(self.observations)
         usual = "mlp" if not pixels else "nature" if self.device.type == "cuda" else "small"
         network = network_choice(options.get("network", usual))
         if not (isinstance(network, str) and network in NETWORKS):  # a user's is taken to be a large one
@@ -101,6 +98,10 @@ class DeepAgent(Agent):
             )
         self.logger.add_losses(means)
         return means
+
+
+def _has_frames(observations: Codec) -> bool:
+    return any(is_frame(image.frame_shape(84, newest=True)) for image in observations.images)
 
 
 @contextmanager

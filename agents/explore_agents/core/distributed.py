@@ -1,5 +1,6 @@
 """One run across processes: their envs joined into one, and their gradients summed."""
 
+import functools
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,7 +67,9 @@ class Ranks(NamedTuple):
         """Each tensor's weighted sum over the ranks, in one exchange."""
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         with _exchange():
-            distributed.all_reduce(flat.mul_(weight))
+            distributed.all_reduce(
+                flat.mul_(weight), group=_fastest_group(self, distributed.group.WORLD, flat.device)
+            )
         parts = flat.split([tensor.numel() for tensor in tensors])
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
@@ -107,9 +110,16 @@ def _connect() -> Ranks:
         gpus = torch.cuda.device_count()
         if gpus:
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
-        own_gpu = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # NCCL refuses two ranks on one
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if own_gpu else "gloo")
+        distributed.init_process_group("gloo")
     return Ranks(distributed.get_rank(), distributed.get_world_size())
+
+
+@functools.lru_cache(1)
+def _fastest_group(ranks: Ranks, world: Any, device: torch.device) -> Any:
+    """NCCL's group if every rank has NCCL and a GPU to itself, and otherwise `world`. All ranks decide alike."""
+    usable = device.type == "cuda" and distributed.is_nccl_available()
+    gpus = ranks.all_gather(str(torch.cuda.get_device_properties(device).uuid) if usable else None)
+    return distributed.new_group(backend="nccl") if len(set(gpus) - {None}) == ranks.size else world
 
 
 class AcrossRanks(VectorWrapper):

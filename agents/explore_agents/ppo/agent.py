@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.core.arrays import NumpyArray, map_tree, to_tensor
+from explore.core.arrays import NumpyArray, to_tensor
 from explore.core.seeding import seeded_weights
-from explore.core.transitions import Transitions
 from explore.models.moments import Moments
 from explore.spaces import Features
 from explore_agents import returns
@@ -20,6 +19,7 @@ from explore_agents.core.policy import Policy
 from explore_agents.networks.distributions import distribution_for
 from explore_agents.networks.recurrent import RecurrentState
 from explore_agents.ppo.actor import Actor
+from explore_agents.ppo.bonus_steps import BonusSteps
 from explore_agents.ppo.maths import clipped_policy_loss
 from explore_agents.ppo.minibatches import epochs
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC, ActorCritic
@@ -56,6 +56,8 @@ class PPO(DeepAgent):
         with seeded_weights(self.seed, "ppo"):
             self.model = ActorCritic(self.features.shapes, self.distribution, self.settings).to(self.device)
         self.optimise(self.model)
+        whole = self.collector.decoder.observations
+        self._bonus_steps = BonusSteps(self.intrinsic_reward, whole, self.settings.rollout_steps)
         self._require_room()
         self.rollout = Rollout(self.settings.rollout_steps)
         upload = self.device.type == "cuda" and self.bonus is not None and self.bonus.tensors
@@ -79,6 +81,7 @@ class PPO(DeepAgent):
 
     def collect(self, until: int) -> None:
         self.rollout.clear()
+        self._bonus_steps.clear()
         self.actor.refresh()
         sample = self.distribution.sampler()
         while self.rollout.steps < self.settings.rollout_steps and self.steps < until:
@@ -87,7 +90,7 @@ class PPO(DeepAgent):
             actions = self.ranks.broadcast(sample(seen["outputs"][:, : self.distribution.width], self.random))
             step = self.step_envs(self.distribution.to_env(actions))
             if self.intrinsic is not None:
-                seen["transitions"] = map_tree(lambda rows: rows[0], vars(self.actor.transitions(step)))
+                self._bonus_steps.add(self.actor.transitions(step))
             self.rollout.add(
                 **seen,
                 actions=actions,
@@ -99,10 +102,10 @@ class PPO(DeepAgent):
             )
 
     def bonus_rewards(self) -> NumpyArray:
-        """The rollout's intrinsic rewards, [T, N]: from one call of the bonus, or as a wrapped env gave them."""
+        """The rollout's intrinsic rewards, [T, N]: from the bonus, or as a wrapped env gave them."""
         if self.intrinsic is None:
             return np.asarray(self.rollout["wrapped_bonus"])
-        return self.intrinsic_reward(Transitions(**self.rollout["transitions"]))
+        return self._bonus_steps.rewards()
 
     def advantages(self, bonus_rewards: NumpyArray) -> NumpyArray:
         """GAE of the extrinsic and of the intrinsic reward, [T, N, 2]. Each has its own discount and value."""
@@ -211,11 +214,10 @@ class PPO(DeepAgent):
     def _require_room(self) -> None:
         """A rollout holds the networks' inputs and outputs, and for a bonus each observation and its successor."""
         frames = self.features.shapes[: len(self.observations.images)]
-        leaves = [
-            *self.observations.flats,
-            *self.collector.decoder.observations.leaves * 2 * (self.bonus is not None),
-        ]
-        row = sum(map(math.prod, frames)) + sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
+        row = sum(map(math.prod, frames)) + sum(
+            leaf.size * leaf.dtype.itemsize for leaf in self.observations.flats
+        )
+        row += self._bonus_steps.bytes_per_row * (self.bonus is not None)
         row += 4 * self.distribution.width + 64
         if self.can_learn:
             steps = self.settings.rollout_steps

@@ -8,8 +8,9 @@ from typing import Any
 from explore.bonuses.registry import complete_options
 from explore.core.errors import InputError, unknown
 from explore.core.schedule import plain_coefficient
+from explore.spaces import Codec
 from explore_agents.compat.settings import with_new_names
-from explore_agents.core.agent import Agent
+from explore_agents.core.agent import SEEN_AS, Agent
 from explore_agents.core.deep import torch_threads
 from explore_agents.core.distributed import AcrossRanks
 from explore_agents.core.environments import complete_env_options, make_vector_env, resolve_env_name
@@ -67,6 +68,19 @@ def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iter
         finally:
             with suppress(OSError):  # a full disk has been reported already
                 agent.logger.close()
+
+
+def uses_a_gpu(config: RunConfig) -> bool:
+    """Whether the run would take a GPU if it found one. Under "auto", that depends on the env's observations."""
+    if config.device != "auto":
+        return config.device != "cpu"
+    seen_as = {name: config.agent_options[name] for name in SEEN_AS if name in config.agent_options}
+    try:
+        with closing(make_vector_env(config.env, 1, config.env_options)) as env:
+            observations = Codec(env.single_observation_space, warn=False, **seen_as)
+    except InputError:  # the run reports this itself, unless its own machine can make the env
+        return True
+    return agent_class(config).suits_a_gpu(observations, config.agent_options)
 
 
 def completed(config: RunConfig, agent: Agent) -> RunConfig:

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -50,6 +50,10 @@ class TabularAgent(Agent):
     settings: TabularSettings
     default_envs = 1  # more would all make the same greedy move
     bonus_update_every = 512
+
+    @classmethod
+    def suits_a_gpu(cls, observations: Codec, options: Mapping[str, Any]) -> bool:
+        return False
 
     def build(self) -> None:
         settings = self.settings

@@ -29,6 +29,7 @@ class RayPool:
             except (ConnectionError, ValueError) as error:
                 raise InputError(f"Cannot join a Ray cluster at {address!r}: {error}") from None
         self._gpu_share = 1 / runs_per_gpu if ray.cluster_resources().get("GPU") else 0
+        self.has_gpus = self._gpu_share > 0
 
     def run(self, jobs: Sequence[Job], stop: threading.Event) -> Iterator[tuple[Job, str | None]]:
         """Each job as it ends, with what `attempt` returned."""

@@ -19,6 +19,7 @@ class LocalPool:
         count = torch.cuda.device_count()
         names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
         self._gpu_shares = names[:count] * runs_per_gpu
+        self.has_gpus = count > 0
 
     def run(self, jobs: Sequence[Job], stop: threading.Event) -> Iterator[tuple[Job, str | None]]:
         """Each job as it ends, with what `attempt` returned."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from explore.core.errors import InputError, integer
+from explore_agents.runs.building import uses_a_gpu
 from explore_agents.runs.config import ConfigSource, RunConfig
 from explore_agents.runs.folder import RunFolder, config_text, locked
 from explore_agents.runs.paths import user_path
@@ -23,6 +24,8 @@ _TRIES = 3
 
 
 class Pool(Protocol):
+    has_gpus: bool
+
     def run(self, jobs: Sequence[Job], stop: threading.Event) -> Iterator[tuple[Job, str | None]]: ...
 
     def close(self) -> None: ...
@@ -53,7 +56,7 @@ def sweep(
         progress = _Progress(out, {run.folder: run.config for run in runs})
         for tries_left in reversed(range(_TRIES)):
             if progress.unfinished and not stop.is_set():
-                for job, failure in pool.run(progress.jobs(), stop):
+                for job, failure in pool.run(progress.jobs(pool.has_gpus), stop):
                     progress.note(job.folder, failure, give_up=not (tries_left or stop.is_set()))
     return {
         "out": str(out),
@@ -96,8 +99,8 @@ class _Progress:
         over = {*self.finished, *self.failed}
         return [folder for folder in self._configs if folder not in over]
 
-    def jobs(self) -> list[Job]:
-        return [self._job(folder, self._configs[folder]) for folder in self.unfinished]
+    def jobs(self, has_gpus: bool) -> list[Job]:
+        return [self._job(folder, self._configs[folder], has_gpus) for folder in self.unfinished]
 
     def note(self, folder: str, failure: str | None, *, give_up: bool) -> None:
         record = self._out / f"{folder}.failed.txt"
@@ -135,8 +138,8 @@ class _Progress:
             )
         return config.is_finished(steps, summary["episodes"], summary["episode_return"])
 
-    def _job(self, folder: str, config: RunConfig) -> Job:
-        threads, wants_gpu = config.threads or 1, config.device in ("auto", "cuda")
+    def _job(self, folder: str, config: RunConfig, has_gpus: bool) -> Job:
+        threads, wants_gpu = config.threads or 1, has_gpus and uses_a_gpu(config)
         text = config_text(config.model_copy(update={"threads": threads}))
         return Job(self._out.resolve(), folder, text, threads, wants_gpu, Path.cwd(), list(sys.path))
 

@@ -1,0 +1,177 @@
+"""Simulators that give CUDA tensors: the same rewards as on the host, and no wait on most steps."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+import explore
+from explore.wrappers.device_steps import READ_EVERY, DeviceSteps
+
+BONUSES = {
+    "rnd": {"width": 16},
+    "icm": {"width": 8},
+    "disagreement": {"hidden": 8},
+    "e3b": {"width": 8},
+    "count": {"bins": 4},
+    "simhash": {"bits": 13},
+}
+pytestmark = pytest.mark.filterwarnings("ignore:An episode ended under same-step", "ignore:log_dir holds")
+
+
+class Simulator(gymnasium.vector.VectorEnv):
+    """Random walks in one reused buffer. `kind` is "final" as in ManiSkill, "withheld" as in Isaac Lab, or "next"."""
+
+    def __init__(self, envs, kind, size=5):
+        self.num_envs, self.kind, self.spoil = envs, kind, None
+        mode = AutoresetMode.NEXT_STEP if kind == "next" else AutoresetMode.SAME_STEP
+        self.metadata = {"autoreset_mode": mode}
+        self.single_observation_space = spaces.Box(-np.inf, np.inf, (size,))
+        self.single_action_space = spaces.Box(-1, 1, (2,))
+        self.obs, self.random = torch.zeros(envs, size).cuda(), np.random.default_rng(0)
+
+    def draw(self, *shape):
+        return torch.tensor(self.random.standard_normal(shape), dtype=torch.float32).cuda()
+
+    def reset(self, *, seed=None, options=None):
+        self.ended = torch.zeros(self.num_envs, dtype=torch.bool).cuda()
+        return self.obs.copy_(self.draw(*self.obs.shape)), {}
+
+    def step(self, actions):
+        moved, fresh = 0.9 * self.obs + 0.3 * self.draw(*self.obs.shape), self.draw(*self.obs.shape)
+        done = (self.draw(self.num_envs) > 1.3) & ~self.ended
+        reward = (self.draw(self.num_envs) > 2) * ~self.ended * 1.0
+        self.obs.copy_(torch.where((self.ended if self.kind == "next" else done)[:, None], fresh, moved))
+        self.ended = done if self.kind == "next" else self.ended
+        obs = self.obs if self.spoil is None else self.spoil(self.obs)
+        return (
+            obs,
+            reward,
+            done,
+            torch.zeros_like(done),
+            {"final_observation": moved} if self.kind == "final" else {},
+        )
+
+
+def wrapped(name, envs, kind, size=5, **settings):
+    env = explore.wrap(Simulator(envs, kind, size), name, device="cuda", **BONUSES[name] | settings)
+    env.reset()
+    return env
+
+
+def play(env, steps):
+    def action():
+        drawn = env.unwrapped.draw(env.num_envs, 2).clamp(-1, 1)
+        return drawn if env.single_action_space.shape else (drawn[:, 0] + 1).long()
+
+    results = [env.step(action()) for _ in range(steps)]
+    assert all(reward.is_cuda and info["intrinsic_reward"].is_cuda for _, reward, _, _, info in results)
+    return torch.stack([result[1] for result in results])
+
+
+def assert_as_on_the_host(monkeypatch, *arguments, **settings):
+    def run():
+        env = wrapped(*arguments, **settings)
+        rewards = [play(env, 140)]
+        used = env._device_steps is not None
+        env.load_state_dict(env.state_dict())
+        rewards.append(play(env, 5))
+        env.reset()
+        rewards.append(play(env, 5))
+        env.close()
+        return torch.cat(rewards).cpu(), env.intrinsic, used
+
+    ours, intrinsic, used = run()
+    monkeypatch.setattr(DeviceSteps, "suits", lambda *_: False)
+    usual, reference, _ = run()
+    assert used
+    assert intrinsic.steps == reference.steps
+    assert intrinsic.bonus.metrics().get("coverage/keys") == reference.bonus.metrics().get("coverage/keys")
+    assert intrinsic.logger.latest.keys() == reference.logger.latest.keys()
+    torch.testing.assert_close(ours, usual, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["final", "withheld", "next"])
+@pytest.mark.parametrize("name", BONUSES)
+def test_the_rewards_are_those_of_the_host(name, kind, gpu, monkeypatch):
+    # Where rows are left out, updates fall on other steps and see repeats in their place.
+    learning = {} if kind == "final" else {"update_every": 10**6}
+    assert_as_on_the_host(monkeypatch, name, 16, kind, **learning)
+
+
+@pytest.mark.parametrize("size", [1, 3, 9])
+def test_exact_keys_of_any_length_are_counted_as_on_the_host(size, gpu, monkeypatch):
+    step = Simulator.step
+    monkeypatch.setattr(
+        Simulator, "step", lambda *given: ((result := step(*given))[0].round() % 2, *result[1:])
+    )
+    assert_as_on_the_host(monkeypatch, "count", 4, "next", size, bins=None)
+
+
+@pytest.mark.parametrize("name", BONUSES)
+def test_the_host_waits_only_when_it_reads_back(name, counted, tmp_path):
+    options = {} if name in ("count", "simhash") else {"batch_size": 4096}
+    env = wrapped(name, 4096, "withheld", beta="auto", log_dir=tmp_path, **options)
+    while env._device_steps is None:
+        play(env, 1)
+    play(env, 1)  # the count table moves
+    counted.waits = 0
+    play(env, READ_EVERY - 2)
+    assert counted.waits == 0
+    play(env, 1)
+    assert 0 < counted.waits <= 6
+    assert env.intrinsic.logger.latest["bonus/scaled"] > 0
+
+
+@pytest.mark.parametrize("name", ["rnd", "e3b", "simhash"])
+def test_nan_is_reported_later_and_spoils_nothing(name, gpu):
+    env = wrapped(name, 16, "next")
+    play(env, 80)
+    env.unwrapped.spoil = lambda obs: obs * float("nan")
+    with torch.inference_mode():
+        assert play(env, 1).isfinite().all()
+    env.unwrapped.spoil = None
+    with pytest.raises(explore.InputError, match=r"steps ago.*NaN"):
+        play(env, READ_EVERY)
+    assert play(env, READ_EVERY).isfinite().all()
+
+
+def test_a_step_that_is_not_on_the_device_goes_the_usual_way(gpu):
+    plain, mixed = wrapped("simhash", 16, "next"), wrapped("simhash", 16, "next")
+    rewards = [play(mixed, 80)]
+    mixed.unwrapped.spoil = lambda obs: obs.cpu().numpy()
+    rewards.append(play(mixed, 2))
+    mixed.unwrapped.spoil = None
+    torch.testing.assert_close(torch.cat([*rewards, play(mixed, 5)]).cpu(), play(plain, 87).cpu())
+
+
+class Pictured(Simulator):
+    """The same walks as a Dict with frames and a category, under Discrete actions."""
+
+    def __init__(self, envs, kind, size):
+        super().__init__(envs, kind, size)
+        self.single_action_space = spaces.Discrete(3)
+        frames = spaces.Box(0, 255, (32, 32, 3), np.uint8)
+        self.single_observation_space = spaces.Dict(
+            rgb=frames, sign=spaces.Discrete(2), state=self.single_observation_space
+        )
+
+    def seen(self, state):
+        frames = (state[:, :3] * 40 + 128).clamp(0, 255).byte()[:, None, None].expand(-1, 32, 32, -1)
+        return {"rgb": frames, "sign": (state[:, 0] > 0).long(), "state": state}
+
+    def reset(self, **_):
+        return self.seen(super().reset()[0]), {}
+
+    def step(self, actions):
+        obs, *middle, info = super().step(actions)
+        return self.seen(obs), *middle, {"final_observation": self.seen(info["final_observation"])}
+
+
+@pytest.mark.parametrize("name", ["icm", "count", "simhash"])
+def test_dicts_with_frames_stay_on_the_device_too(name, gpu, monkeypatch, tmp_path):
+    monkeypatch.setattr(f"{__name__}.Simulator", Pictured)
+    options = {"keys": ["sign", "state"]} if name == "count" else {}
+    assert_as_on_the_host(monkeypatch, name, 16, "final", log_dir=tmp_path, **options)
