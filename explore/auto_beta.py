@@ -8,7 +8,7 @@ from explore.core.state import Stateful
 _WINDOW = 4096  # transitions in a recent mean
 _OPENING = 2048  # transitions that show whether the task's costs can be avoided
 _OF_A_GOAL = 0.003  # a hundred steps of it are worth less than the goal, so ending an episode there wins
-_HALVED_AFTER = 200  # positive rewards
+_HALVED_AFTER = 25  # positive rewards
 _OF_THE_RETURN = 0.05
 _TIMES_THE_COST = 20.0
 
@@ -17,7 +17,7 @@ class AutoBeta(Stateful):
     """β = ρ/mean|b|, so that a step's intrinsic reward averages ρ, whatever the bonus's own scale.
 
     - Before any reward, ρ = 0.003, as if there were a goal worth 1.
-    - After n positive rewards, of which R is the largest, ρ = 0.003·R·200/(200 + n), and never less than a
+    - After n positive rewards, of which R is the largest, ρ = 0.003·R·25/(25 + n), and never less than a
       twentieth of the mean reward.
     - With costs alone, ρ is that twentieth. But if the opening steps show that the costs are easy to avoid, they
       would only teach the agent to do nothing, and ρ is 20 times their highest mean.

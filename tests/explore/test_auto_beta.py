@@ -18,9 +18,9 @@ def target(rewards):
 @pytest.mark.parametrize(
     ("rewards", "expected"),
     [
-        ([0] * 999 + [1], 0.003 * 200 / 201),  # a goal, found once
+        ([0] * 999 + [1], 0.003 * 25 / 26),  # a goal, found once
         ([0] * 3800 + [1] * 200, 0.05 * 0.05),  # found often: a twentieth of the mean reward
-        ([0] * 99_800 + [1] * 200, 0.0015),
+        ([0] * 99_975 + [1] * 25, 0.0015),
         ([1] * 1000, 0.05),
         ([-1] * 1000, 0.05),  # a cost of time
         ([-1, 0] * 500, 10),  # a cost of acting

@@ -4,12 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from explore.core.errors import InputError
-from explore_agents.compat.settings import VERSION_1_PPO_SETTINGS, VERSION_1_SETTINGS, with_new_names
+from explore_agents.compat.settings import (
+    BEFORE_LAYER_NORM,
+    VERSION_1_PPO_SETTINGS,
+    VERSION_1_SETTINGS,
+    lacks_layer_norm,
+    with_new_names,
+)
 
 
 def migrated(saved: Mapping[str, Any]) -> Mapping[str, Any]:
     if "agent" not in saved:
         raise InputError("That file holds no agent.")
+    if lacks_layer_norm(saved["recipe"]):
+        saved = {**saved, "recipe": BEFORE_LAYER_NORM | saved["recipe"]}
     if "normalizers" in saved:  # which format 2 brought
         return saved
     if "cells" in saved["state"] and "planning_ends" in saved["recipe"]:

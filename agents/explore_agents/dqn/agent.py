@@ -40,6 +40,7 @@ class DQN(OffPolicyAgent):
             "target_every": 4000 if pixels else 500,
             "learning_rate": 2.5e-4 if network == "nature" else 5e-4 if pixels else 1e-3,
             "epsilon_steps": 50_000 if pixels else 10_000,
+            "layer_norm": not pixels,  # without it, an MLP's values can grow without bound
         }
 
     def build(self) -> None:

@@ -16,7 +16,7 @@ class QNetwork(nn.Module):
     def __init__(self, shapes: Sequence[tuple[int, ...]], actions: int, settings: DQNSettings) -> None:
         super().__init__()
         self.duelling = settings.duelling
-        self.body = Encoder(shapes, settings, relu)
+        self.body = Encoder(shapes, settings, relu, settings.layer_norm)
         # Small initial values, so that a bonus of 0.01 is not lost among them.
         self.head = orthogonal(Output(self.body.width, actions + self.duelling), gain=0.01)
 

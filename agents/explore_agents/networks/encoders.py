@@ -75,10 +75,15 @@ class NetworkSettings(AgentSettings):
 class Encoder(nn.Sequential):
     """A stem, and then the hidden layers."""
 
-    def __init__(self, shapes: Shapes, settings: NetworkSettings, activation: Activation) -> None:
+    def __init__(
+        self, shapes: Shapes, settings: NetworkSettings, activation: Activation, layer_norm: bool = False
+    ) -> None:
         stem = make_stem(shapes, settings, activation)
         widths = [stem.width, *settings.architecture.hidden]
-        super().__init__(stem, mlp(widths, activation))
+        layers = mlp(widths, activation)
+        for depth in reversed(range(1, len(widths)) if layer_norm else ()):
+            layers.insert(2 * depth - 1, nn.LayerNorm(widths[depth]))
+        super().__init__(stem, layers)
         self.width = widths[-1]
 
 

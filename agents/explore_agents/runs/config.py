@@ -9,7 +9,13 @@ from pydantic import BeforeValidator, Field, ValidationInfo
 
 from explore.core.errors import InputError
 from explore.core.options import Count, Real, Weight, Whole
-from explore_agents.compat.settings import VERSION_1_PPO_SETTINGS, VERSION_1_SETTINGS, with_new_names
+from explore_agents.compat.settings import (
+    BEFORE_LAYER_NORM,
+    VERSION_1_PPO_SETTINGS,
+    VERSION_1_SETTINGS,
+    lacks_layer_norm,
+    with_new_names,
+)
 from explore_agents.core.scores import RECENT_EPISODES
 from explore_agents.core.settings import Lowercase, Options, Settings
 from explore_agents.runs.agents import AGENTS
@@ -97,9 +103,11 @@ class RunConfig(Settings):
 
     def migrated(self) -> "RunConfig":
         """The same run, in today's format."""
-        if self.version == 2:
-            return self
-        settings = VERSION_1_PPO_SETTINGS if self.agent == "ppo" else VERSION_1_SETTINGS
+        settings: dict[str, Any] = {}
+        if self.version == 1:
+            settings |= VERSION_1_PPO_SETTINGS if self.agent == "ppo" else VERSION_1_SETTINGS
+        if (self.version == 1 and self.agent == "dqn") or lacks_layer_norm(self.agent_options):
+            settings |= BEFORE_LAYER_NORM
         return self.model_copy(update={"version": 2, "agent_options": settings | self.agent_options})
 
     def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
