@@ -39,10 +39,14 @@ class Group(NamedTuple):
 
 def against_the_emulator(game: str) -> Group:
     rows = [
-        Row(f"CTS, 128 × 32 frames, {game}", side(bonuses.ours, "cts", game), 25),
-        Row(f"CTS, 1 × 32 through `wrap`, {game}", side(bonuses.through_wrap, "cts", game), 8),
-        Row(f"SimHash, 256 bits, {game}", side(bonuses.ours, "simhash", game), 30),
+        Row(f"CTS, `observe`, {game}", side(bonuses.ours, "cts", game), 25),
+        Row(f"CTS, `score`, {game}", side(bonuses.scoring, "cts", game), 25),
     ]
+    if game in (FREEWAY, MONTEZUMA):
+        rows += [
+            Row(f"CTS through `wrap`, {game}", side(bonuses.through_wrap, "cts", game), 10),
+            Row(f"SimHash, 256 bits, {game}", side(bonuses.ours, "simhash", game), 30),
+        ]
     return Group("the emulator", side(frames.emulator, game), rows)
 
 
@@ -61,12 +65,15 @@ def cost_of_cts(network: str, target: float | None, **settings) -> Group:
 
 
 CPU = [
-    against_the_emulator(FREEWAY),
-    against_the_emulator(MONTEZUMA),
+    *map(against_the_emulator, frames.ACTIONS),
+    Group("the bare env", side(bonuses.cartpole, None), [
+        Row(f"One CartPole through `wrap`, {name}", side(bonuses.cartpole, name), 0.333)
+        for name in ("count", "simhash")
+    ]),
     Group("a dict loop", bonuses.counts_in_a_dict, [Row("Counts of integer keys", bonuses.counts, 20)]),
     Group("rllte-core", side(rllte.bonus, "rnd", MONTEZUMA), [
-        Row("RND, fp32", side(bonuses.ours, "rnd", MONTEZUMA), 3),
-        Row("RND, bf16", side(bonuses.ours, "rnd", MONTEZUMA, precision="bf16"), 5),
+        Row("RND, fp32", side(bonuses.ours, "rnd", MONTEZUMA), 4),
+        Row("RND, bf16", side(bonuses.ours, "rnd", MONTEZUMA, precision="bf16"), 6),
     ]),
     Group("rllte-core", side(rllte.bonus, "icm", MONTEZUMA), [
         Row("ICM, fp32", side(bonuses.ours, "icm", MONTEZUMA), 3),

@@ -10,11 +10,12 @@ import torch
 
 TRAIN = "-m explore_agents train --env ALE/MontezumaRevenge-v5 --device cuda --steps 20000"
 STAGES = (
-    ("Device tests", "-m pytest -q tests/test_gpu.py tests/test_device_steps.py", 120),
-    ("Agreement with the CPU", "scripts/compare_devices.py", 120),
-    ("Speed", "scripts/benchmark.py --gpu --repeats 2", 220),
-    ("DQN-SIL with CTS", f"{TRAIN} --agent dqn-sil --bonus cts --out {{scratch}}/sil", 60),
-    ("PPO with RND", f"{TRAIN} --agent ppo --bonus rnd --out {{scratch}}/ppo", 60),
+    ("Device tests", "-m pytest -q tests/test_gpu.py", 110),
+    ("Envs on the device", "-m pytest -q tests/test_device_steps.py", 80),
+    ("Agreement with the CPU", "scripts/compare_devices.py", 100),
+    ("Speed", "scripts/benchmark.py --gpu --repeats 2", 200),
+    ("DQN-SIL with CTS", f"{TRAIN} --agent dqn-sil --bonus cts --out {{scratch}}/sil", 50),
+    ("PPO with RND", f"{TRAIN} --agent ppo --bonus rnd --out {{scratch}}/ppo", 50),
 )
 
 

@@ -39,6 +39,7 @@ class CTS(CountingBonus):
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.default_beta, self.side = 0.01 if self.observations.images else 0.05, side
+        self._convolves = False
         model = CTSModel(self.observations, side, self.device)
         self.counter = DensityCounter(self, model, self.state_action, gain_decay)
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 
+import gymnasium
 import numpy as np
 import torch
 from explore.bonuses.fitted import FittedBonus
@@ -27,6 +28,27 @@ def ours(name: str, game: str, device: str = "cpu", steps: int = STEPS, **option
         bonus.observe(transitions)
         bonus.update()
         yield transitions.action.size
+
+
+def scoring(name: str, game: str) -> Iterator[int]:
+    """`score`, after observing the first rollout."""
+    bonus, play = explore.make_bonus(name, STACK, ACTIONS[game], device="cpu"), rollouts(game)
+    bonus.observe(next(play))
+    for transitions in play:
+        yield bonus.score(transitions).size
+
+
+def cartpole(name: str | None) -> Iterator[int]:
+    """Random play of one env, bare or wrapped."""
+    env = gymnasium.make("CartPole-v1")
+    env = env if name is None else explore.wrap(env, name, device="cpu")
+    env.reset(seed=0)
+    actions = np.random.default_rng(0).integers(2, size=20_000).tolist()
+    while True:
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+        yield len(actions)
 
 
 class _Timed(VectorWrapper):

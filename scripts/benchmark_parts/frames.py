@@ -13,7 +13,16 @@ from benchmark_parts.harness import in_a_process
 
 STEPS, ENVS, ROLLOUTS = 128, 32, 4
 STACK = spaces.Box(0, 255, (4, 84, 84), np.uint8)
-ACTIONS = {"Freeway": spaces.Discrete(3), "MontezumaRevenge": spaces.Discrete(18)}
+ACTIONS = {
+    game: spaces.Discrete(actions)
+    for game, actions in {
+        "Freeway": 3,
+        "MontezumaRevenge": 18,
+        "PrivateEye": 18,
+        "Enduro": 9,
+        "Solaris": 18,
+    }.items()
+}
 
 
 def random_play(game: str, envs: int = ENVS) -> Iterator[tuple[np.ndarray, np.ndarray]]:
