@@ -121,17 +121,20 @@ class ContextTrees(Stateful):
     def _grow(self) -> None:
         inner, leaves = self.used.max(axis=0) + DEPTH * TILE
         if inner > self.weights.shape[1]:
-            self.inner_counts = _enlarged(self.inner_counts, 0)
-            self.children = _enlarged(self.children, 0)
-            self.weights = _enlarged(self.weights, 0.5)
+            self.inner_counts = _enlarged(self.inner_counts, self.used[:, 0])
+            self.children = _enlarged(self.children, self.used[:, 0])
+            more = self.children.shape[1] - self.weights.shape[1]
+            self.weights = np.pad(self.weights, [(0, 0), (0, more)], constant_values=0.5)
         if leaves > self.leaf_counts.shape[1]:
-            self.leaf_counts = _enlarged(self.leaf_counts, 0)
+            self.leaf_counts = _enlarged(self.leaf_counts, self.used[:, 1])
 
 
-def _enlarged(pool: NumpyArray, fill: float) -> NumpyArray:
-    tiles, capacity, *fields = pool.shape
-    larger = np.full((tiles, capacity + max(capacity // 4, 8 * TILE), *fields), fill, pool.dtype)
-    larger[:, :capacity] = pool
+def _enlarged(pool: NumpyArray, used: NumpyArray) -> NumpyArray:
+    """Only the nodes in use are copied, since most tiles have far fewer than the fullest."""
+    tiles, capacity, fields = pool.shape
+    larger = np.zeros((tiles, capacity + max(capacity // 4, 8 * TILE), fields), pool.dtype)
+    for tile, nodes in enumerate(used):
+        larger[tile, :nodes] = pool[tile, :nodes]
     return larger
 
 
