@@ -175,3 +175,43 @@ def test_dicts_with_frames_stay_on_the_device_too(name, gpu, monkeypatch, tmp_pa
     monkeypatch.setattr(f"{__name__}.Simulator", Pictured)
     options = {"keys": ["sign", "state"]} if name == "count" else {}
     assert_as_on_the_host(monkeypatch, name, 16, "final", log_dir=tmp_path, **options)
+
+
+def test_an_entry_that_the_bonus_does_not_use_may_be_infinite(gpu, monkeypatch):
+    seen = Pictured.seen
+    monkeypatch.setattr(Pictured, "seen", lambda self, state: seen(self, state) | {"state": state / 0})
+    monkeypatch.setattr(f"{__name__}.Simulator", Pictured)
+    assert_as_on_the_host(monkeypatch, "simhash", 16, "final", keys=["rgb", "sign"])
+
+
+def test_an_entry_that_moves_late_and_seldom_gets_a_unit(gpu):
+    env = wrapped("simhash", 16, "next")
+    env.unwrapped.obs.zero_()
+    env.unwrapped.spoil, env.unwrapped.draw = lambda obs: obs * 0, lambda *shape: torch.zeros(shape).cuda()
+    env.reset()
+    play(env, 70)
+    env.unwrapped.spoil = lambda obs: obs * 0 + 3
+    play(env, 1)
+    env.unwrapped.spoil = lambda obs: obs * 0
+    play(env, READ_EVERY)
+    assert env._device_steps is not None
+    assert env.bonus.observations.leaves[0].range.tolist() == [[-3] * 5, [3] * 5]
+
+
+def test_updates_keep_to_their_interval_where_steps_are_spent_on_resets(gpu, monkeypatch):
+    env, updates = wrapped("rnd", 16, "next", update_every=50), []
+    monkeypatch.setattr(explore.RND, "update", lambda _: updates.append(1) or {})
+    play(env, 260)
+    env.close()
+    # Only the resets since the last reading, about 90 rows, can have been taken for steps.
+    assert 0 <= len(updates) - env.intrinsic.steps // 50 <= 2
+
+
+def test_nan_just_before_a_save_only_warns(gpu):
+    env = wrapped("rnd", 16, "final", update_every=16)
+    play(env, 80)
+    env.unwrapped.spoil = lambda obs: obs * float("nan")
+    play(env, 2)
+    with pytest.warns(UserWarning, match="NaN"):
+        env.state_dict()
+    assert all(weights.isfinite().all() for weights in env.bonus.predictor.parameters())

@@ -65,6 +65,9 @@ class E3B(EmbeddedBonus):
     def visit_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
         """`visit`, for one step of each env. The matrices move to the device, and stay until the host needs them."""
         phi = self.embed(self.pack(batch, keep=True)[2]).double() * valid[:, None] / self.width**0.5
+        if len(self.inverses) != batch.num_envs:
+            self.inverses = np.zeros((batch.num_envs, self.width, self.width))
+            self.episodes.current = np.zeros(batch.num_envs, np.int64)
         if not self.episodes.current.all():  # some env has had no valid step yet
             first = first | to_tensor(self.episodes.current == 0, self.device)
             self.episodes.current = np.arange(1, batch.num_envs + 1)

@@ -181,9 +181,13 @@ class Bonus(Stateful):
         """As `_is_warmed_up`, but an entry that has not moved yet may still lack its unit."""
         return self.__warm_up is None or self.__warm_up.has_ranges
 
-    def _take_units(self, batch: Batch) -> None:
+    def _watch(self, batch: Batch) -> None:
         if self.__warm_up is not None:
-            self.__warm_up.take_units(batch)
+            self.__warm_up.watch(batch)
+
+    def _take_units(self) -> None:
+        if self.__warm_up is not None:
+            self.__warm_up.take_units()
 
     def _end_warm_up(self) -> None:
         if self.__warm_up is not None:

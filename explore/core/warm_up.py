@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
-from explore.core.arrays import Array, NumpyArray, to_numpy
+from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
 from explore.core.state import State, Stateful, restore, snapshot
 from explore.core.transitions import Batch, Transitions
 from explore.spaces import Codec, Image
@@ -34,6 +35,7 @@ class WarmUp(Stateful):
             if pixels and isinstance(leaf, Image)
         }
         self._kept: list[dict[str, Any]] = []
+        self._watched: list[list[torch.Tensor]] = []
         self._blank: State | None = None
         """The bonus's state before the first kept row, with its arrays in NumPy: unsigned tensors do not unpickle."""
 
@@ -46,11 +48,25 @@ class WarmUp(Stateful):
     def has_ranges(self) -> bool:
         return self.ranges.settled and not self._doubts
 
-    def take_units(self, batch: Batch) -> None:
-        """For a caller that has bypassed `visit`: entries that have begun to move get their unit from `batch`."""
+    def watch(self, batch: Batch) -> None:
+        """For tensors that bypass `visit`: note each entry's extremes on the device, while some have no unit."""
         if self.ranges.may_move:
-            for leaf, values in zip(self.ranges.leaves, self._measured_values(batch), strict=True):
-                leaf.take_units(values)
+            _, action, next_obs = batch.given
+            pairs = zip(
+                [*self._observations.leaves, *self._actions.leaves], [*next_obs, *action], strict=True
+            )
+            rows = [
+                to_tensor(array).reshape(-1, leaf.size)
+                for leaf, array in pairs
+                if isinstance(leaf, MeasuredNumbers)
+            ]
+            self._watched.append([torch.stack(each.aminmax(dim=0)) for each in rows])
+
+    def take_units(self) -> None:
+        """An entry's largest move in the steps watched since the last call becomes its unit."""
+        for leaf, extremes in zip(self.ranges.leaves, zip(*self._watched, strict=True), strict=False):
+            leaf.take_units(to_numpy(torch.stack(extremes)).astype(float))
+        self._watched = []
 
     def begin(self) -> None:
         """Steps have come through `observe` or `score`. A bonus whose hooks are called directly measures nothing."""

@@ -32,19 +32,21 @@ class DeviceStep(NamedTuple):
 class DeviceDecoder:
     """Takes over from a `StepDecoder` whose mode is same-step or next-step, until `hand_back`."""
 
-    def __init__(self, host: StepDecoder, device: torch.device) -> None:
+    def __init__(self, host: StepDecoder, used: Codec, device: torch.device) -> None:
+        """Only the leaves of the observation that are `used` are checked."""
         self._host, self.device = host, device
         self._obs = [to_tensor(array, device) for array in host.observations.split(host.obs)]
         self._first, self._finished = to_tensor(host.first, device), to_tensor(host.resetting, device)
-        self._limits = [
-            Constants(leaf.low, leaf.high) if isinstance(leaf, Categories) else None
-            for leaf in [*host.observations.leaves, *host.actions.leaves, *host.observations.leaves]
-        ]
-        still = [
-            to_tensor(_some_value(leaf), device).repeat(host.num_envs, *[1] * len(leaf.shape))
-            for leaf in host.actions.leaves
-        ]
-        self._last_valid = [*self._obs, *still, *self._obs]
+        leaves = [*host.observations.leaves, *host.actions.leaves, *host.observations.leaves]
+        paths = {leaf.path for leaf in used.leaves}
+        self._limits = {
+            index: Constants(leaf.low, leaf.high) if isinstance(leaf, Categories) else None
+            for index, leaf in enumerate(leaves)
+            if leaf.path in paths or leaf in host.actions.leaves
+        }
+        blank = [to_tensor(_some_value(leaf), device).expand(host.num_envs, *leaf.shape) for leaf in leaves]
+        still = [*self._obs, *blank[len(self._obs) : -len(self._obs)], *self._obs]
+        self._last_valid = _chosen(self._faulty(still), blank, still)
 
     def hand_back(self) -> None:
         flags = (to_numpy(flags).copy() for flags in (self._first, self._finished))
@@ -59,7 +61,7 @@ class DeviceDecoder:
         tensors = []
         for leaf, array in zip(codec.leaves, arrays, strict=True):
             shape = (self._host.num_envs, *leaf.shape)
-            if not self.holds(array, shape) or (array.is_floating_point() and leaf.dtype.kind != "f"):  # type: ignore[union-attr]
+            if not self.holds(array, shape) or not _casts_safely(array.dtype, leaf):
                 return None
             tensors.append(leaf.tensor(array).reshape(shape).clone())
         return tensors
@@ -83,7 +85,7 @@ class DeviceDecoder:
         first, filler = self._first & ~self._finished, self._finished
         unseen = done if same_step and final is None else torch.zeros_like(done)
         rows = [*self._obs, *action, *reached]
-        faulty = torch.stack(list(map(self._faults, self._limits, rows))).any(dim=0) & ~(filler | unseen)
+        faulty = self._faulty(rows) & ~(filler | unseen)
         valid = ~(filler | unseen | faulty)
         rows = self._last_valid = _chosen(valid, rows, self._last_valid)
         self._obs = now
@@ -92,6 +94,11 @@ class DeviceDecoder:
         join = host.observations.join
         steps = Transitions(join(rows[:count]), host.actions.join(rows[count:-count]), join(rows[-count:]))
         return DeviceStep(steps, first, valid, unseen, faulty)
+
+    def _faulty(self, rows: Tensors) -> torch.Tensor:
+        return torch.stack([self._faults(limits, rows[index]) for index, limits in self._limits.items()]).any(
+            dim=0
+        )
 
     def _faults(self, limits: Constants | None, tensor: torch.Tensor) -> torch.Tensor:
         values = tensor.reshape(len(tensor), -1)
@@ -110,3 +117,10 @@ def _chosen(rows: torch.Tensor, these: Tensors, others: Tensors) -> Tensors:
 
 def _some_value(leaf: Leaf) -> NumpyArray:
     return np.zeros_like(leaf.low).clip(leaf.low, leaf.high).astype(leaf.dtype).reshape(leaf.shape)
+
+
+def _casts_safely(dtype: Any, leaf: Leaf) -> bool:
+    """The host checks any other cast. torch has no arithmetic for unsigned types wider than a byte."""
+    if leaf.dtype.kind == "f" or (leaf.dtype == np.int64 and not dtype.is_floating_point):
+        return True
+    return dtype == getattr(torch, leaf.dtype.name) and (leaf.dtype.kind != "u" or leaf.dtype == np.uint8)

@@ -11,6 +11,11 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
 )  # private
 
 
+def runs_eagerly() -> bool:
+    """Neither torch's compiler nor its tracer can follow the hand-written gradients of our layers."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 class Linear(nn.Linear):
     """On a CPU, a large float32 layer runs in oneDNN. torch's own choice, MKL, is half as fast on AMD's."""
 
@@ -20,7 +25,7 @@ class Linear(nn.Linear):
             and input.ndim == 2
             and input.dtype == torch.float32
         )
-        if large and input.is_cpu and _HAS_ONEDNN and not torch.is_autocast_enabled("cpu"):
+        if large and input.is_cpu and _HAS_ONEDNN and not torch.is_autocast_enabled("cpu") and runs_eagerly():
             output: torch.Tensor = _OneDNNLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return output
         return nn.functional.linear(input, self.weight, self.bias)

@@ -1,5 +1,6 @@
 """A fast path for a vector env that gives CUDA tensors: the host reads them back only now and then."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,11 @@ class DeviceSteps:
         self, decoder: StepDecoder, intrinsic: IntrinsicReward, coverage: Coverage, device: torch.device
     ) -> None:
         self._host, self._intrinsic, self._coverage = decoder, intrinsic, coverage
-        self._decoder = DeviceDecoder(decoder, device)
+        self._decoder = DeviceDecoder(decoder, intrinsic.bonus.observations, device)
         self._scale = DeviceScale(intrinsic.scale, decoder.num_envs, device)
         self._records: Tensors = []
         self._losses: list[dict[str, torch.Tensor]] = []
+        self._updated_at = intrinsic.steps
         self._latest: tuple[Batch, Any] | None = None
 
     @staticmethod
@@ -60,6 +62,7 @@ class DeviceSteps:
             return None
         batch = Batch(step.transitions, bonus.observations, bonus.actions, self._decoder.device, check=False)
         raw, counts = bonuses.visit(bonus, batch, step)
+        bonus._watch(batch)
         raw = raw.where(step.valid, 0)
         normalised = self._scale.advance(raw, step.valid) if intrinsic.normalize else raw.double()
         scaled = (intrinsic.beta_now * normalised).float()
@@ -67,8 +70,9 @@ class DeviceSteps:
         self._records.append(torch.stack([part.float() for part in (*numbers, *_flags(step))]))
         self._latest = batch, result[4]
         # Until the next reading back, every row is taken to be valid.
-        before, intrinsic.steps = intrinsic.steps, intrinsic.steps + envs
-        if intrinsic.steps // intrinsic.update_every > before // intrinsic.update_every:
+        intrinsic.steps += envs
+        if intrinsic.steps // intrinsic.update_every > self._updated_at // intrinsic.update_every:
+            self._updated_at = intrinsic.steps
             self._losses.append(bonuses.update(bonus))
         if len(self._records) >= READ_EVERY:
             self._read_back()
@@ -76,7 +80,10 @@ class DeviceSteps:
 
     def hand_back(self) -> None:
         self._decoder.hand_back()
-        self._read_back()
+        try:
+            self._read_back()
+        except InputError as error:  # about an earlier step, which must not cost the caller a save or a reset
+            warnings.warn(str(error), stacklevel=1)
 
     def _read_back(self) -> None:
         if self._latest is None:
@@ -90,7 +97,7 @@ class DeviceSteps:
         intrinsic.steps -= int(np.count_nonzero(~valid))
         intrinsic.last_raw, counting = raw[-1:], intrinsic.bonus.counts_states
         intrinsic.bonus.last_counts = counts[-1, valid[-1]].astype(np.int64) if counting else None
-        intrinsic.bonus._take_units(batch)
+        intrinsic.bonus._take_units()
         if unseen.any():
             self._host.warn_of_unseen()
         self._check(faulty, raw, extrinsic[valid])

@@ -20,7 +20,7 @@ from explore.boundary.values import device_of, float_type, like, read_reset, rea
 from explore.core.arrays import Tree, to_tensor
 from explore.core.state import State
 from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
-from explore.wrappers.device_steps import DeviceSteps
+from explore.wrappers.device_steps import READ_EVERY, DeviceSteps
 from explore.wrappers.single_steps import SingleSteps
 
 
@@ -108,6 +108,7 @@ class VectorBonusWrapper(BonusWrapperBase, VectorWrapper):
     """A vector env whose sub-envs share one bonus. Made by `wrap`."""
 
     _device_steps: DeviceSteps | None = None
+    _host_steps_left = 0
 
     def __init__(self, env: Any, bonus: BonusChoice, **settings: Any) -> None:
         env = as_vector_env(env)
@@ -136,6 +137,7 @@ class VectorBonusWrapper(BonusWrapperBase, VectorWrapper):
         result = self.env.step(actions)
         if (intrinsic := device.reward(action, result, self.extrinsic_coef)) is None:
             self._hand_back()
+            self._host_steps_left = READ_EVERY  # moving tables there and back costs more than a few steps
             return self._with_bonus(device.host_action(action), result, actions)
         reward: Any = result[1]
         extrinsic = reward.reshape(-1).to(
@@ -172,7 +174,8 @@ class VectorBonusWrapper(BonusWrapperBase, VectorWrapper):
         return obs, total, terminated, truncated, with_entries(info, parts)
 
     def _go_on_device(self, device: torch.device) -> None:
-        if DeviceSteps.suits(self._decoder, self.intrinsic, device):
+        self._host_steps_left -= 1
+        if self._host_steps_left < 0 and DeviceSteps.suits(self._decoder, self.intrinsic, device):
             self._device_steps = DeviceSteps(self._decoder, self.intrinsic, self._coverage, device)
 
     def _hand_back(self) -> None:

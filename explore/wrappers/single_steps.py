@@ -41,6 +41,7 @@ class SingleSteps:
             and not bonus.observations.images
             and (type(bonus) is Count or (type(bonus) is SimHash and bonus.reads_arrays))
             and bonus.counts_states
+            and not bonus.identity().get("key")  # a user's function must run in torch's default modes
         )
 
     def takes(self, action: Any) -> bool:

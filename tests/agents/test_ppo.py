@@ -9,8 +9,10 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
+from explore.spaces import Codec
 from explore_agents import PPO
 from explore_agents.core.environments import make_vector_env
+from explore_agents.ppo.bonus_steps import BonusSteps
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
 
@@ -149,3 +151,17 @@ def test_large_frames_are_scored_in_parts_and_train_the_same_weights(monkeypatch
     all_held, all_weights = train()
     assert (held, all_held) == (1, 16)
     torch.testing.assert_close(weights, all_weights)
+
+
+def test_parts_of_a_rollout_share_the_last_size_of_an_automatic_beta():
+    sizes, space = iter([1.0, 1000.0]), spaces.Box(0, 255, (8, 84, 84), np.uint8)
+    latest = [0.0]
+
+    def score(steps, update=True):
+        latest[0] = next(sizes)
+        return np.full(steps.action.shape, latest[0])
+
+    held, step = BonusSteps(score, lambda: latest[0], Codec(space), 2), np.zeros((1, 1))
+    for _ in range(2):
+        held.add(explore.Transitions(*[step] * 7))
+    assert held.rewards().tolist() == [[1000], [1000]]

@@ -139,3 +139,14 @@ def test_the_convolution_of_one_channel_has_torchs_gradients(kernel, stride, pad
     torch.testing.assert_close(
         *(torch.autograd.grad(each.sin().sum(), [ours.weight, ours.bias]) for each in outputs)
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_layers_with_their_own_gradients_can_be_traced():
+    layers, inputs = (
+        torch.nn.Sequential(Conv2d(1, 8, 3), torch.nn.Flatten(), Linear(512, 256)),
+        torch.randn(2, 1, 10, 10),
+    )
+    traced = torch.jit.trace(layers, inputs)
+    assert "PythonOp" not in str(traced.inlined_graph)
+    torch.testing.assert_close(traced(inputs), layers(inputs))

@@ -11,6 +11,6 @@ class DQNSettings(OffPolicySettings, ExplorationSettings):
     monte_carlo_weight: Share = 0.1
     double: bool = True
     duelling: bool = False
-    layer_norm: bool
+    layer_norm: bool = False
     rescore_bonus: bool = False
     max_grad_norm: Positive | None = 10.0

@@ -57,7 +57,9 @@ class PPO(DeepAgent):
             self.model = ActorCritic(self.features.shapes, self.distribution, self.settings).to(self.device)
         self.optimise(self.model)
         whole = self.collector.decoder.observations
-        self._bonus_steps = BonusSteps(self.intrinsic_reward, whole, self.settings.rollout_steps)
+        self._bonus_steps = BonusSteps(
+            self.intrinsic_reward, self._bonus_unit, whole, self.settings.rollout_steps
+        )
         self._require_room()
         self.rollout = Rollout(self.settings.rollout_steps)
         upload = self.device.type == "cuda" and self.bonus is not None and self.bonus.tensors
@@ -75,7 +77,7 @@ class PPO(DeepAgent):
         with self.acting():
             self.collect(until)
         if self.rollout["valid"].any():
-            advantages = self.advantages(self.bonus_rewards() / self._bonus_unit)
+            advantages = self.advantages(self.bonus_rewards() / self._bonus_unit())
             with self.learning():
                 self.update(advantages)
 
@@ -132,7 +134,7 @@ class PPO(DeepAgent):
     def update(self, advantages: NumpyArray) -> None:
         rollout, settings, value_targets = self.rollout, self.settings, advantages + self._values[:-1]
         self._normalize(value_targets)
-        total = advantages[..., EXTRINSIC] + self._bonus_unit * advantages[..., INTRINSIC]
+        total = advantages[..., EXTRINSIC] + self._bonus_unit() * advantages[..., INTRINSIC]
         if settings.normalize_advantage and len(counted := total[rollout["valid"]]) > 1:
             total = (total - counted.mean()) / (counted.std() + 1e-8)
         columns = [rollout["outputs"][..., : self.distribution.width], rollout["actions"], total]
@@ -179,7 +181,6 @@ class PPO(DeepAgent):
         with torch.no_grad():
             return loss, torch.stack([policy_loss, *value_losses, entropy, (ratio - log_ratio).mean() - 1])
 
-    @property
     def _bonus_unit(self) -> float:
         """What the intrinsic value is measured in. It then stays true when beta="auto" jumps at a first reward."""
         return 1.0 if self.intrinsic is None or self.intrinsic.auto is None else self.intrinsic.auto.target
@@ -196,7 +197,7 @@ class PPO(DeepAgent):
             )
             self.model.critic.follow(self.target_moments)
             # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
-            units = to_tensor(np.array([1, self._bonus_unit**2]), self.device)
+            units = to_tensor(np.array([1, self._bonus_unit() ** 2]), self.device)
             total = (units * self.target_moments.variance).sum()
             self._value_scales.copy_(units / total.where(total > 0, 1))
 

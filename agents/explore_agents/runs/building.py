@@ -78,7 +78,7 @@ def uses_a_gpu(config: RunConfig) -> bool:
     try:
         with closing(make_vector_env(config.env, 1, config.env_options)) as env:
             observations = Codec(env.single_observation_space, warn=False, **seen_as)
-    except InputError:  # the run reports this itself, unless its own machine can make the env
+    except Exception:  # the run reports this itself, unless its own machine can make the env
         return True
     return agent_class(config).suits_a_gpu(observations, config.agent_options)
 

@@ -100,7 +100,14 @@ class _Progress:
         return [folder for folder in self._configs if folder not in over]
 
     def jobs(self, has_gpus: bool) -> list[Job]:
-        return [self._job(folder, self._configs[folder], has_gpus) for folder in self.unfinished]
+        jobs, wanted = [], {}
+        for folder in self.unfinished:
+            config = self._configs[folder]
+            kind = repr((config.device, config.env, config.env_options, config.agent, config.agent_options))
+            if kind not in wanted:  # finding out builds an env
+                wanted[kind] = has_gpus and uses_a_gpu(config)
+            jobs.append(self._job(folder, config, wanted[kind]))
+        return jobs
 
     def note(self, folder: str, failure: str | None, *, give_up: bool) -> None:
         record = self._out / f"{folder}.failed.txt"
@@ -138,8 +145,8 @@ class _Progress:
             )
         return config.is_finished(steps, summary["episodes"], summary["episode_return"])
 
-    def _job(self, folder: str, config: RunConfig, has_gpus: bool) -> Job:
-        threads, wants_gpu = config.threads or 1, has_gpus and uses_a_gpu(config)
+    def _job(self, folder: str, config: RunConfig, wants_gpu: bool) -> Job:
+        threads = config.threads or 1
         text = config_text(config.model_copy(update={"threads": threads}))
         return Job(self._out.resolve(), folder, text, threads, wants_gpu, Path.cwd(), list(sys.path))
 
