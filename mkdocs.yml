@@ -75,6 +75,7 @@ nav:
           - bonuses/re3.md
           - bonuses/empowerment.md
       - Episodic:
+          - bonuses/first-visit.md
           - bonuses/tiles.md
           - bonuses/e3b.md
           - bonuses/noveld.md

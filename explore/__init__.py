@@ -13,6 +13,7 @@ from explore.bonuses.cts import CTS
 from explore.bonuses.disagreement import Disagreement
 from explore.bonuses.e3b import E3B
 from explore.bonuses.empowerment import Empowerment
+from explore.bonuses.first_visit import FirstVisit
 from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
 from explore.bonuses.normalized import Normalized
@@ -59,6 +60,7 @@ __all__ = [
     "DensityModel",
     "Disagreement",
     "Empowerment",
+    "FirstVisit",
     "InputError",
     "IntrinsicReward",
     "LinearSchedule",

@@ -17,6 +17,7 @@ from explore.bonuses.cts import CTS
 from explore.bonuses.disagreement import Disagreement
 from explore.bonuses.e3b import E3B
 from explore.bonuses.empowerment import Empowerment
+from explore.bonuses.first_visit import FirstVisit
 from explore.bonuses.formula import build_formula, is_formula, parse_formula
 from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
@@ -53,6 +54,7 @@ BONUSES: dict[str, type[Bonus]] = {
     "disagreement": Disagreement,
     "cfn": CFN,
     "tiles": Tiles,
+    "first-visit": FirstVisit,
     "auto": Auto,
 }
 _ANY_BONUS = {"per_reward": 1}

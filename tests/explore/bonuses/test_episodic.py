@@ -1,4 +1,4 @@
-"""e3b, ride, noveld and ngu, on worked values and against plain twins."""
+"""first-visit, e3b, ride, noveld and ngu, on worked values and against plain twins."""
 
 import numpy as np
 import pytest
@@ -56,6 +56,19 @@ def twin(steps, observe):
 
 def times_seen(opening, earlier, successor):
     return sum((state == successor).all() for state in [opening, *earlier])
+
+
+def test_first_visit_by_hand():
+    steps = walk([[0, 0], [3, 4], [0, 0], [3.01, 4], [0, 0], [3, 4]], first=[1, 0, 0, 1, 0])
+    assert explore.FirstVisit(PLANE, TWO).observe(steps)[:, 0].tolist() == [1, 0, 0, 1, 0]
+
+
+def test_first_visit_agrees_with_its_twin():
+    def observe(opening, earlier, state, successor):
+        return times_seen(opening, earlier, successor) == 0
+
+    steps = episodes(np.random.default_rng(6))
+    np.testing.assert_array_equal(explore.FirstVisit(PLANE, TWO).observe(steps), twin(steps, observe))
 
 
 def test_e3b_by_hand():
@@ -158,7 +171,7 @@ def test_ngus_lifelong_factor_is_one_for_usual_states_and_capped_for_strange_one
     assert both.observe(strange) / episodic.observe(strange) == pytest.approx(5)
 
 
-@pytest.mark.parametrize("name", ["e3b", "ride", "noveld", "ngu"])
+@pytest.mark.parametrize("name", ["first-visit", "e3b", "ride", "noveld", "ngu"])
 def test_an_episodic_bonus_refuses_to_score(name):
     with pytest.raises(explore.InputError, match="episod"):
         explore.make_bonus(name, PLANE, TWO).score(walk([[0, 0], [1, 1]]))

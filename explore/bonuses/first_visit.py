@@ -1,0 +1,47 @@
+"""A bonus for each state that is new to the episode."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from explore.core.arrays import Array
+from explore.core.bonus import Bonus
+from explore.core.options import checked_options
+from explore.core.transitions import Batch
+from explore.models.episodes import EpisodeCounts
+from explore.models.keys import KeyFunction
+
+
+class FirstVisit(Bonus):
+    """b = 1 on an episode's first visit to s′, and otherwise 0 (Henaff et al. 2023). Default beta: 0.005.
+
+    Args:
+        key, batched, bins: what makes two states the same, as for `Count`. With no key, floats get 32 bins.
+    """
+
+    default_beta = 0.005
+    episodic = True
+    stateful = ("counts",)
+
+    @checked_options
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        key: KeyFunction | str | None = None,
+        batched: bool = False,
+        bins: int | None = None,
+        **common: Any,
+    ) -> None:
+        self._linear_range = 1.0 if key is None or bins is not None else None
+        super().__init__(observation_space, action_space, **common)
+        self.counts = EpisodeCounts(self.observations, key, batched, bins)
+        self.bins = self.counts.keys.bins
+
+    def visit(self, batch: Batch) -> Array:
+        return (self.counts.add(batch) == 1).astype(np.float32)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | self.counts.keys.identity()
