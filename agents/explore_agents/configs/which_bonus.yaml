@@ -24,10 +24,18 @@ envs:
     env: explore/NoisyTV-v0
     env_options: {noisy: false}
     steps: 100_000
+  Noisy TV, 8 pictures:
+    env: explore/NoisyTV-v0
+    env_options: {size: 9, screen_bits: 3}
+    bonuses: [none, icm, disagreement]
+  MultiRoom-N7-S4:
+    env: MiniGrid-MultiRoom-N6-v0
+    env_options: {minNumRooms: 7, maxNumRooms: 7, maxRoomSize: 4}
+    bonuses: [none, ride, first-visit]
   DoorKey-8x8:
     env: MiniGrid-DoorKey-8x8-v0
     steps: 200_000
-    bonuses: [none, count, rnd, icm, e3b, noveld, ngu]
+    bonuses: [none, count, rnd, icm, e3b, noveld, ngu, first-visit]
   Four rooms:
     env: explore/Rooms-v0
     steps: 100_000
