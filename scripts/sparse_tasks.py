@@ -44,7 +44,6 @@ TASKS = {
         for name, task in (("Deep Sea 14", SEA), ("MountainCar", CAR))
         for scale in (0.01, 100)
     },
-    "Deep Sea 50": Task("explore/DeepSea-v0", {"size": 50}, 300_000, ()),
 }
 
 

@@ -3,11 +3,12 @@
 explore sweep which_bonus
 python scripts/win_table.py runs/which-bonus
 
-A bonus wins if at least 4 of 5 seeds solve the task, against at most 1 with no bonus and with a constant bonus of
-the same mean. The constant's runs are made here, beside the sweep, for each bonus that could still win.
+A bonus wins if at least 4 of 5 seeds solve the task, against at most 1 with no bonus and with a constant bonus: the
+power of ten nearest to its mean. The constants' runs are made here, beside the sweep, for bonuses that could still win.
 """
 
 import argparse
+import math
 import statistics
 from pathlib import Path
 
@@ -38,10 +39,11 @@ def mean_intrinsic_reward(group: Group) -> float:
     return float(f"{np.mean([result.curves['bonus/scaled'][:, 1].mean() for result in group.results]):.2g}")
 
 
-def with_a_constant(group: Group, out: Path) -> Group:
+def with_a_constant(group: Group, controls: Path) -> Group:
     config = group.results[0].config
     task = config.model_dump(include={"env", "env_options", "steps", "stop_at_return"})
-    constant = {"constant": {"bonus": "win_table:Constant", "beta": mean_intrinsic_reward(group)}}
+    beta = 10.0 ** round(math.log10(mean_intrinsic_reward(group)))
+    constant, out = {"constant": {"bonus": "win_table:Constant", "beta": beta}}, controls / f"{beta:g}"
     seeds = [result.config.seed for result in group.results]
     sweep(envs={"task": task}, bonuses=constant, seeds=seeds, out=out)
     return gather([out], None)["task"]["constant"]
@@ -62,7 +64,7 @@ def main() -> None:
         for bonus, group in groups.items():
             cells = ["", "", ""] if bonus == "none" else [f"{mean_intrinsic_reward(group):g}", "", "no"]
             if bonus != "none" and hard and share(group) >= 0.8:
-                control = with_a_constant(group, controls / task / bonus)
+                control = with_a_constant(group, controls / task)
                 cells[1:] = describe(control), "**yes**" if share(control) <= 0.2 else "no"
             print("|", " | ".join([task, bonus, describe(group), *cells]), "|", flush=True)
 
