@@ -41,7 +41,7 @@ class FirstVisit(Bonus):
         self.bins = self.counts.keys.bins
 
     def visit(self, batch: Batch) -> Array:
-        return (self.counts.add(batch) == 1).astype(np.float32)
+        return np.asarray(self.counts.add(batch) == 1, np.float32)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | self.counts.keys.identity()
