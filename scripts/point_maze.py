@@ -73,7 +73,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bonuses", nargs="+", choices=["count", "none"], default=["count", "none"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102])
-    parser.add_argument("--steps", type=int, default=250_000)
+    parser.add_argument("--steps", type=int, default=200_000)
     args = parser.parse_args()
     torch.set_num_threads(1)
     print("| Bonus | Seed | Cells visited | Goals in training | Success rate |\n|---|--:|--:|--:|--:|")
