@@ -15,7 +15,8 @@ from explore.spaces import Codec
 from tests.helpers import TWO, visits
 from tests.pretend_gpu import pretend_gpu
 
-OPTIONS = {name: {} for name in BONUSES if name not in ("bass", "pixelcnn")} | {"count": {"bins": 6}}
+OPTIONS = {name: {} for name in BONUSES if name not in ("bass", "pixelcnn")}
+OPTIONS |= {"count": {"bins": 6}, "first-visit": {"bins": 6}}
 GRID = np.stack(np.divmod(np.arange(100), 10), axis=1) + 0.5
 
 

@@ -189,7 +189,7 @@ class PPO(DeepAgent):
         """Take the rollout into the running statistics, before the update so that it never meets raw units."""
         valid = self.rollout["valid"]
         if isinstance(self.features, NormalizedFeatures):
-            rows = to_tensor(valid, self.device)
+            rows = tuple(to_tensor(index, self.device) for index in valid.nonzero())  # a mask would wait
             self.features.add([column[rows] for column in self.rollout["packed"]])
         if self.target_moments is not None and isinstance(self.model.critic, PopArt):
             self.target_moments.add(
