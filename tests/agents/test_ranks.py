@@ -1,9 +1,13 @@
 """Two ranks on loopback with gloo, against one process that is given the same data."""
 
+import atexit
+import gc
+import importlib
 import os
 import socket
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -86,28 +90,36 @@ def test_only_the_rank_that_fails_reports_a_cause(launched):
     assert follower == "Rank 1 stops, because another rank has."
 
 
+def test_no_process_group_is_left_when_python_shuts_down(launched):
+    assert [(launched / f"group-{rank}.txt").read_text() for rank in range(2)] == ["None", "None"]
+
+
 def test_ranks_need_a_launcher():
     with pytest.raises(explore.InputError, match="torchrun"):
         AcrossRanks(make_vector_env(f"{Idle.__module__}:Idle", 2, {}))
 
 
 if __name__ == "__main__":
+    atexit.register(lambda: (folder / f"group-{rank}.txt").write_text(str(group())))  # so it runs last
     states = {bonus: learned(bonus, 2, AcrossRanks) for bonus in CASES}
     with pytest.raises(explore.InputError, match="DQN"):
         DQN(AcrossRanks(make_vector_env("CartPole-v1", 2, {})))
     folder, rank = Path(sys.argv[1]), distributed.get_rank()
+    group = weakref.ref(distributed.group.WORLD)
+    importlib.import_module("torch._dynamo")  # as compile=True does
     explore.save_state(states, folder / f"{rank}.pt")
     train(SEA, out=folder / "two")
     with pytest.raises((explore.InputError, ConnectionError)) as failure:
         train(SEA, out=folder / "two")
     (folder / f"error-{rank}.txt").write_text(str(failure.value))
-    distributed.destroy_process_group()
+    del failure  # its traceback refers to the group
+    gc.collect()
 
 
-@pytest.mark.parametrize(("other", "backend"), [("B", "nccl"), ("A", "gloo"), (None, "gloo")])
+@pytest.mark.parametrize(("other", "backend"), [("B", "nccl"), ("A", None), (None, None)])
 def test_nccl_is_used_only_if_every_rank_has_a_gpu_to_itself(other, backend, monkeypatch):
     monkeypatch.setattr(distributed, "is_nccl_available", lambda: True)
     monkeypatch.setattr(distributed, "new_group", lambda backend: backend)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="A"))
     monkeypatch.setattr(Ranks, "all_gather", lambda _, own: [own, other])
-    assert _fastest_group.__wrapped__(Ranks(0, 2), "gloo", torch.device("cuda")) == backend
+    assert _fastest_group.__wrapped__(Ranks(0, 2), None, torch.device("cuda")) == backend

@@ -1,8 +1,11 @@
 """One run across processes: their envs joined into one, and their gradients summed."""
 
+import atexit
 import functools
+import importlib
 import io
 import os
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -67,9 +70,8 @@ class Ranks(NamedTuple):
         """Each tensor's weighted sum over the ranks, in one exchange."""
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         with _exchange():
-            distributed.all_reduce(
-                flat.mul_(weight), group=_fastest_group(self, distributed.group.WORLD, flat.device)
-            )
+            group = _fastest_group(self, weakref.ref(distributed.group.WORLD), flat.device)
+            distributed.all_reduce(flat.mul_(weight), group=group)
         parts = flat.split([tensor.numel() for tensor in tensors])
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
@@ -100,7 +102,7 @@ def launched_ranks() -> Iterator[Ranks]:
         raise
     finally:
         if not connected:
-            distributed.destroy_process_group()
+            _disconnect()
 
 
 def _connect() -> Ranks:
@@ -110,16 +112,28 @@ def _connect() -> Ranks:
         gpus = torch.cuda.device_count()
         if gpus:
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+        # torch.compile imports this, and its default arguments would hold on to a group that exists by then.
+        importlib.import_module("torch.distributed.nn")
         distributed.init_process_group("gloo")
+        atexit.register(_disconnect)
     return Ranks(distributed.get_rank(), distributed.get_world_size())
 
 
+def _disconnect() -> None:
+    """gloo's threads run until nothing refers to their group, and can abort a Python that is shutting down."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 @functools.lru_cache(1)
-def _fastest_group(ranks: Ranks, world: Any, device: torch.device) -> Any:
-    """NCCL's group if every rank has NCCL and a GPU to itself, and otherwise `world`. All ranks decide alike."""
+def _fastest_group(ranks: Ranks, world: weakref.ref[Any], device: torch.device) -> Any:
+    """NCCL's group if every rank has NCCL and a GPU to itself, and otherwise None. All ranks decide alike.
+
+    `world` renews the cache for a new default group. It is weak so that `_disconnect` can free the group.
+    """
     usable = device.type == "cuda" and distributed.is_nccl_available()
     gpus = ranks.all_gather(str(torch.cuda.get_device_properties(device).uuid) if usable else None)
-    return distributed.new_group(backend="nccl") if len(set(gpus) - {None}) == ranks.size else world
+    return distributed.new_group(backend="nccl") if len(set(gpus) - {None}) == ranks.size else None
 
 
 class AcrossRanks(VectorWrapper):
