@@ -12,7 +12,7 @@ from explore_agents.dqn_sil import losses, maths
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
 from explore_agents.dqn_sil.lives_display import LivesDisplay
 from explore_agents.dqn_sil.networks import Heads
-from explore_agents.dqn_sil.sampler import Successes
+from explore_agents.dqn_sil.successes import Successes
 from tests.agents.test_agents import same_weights, vector
 from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle, RewardsPositiveAction, Spy, read_curves
 
@@ -81,6 +81,60 @@ def test_a_rare_reward_is_replayed_as_often_as_a_common_one_and_from_the_last_lo
     assert (set(distances[ends == 4]), set(distances[ends > 4])) == ({0, 1, 2}, {0})
     assert ends[ends > 4].min() == 100 - 48
     assert not len(successes.draw(9, 100, random)[0])
+
+
+def play(successes, first_step, rewards, oldest=0):
+    for count, reward in enumerate(rewards, 1):
+        successes.add(
+            np.array([first_step + count - 1]), np.array([reward]), np.array([count]), np.zeros(1, bool)
+        )
+    successes.end_episodes(np.ones(1, bool), oldest)
+
+
+def test_the_way_to_an_equal_reward_is_kept_if_its_episode_earned_more():
+    successes, random = Successes(1), np.random.default_rng(0)
+    play(successes, 0, [300, 100])
+    for number in range(2, 200):
+        play(successes, number, [300])
+    ends, _ = successes.draw(32_000, 0, random)
+    # One of two kinds, one of its two groups, one of 16 stretches.
+    assert (ends == 0).mean() == pytest.approx(1 / 64, rel=0.15)
+    assert successes.draw(1000, 2, random)[0].min() == 200 - 48
+
+
+def test_the_best_episodes_make_way_when_replay_has_dropped_them():
+    successes = Successes(1)
+    for number in range(0, 32, 2):
+        play(successes, number, [1, 1])
+    play(successes, 32, [1], oldest=32)
+    assert successes.best[1, 1] == [(1, (32, 1))]
+
+
+def test_successes_saved_without_their_best_episodes_are_drawn():
+    successes = Successes(1)
+    successes.load_state_dict({"stretches": {(1, 1): [(7, 1)]}})
+    assert successes.draw(2, 0, np.random.default_rng(0))[0].tolist() == [7, 7]
+
+
+class TwoDoors(gymnasium.Env):
+    """Action 0 opens a near door, and 1 leads to a far one. Both pay 1, and the far one has more behind it."""
+
+    observation_space, action_space = spaces.Discrete(32), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.position = 0
+        return 0, {}
+
+    def step(self, action):
+        if self.position == 0 and action == 0:
+            return 0, 1.0, True, False, {}
+        self.position += 1
+        return self.position, float(self.position in (4, 20)), self.position == 20, False, {}
+
+
+def test_the_policy_takes_the_door_that_leads_further_though_discounting_favours_the_other():
+    agent = DQNSIL(SyncVectorEnv([TwoDoors] * 32), "count", gamma=0.8).learn(12_000)
+    assert agent.predict(np.zeros(500, int), deterministic=False).mean() > 0.85
 
 
 def test_a_reward_becomes_routine_at_its_48th_success():

@@ -224,7 +224,6 @@ class DQNSIL(OffPolicyAgent):
 
     def _start_afresh(self) -> None:
         envs, settings = self.env.num_envs, self.settings
-        self.sampler.successes.lengths[:] = 0
         self._first = np.ones(envs, bool)
         self._reward_count = np.zeros(envs, int)
         self._novelty = np.zeros(envs)
@@ -271,6 +270,7 @@ class DQNSIL(OffPolicyAgent):
         numbers = np.zeros(len(valid), np.int64)
         numbers[valid] = added
         self.sampler.successes.add(numbers, reward * valid, count, step.done | step.life_lost | ~valid)
+        self.sampler.successes.end_episodes(step.done, self.replay.ring.start)
         self.logger.add("bonus/novelty", self._novelty[valid])
         if self.lives_display is not None and not self.lives_display.settled:
             newest = to_numpy(255 * self.inputs(next_frames)[0][:, -1])
