@@ -72,13 +72,13 @@ def test_targets_bootstrap_at_a_time_limit_and_are_cut_by_a_lost_life(env, q, va
     assert (targets["q"][:, 0].tolist(), targets["value"][:, 0].tolist()) == (q, value)
 
 
-def test_a_rare_reward_is_replayed_as_often_as_a_common_one_and_from_the_last_lost_life():
+def test_a_rare_reward_is_replayed_as_often_as_a_common_one():
     successes, random = Successes(1), np.random.default_rng(0)
     for number, reward in enumerate([0, 0, 0, -5, 3000, *[100] * 95]):
-        successes.add(np.array([number]), np.array([reward]), np.ones(1, int), np.array([number == 1]))
+        successes.add(np.array([number]), np.array([reward]), np.ones(1, int), np.zeros(1, bool))
     ends, distances = successes.draw(1000, 0, random)
     assert 450 < (ends == 4).sum() < 550
-    assert (set(distances[ends == 4]), set(distances[ends > 4])) == ({0, 1, 2}, {0})
+    assert (set(distances[ends == 4]), set(distances[ends > 4])) == ({0, 1, 2, 3, 4}, {0})
     assert ends[ends > 4].min() == 100 - 48
     assert not len(successes.draw(9, 100, random)[0])
 
@@ -107,13 +107,30 @@ def test_the_best_episodes_make_way_when_replay_has_dropped_them():
     for number in range(0, 32, 2):
         play(successes, number, [1, 1])
     play(successes, 32, [1], oldest=32)
-    assert successes.best[1, 1] == [(1, (32, 1))]
+    assert successes.best[1, 1] == [(1, (32, 1, 0))]
 
 
 def test_successes_saved_without_their_best_episodes_are_drawn():
     successes = Successes(1)
     successes.load_state_dict({"stretches": {(1, 1): [(7, 1)]}})
     assert successes.draw(2, 0, np.random.default_rng(0))[0].tolist() == [7, 7]
+
+
+@pytest.mark.parametrize(
+    ("before", "length", "weight"),
+    [(50, 60, 6 * 0.98**50), (140, 150, 15 * 0.98**140), (141, 10, 0.98**141), (300, 10, 0.98**150)],
+)
+def test_a_short_way_is_imitated_through_a_lost_life_and_a_long_one_after_it(before, length, weight):
+    """Ten steps lead from a lost life to a reward, and ten more to another."""
+    successes, number = Successes(1), 0
+    for steps, reward in [(before, 0), (10, 1), (10, 1)]:
+        for left in reversed(range(steps)):
+            number, last = number + 1, np.array([left == 0])
+            successes.add(np.array([number]), reward * last, np.ones(1, int), last & (reward == 0))
+    ends, distances = successes.draw(50_000, 0, np.random.default_rng(0))
+    first = ends == before + 10
+    assert first.sum() / (~first).sum() == pytest.approx(weight, rel=0.1)
+    assert (distances[first].max(), distances[~first].max()) == (length - 1, 9)
 
 
 class TwoDoors(gymnasium.Env):

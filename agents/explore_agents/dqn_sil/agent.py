@@ -270,7 +270,7 @@ class DQNSIL(OffPolicyAgent):
         numbers = np.zeros(len(valid), np.int64)
         numbers[valid] = added
         self.sampler.successes.add(numbers, reward * valid, count, step.done | step.life_lost | ~valid)
-        self.sampler.successes.end_episodes(step.done, self.replay.ring.start)
+        self.sampler.successes.end_episodes(step.done | ~valid, self.replay.ring.start)
         self.logger.add("bonus/novelty", self._novelty[valid])
         if self.lives_display is not None and not self.lives_display.settled:
             newest = to_numpy(255 * self.inputs(next_frames)[0][:, -1])
