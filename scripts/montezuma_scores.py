@@ -39,5 +39,5 @@ if __name__ == "__main__":
     axes.set(xscale="log", xlabel="Millions of steps", ylabel="Mean score", title="Montezuma's Revenge")
     axes.set_xticks([0.5, 1, 1.5, 4, 10], ["0.5", "1", "1.5", "4", "10"])
     axes.minorticks_off()
-    axes.legend(lines.values(), lines.keys(), loc="center right", frameon=False)
+    axes.legend(lines.values(), lines.keys(), loc="center right", frameon=False, fontsize="small")
     figure.savefig(DOCS / "images" / "montezuma_scores.png", dpi=110)
