@@ -9,11 +9,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-MILLIONS = (0.5, 1.5, 4)
+MILLIONS = (0.5, 1, 4)
 STYLES = {
     ("`cts`", ""): ("DQN-SIL with CTS, each seed", "C0"),
-    ("`cts`", "†"): ("With CTS, earlier imitation rule", "C9"),
-    ("none", "†"): ("With no bonus, earlier rule", "C3"),
+    ("none", "†"): ("With no bonus, at an earlier commit", "C3"),
 }
 # Means over seeds, from the scores in github.com/danijar/dreamerv3 and github.com/google/dopamine.
 PUBLISHED = {"DreamerV3, best release": {1: 233, 4: 2484, 10: 2514}, "Rainbow": {1: 0, 4: 3, 10: 500}}
@@ -37,7 +36,7 @@ if __name__ == "__main__":
     for (label, scores), style in zip(PUBLISHED.items(), ("s--", "^:"), strict=True):
         [lines[label]] = axes.plot(scores.keys(), scores.values(), style, color="grey", ms=4)
     axes.set(xscale="log", xlabel="Millions of steps", ylabel="Mean score", title="Montezuma's Revenge")
-    axes.set_xticks([0.5, 1, 1.5, 4, 10], ["0.5", "1", "1.5", "4", "10"])
+    axes.set_xticks([0.5, 1, 4, 10], ["0.5", "1", "4", "10"])
     axes.minorticks_off()
     axes.legend(lines.values(), lines.keys(), loc="center right", frameon=False, fontsize="small")
     figure.savefig(DOCS / "images" / "montezuma_scores.png", dpi=110)
