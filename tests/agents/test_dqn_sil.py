@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+import yaml
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
@@ -297,6 +298,22 @@ def test_a_run_resumes_evaluates_and_is_filmed(tmp_path):
     assert evaluate(tmp_path / "run", 2, gif=tmp_path / "game.gif")["episode_length"] == 10
     assert (tmp_path / "game.gif").read_bytes().startswith(b"GIF")
     assert {"pseudo_count/mean", "loss/q", "policy/most_rewards"} <= read_curves(tmp_path / "run").keys()
+
+
+@pytest.mark.parametrize("options, side", [({}, 42), ({"side": 50}, 50)])
+def test_a_run_records_the_bonus_options_that_the_agent_chose(tmp_path, options, side):
+    config = {
+        "env": "ALE/Freeway-v5",
+        "num_envs": 2,
+        "bonus": "rnd",
+        "bonus_options": {"per_reward": 2, "width": 8, **options},
+        "agent": "dqn-sil",
+        "agent_options": {"replay_size": 2000},
+        "steps": 64,
+    }
+    train(config, out=tmp_path / "run")
+    assert yaml.safe_load((tmp_path / "run/config.yaml").read_text())["bonus_options"]["side"] == side
+    assert evaluate(tmp_path / "run", 1, max_steps=4)["episode_length"] == 4
 
 
 def test_on_atari_an_action_stores_one_small_frame():

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from explore.bonuses.registry import complete_options
+from explore.bonuses.registry import complete_options, known_options
 from explore.core.errors import InputError, unknown
 from explore.core.schedule import plain_coefficient
 from explore.spaces import Codec
@@ -91,8 +91,11 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
         "agent_options": agent.settings.model_dump(),
     }
     if agent.intrinsic is not None:
+        known = known_options(config.bonus)
+        given = {name: value for name, value in agent.bonus_defaults.items() if name in known}
+        given |= config.bonus_options
         filled |= {
-            "bonus_options": complete_options(config.bonus, agent.intrinsic.bonus, config.bonus_options),
+            "bonus_options": complete_options(config.bonus, agent.intrinsic.bonus, given),
             "bonus_classes": registered_classes(config.bonus),
             "beta": plain_coefficient(agent.intrinsic.beta),
             "normalize": agent.intrinsic.normalize,
