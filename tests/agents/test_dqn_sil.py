@@ -300,7 +300,7 @@ def test_a_run_resumes_evaluates_and_is_filmed(tmp_path):
     assert {"pseudo_count/mean", "loss/q", "policy/most_rewards"} <= read_curves(tmp_path / "run").keys()
 
 
-@pytest.mark.parametrize("options, side", [({}, 42), ({"side": 50}, 50)])
+@pytest.mark.parametrize(("options", "side"), [({}, 42), ({"side": 50}, 50)])
 def test_a_run_records_the_bonus_options_that_the_agent_chose(tmp_path, options, side):
     config = {
         "env": "ALE/Freeway-v5",
