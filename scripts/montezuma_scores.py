@@ -10,28 +10,25 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 MILLIONS = (0.5, 1, 4)
-STYLES = {
-    ("`cts`", ""): ("DQN-SIL with CTS, each seed", "C0"),
-    ("none", "†"): ("With no bonus, at an earlier commit", "C3"),
-}
+STYLES = {"`cts`": ("DQN-SIL with CTS, each seed", "C0"), "none": ("With no bonus, each seed", "C3")}
 # Means over seeds, from the scores in github.com/danijar/dreamerv3 and github.com/google/dopamine.
 PUBLISHED = {"DreamerV3, best release": {1: 233, 4: 2484, 10: 2514}, "Rainbow": {1: 0, 4: 3, 10: 500}}
 
 
 def seeds():
-    """Each row's bonus and footnote mark, and its score by millions of steps."""
+    """Each row's bonus, and its score by millions of steps."""
     text = (DOCS / "results.md").read_text("utf-8")
-    for bonus, mark, cells in re.findall(r"^\| (`cts`|none) \| 1\d\d(†?) \|(.*)\|$", text, re.MULTILINE):
+    for bonus, cells in re.findall(r"^\| (`cts`|none) \| 1\d\d \|(.*)\|$", text, re.MULTILINE):
         scores = zip(MILLIONS, cells.split("|"), strict=False)
-        yield (bonus, mark), {steps: float(cell.replace(",", "")) for steps, cell in scores if cell.strip()}
+        yield bonus, {steps: float(cell.replace(",", "")) for steps, cell in scores if cell.strip()}
 
 
 if __name__ == "__main__":
     figure = Figure((6.4, 3.4), layout="constrained")
     axes = figure.subplots()
     lines = {}
-    for kind, scores in seeds():
-        label, colour = STYLES[kind]
+    for bonus, scores in seeds():
+        label, colour = STYLES[bonus]
         [lines[label]] = axes.plot(scores.keys(), scores.values(), "o-", color=colour, alpha=0.7, ms=4)
     for (label, scores), style in zip(PUBLISHED.items(), ("s--", "^:"), strict=True):
         [lines[label]] = axes.plot(scores.keys(), scores.values(), style, color="grey", ms=4)
