@@ -29,7 +29,7 @@ if __name__ == "__main__":
     lines = {}
     for bonus, scores in seeds():
         label, colour = STYLES[bonus]
-        [lines[label]] = axes.plot(scores.keys(), scores.values(), "o-", color=colour, alpha=0.7, ms=4)
+        [lines[label]] = axes.plot(scores.keys(), scores.values(), "o-", color=colour, ms=5, zorder=3)
     for (label, scores), style in zip(PUBLISHED.items(), ("s--", "^:"), strict=True):
         [lines[label]] = axes.plot(scores.keys(), scores.values(), style, color="grey", ms=4)
     axes.set(xscale="log", xlabel="Millions of steps", ylabel="Mean score", title="Montezuma's Revenge")
