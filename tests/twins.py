@@ -11,7 +11,7 @@ class EagerPixelCNN(nn.Module):
     def __init__(self, model, height, width, learning_rate):
         super().__init__()
         self.weights, self.learning_rate = nn.ParameterDict(), learning_rate
-        for name, weight in model.network.named(model.learned[0]).items():
+        for name, weight in zip(model.shapes, model.matrices(model.learned[0]), strict=True):
             if name == "first":
                 weight = nn.functional.pad(weight, (0, 25)).view(16, 1, 7, 7)
             elif name in ("gate 0", "gate 1"):

@@ -27,7 +27,7 @@ class PixelCNN(CountingBonus):
     tensors = True
     rescorable = False
     stateful = ("counter.models", "counter.steps_learned")
-    _reads_pixels = _needs_an_image = True
+    _reads_pixels = _needs_an_image = _uploads_frames = True
 
     @checked_options
     def __init__(
@@ -45,7 +45,7 @@ class PixelCNN(CountingBonus):
         self.observations.require_one_image("pixelcnn")
         self.side, self.learning_rate, self.approximate = side, learning_rate, approximate
         random = generator(self.seed, "pixelcnn")
-        model = PixelCNNModel(self.observations, side, learning_rate, approximate, random, self.device)
+        model = PixelCNNModel(self.observations, side, learning_rate, approximate, random)
         self.counter = DensityCounter(self, model, self.state_action, gain_decay)
 
     def identity(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ import numba
 import numpy as np
 import torch
 from numba.core.cpu import CPUTargetOptions
+from numba.extending import register_jitable
 
 from explore.core.arrays import NumpyArray
 
@@ -25,6 +26,8 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
 }
+# The option is private to numba. Without it a kernel is the same, only slower.
+_BARE_OPTIONS = _OPTIONS | ({"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {})
 
 # Below about this many array elements, waking a thread costs more than it saves.
 _ELEMENTS_PER_THREAD = 20_000
@@ -40,8 +43,12 @@ def kernel(function: Function) -> Function:
 
 def bare_kernel(function: Function) -> Function:
     """A `kernel` that cannot allocate, and so counts no references: in a short inner call, that is most of the work."""
-    # The option is private to numba. Without it the kernel is the same, only slower.
-    return _compiled(function, _OPTIONS | ({"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}))
+    return _compiled(function, _BARE_OPTIONS)
+
+
+def helper_kernel(function: Function) -> Function:
+    """A `bare_kernel` that only kernels can call. With many arguments, it compiles several times as fast."""
+    return cast(Function, register_jitable(**_BARE_OPTIONS)(function))
 
 
 def exact_kernel(function: Function) -> Function:

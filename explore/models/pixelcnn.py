@@ -1,11 +1,14 @@
 """A PixelCNN as a density model that learns from one frame at a time."""
 
+import math
+
 import numpy as np
 import torch
 
 from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.kernels.compiler import aligned_zeros, kernel, run_in_threads
+from explore.kernels.pixelcnn import BANDS, CHANNELS, REACH, Matrices, new_band, run_bands, shapes, transpose
 from explore.models.density import DensityModel
-from explore.models.pixelcnn_network import Network, Pass
 from explore.spaces import Codec
 from explore.spaces.symbols import GREY_PER_LEVEL
 
@@ -15,62 +18,83 @@ _DECAY, _MOMENTUM, _EPSILON = 0.95, 0.9, 1e-4
 class PixelCNNModel(DensityModel):
     """ρ(frame) = Π P(pixel | the pixels above it and to its left), over 8 grey levels.
 
-    All weights are one flat tensor, so an RMSProp step is a few tensor operations.
+    It runs on the CPU whatever the bonus's device: each frame waits for the last one's step.
     """
 
     stateful = ("learned",)
 
     def __init__(
-        self,
-        codec: Codec,
-        side: int,
-        learning_rate: float,
-        approximate: bool,
-        random: np.random.Generator,
-        device: torch.device,
+        self, codec: Codec, side: int, learning_rate: float, approximate: bool, random: np.random.Generator
     ) -> None:
         self._codec, self._side, self._learning_rate = codec, side, learning_rate
         self._approximate = approximate
-        self.network = Network(*codec.images[0].frame_shape(side, newest=True)[1:], device)
-        weights = self.network.initial_weights(random)
-        self.learned = torch.stack([weights, torch.ones_like(weights), torch.zeros_like(weights)]).to(device)
-        """The weights, and RMSProp's mean square and velocity."""
+        self.shapes = shapes(math.prod(codec.images[0].frame_shape(side, newest=True)))
+        parts = []
+        for name, shape in self.shapes.items():
+            bound = 0.0 if name.endswith("bias") else 1.0 if name == "map" else 1 / math.sqrt(shape[1])
+            parts.append(random.uniform(-bound, bound, shape).ravel())
+        weights = torch.tensor(np.concatenate(parts), dtype=torch.float32)
+        self.learned = torch.stack([weights, torch.ones_like(weights), torch.zeros_like(weights)])
+        """The flat weights, and RMSProp's mean square and velocity."""
 
     def learn(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
-        return self._run(obs, keep=True)
+        before, after = self._train(self.learned.numpy(), self._levels(obs))
+        return before, after
 
     def query(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
-        return self._run(obs, keep=False)
+        trials = [self._train(self.learned.numpy().copy(), frame[None]) for frame in self._levels(obs)]
+        before, after = np.hstack(trials)
+        return before, after
 
-    @torch.inference_mode()
-    def _run(self, obs: Tree, keep: bool) -> tuple[NumpyArray, NumpyArray]:
+    def matrices(self, flat: NumpyArray) -> Matrices:
+        """Views of flat weights, one for each of `shapes`."""
+        matrices, start = [], 0
+        for rows, columns in self.shapes.values():
+            matrices.append(flat[start : start + rows * columns].reshape(rows, columns))
+            start += rows * columns
+        return tuple(matrices)
+
+    def _levels(self, obs: Tree) -> NumpyArray:
         frames = self._codec.images[0].frames(to_tensor(self._codec.split(obs)[0]), self._side, newest=True)
-        network, trial = self.network, self.learned.clone()
-        weights, mean_square, velocity = trial
-        gradient = torch.empty_like(weights)
-        named, named_gradient, logs = network.named(weights), network.named(gradient), []
-        for levels in (frames.to(weights.device) // GREY_PER_LEVEL).flatten(1).long():
-            if not keep:
-                trial.copy_(self.learned)
-            patches = network.patches(levels)
-            before = network.forward(named, patches)
-            network.backward(named, before, levels, named_gradient)
-            mean_square.mul_(_DECAY).addcmul_(gradient, gradient, value=1 - _DECAY)
-            velocity.mul_(_MOMENTUM).addcdiv_(
-                gradient, (mean_square + _EPSILON).sqrt_(), value=self._learning_rate
-            )
-            weights -= velocity
-            logs.append(_log_prob(before, levels))
-            if self._approximate:  # to first order, the gain is the gradient times the step
-                logs.append((logs[-1] + gradient @ velocity).clamp_(max=0))
-            else:
-                logs.append(_log_prob(network.forward(named, patches), levels))
-        if keep:
-            self.learned.copy_(trial)
-        log_before, log_after = to_numpy(torch.stack(logs)).reshape(-1, 2).T
-        return log_before, log_after
+        levels = np.ascontiguousarray(to_numpy(frames[:, 0]) // GREY_PER_LEVEL)
+        return np.pad(levels, [(0, 0), (REACH, 0), (REACH, REACH)])
+
+    def _train(self, learned: NumpyArray, frames: NumpyArray) -> NumpyArray:
+        """One RMSProp step on each frame in turn. Returns [2, B]: log ρ before its step, and after."""
+        height, width = frames.shape[1] - REACH, frames.shape[2] - 2 * REACH
+        weights, gradients = self.matrices(learned[0]), aligned_zeros((BANDS, learned.shape[1]), np.float32)
+        transposed = tuple(aligned_zeros(matrix.T.shape, np.float32) for matrix in weights)
+        bands = tuple(new_band(self.matrices(gradient), height, width) for gradient in gradients)
+        steps, gains = len(frames), np.zeros(len(frames))
+        if not self._approximate:  # a frame is scored again while the next one is, so the last needs a next
+            frames = np.concatenate([frames, frames[-1:]])
+        log_probs = np.zeros((2, len(frames), BANDS))
+        for frame in range(len(frames)):
+            _transpose_all(weights, transposed)
+            rescore = frame > 0 and not self._approximate
+            arguments = bands, weights, transposed, frames, frame, rescore, log_probs
+            run_in_threads(run_bands, *arguments, parts=BANDS, elements=2 * CHANNELS * height * width)
+            if frame < steps:
+                gains[frame] = _rmsprop(learned, gradients, np.float32(self._learning_rate))
+        before, after = log_probs[:, :steps].sum(axis=2)
+        return np.stack([before, np.minimum(before + gains, 0) if self._approximate else after])
 
 
-def _log_prob(done: Pass, levels: torch.Tensor) -> torch.Tensor:
-    """Summed over pixels, in float64: the gain is a small difference of two such sums."""
-    return done.log_probs.gather(0, levels[None]).sum(dtype=torch.float64)
+@kernel
+def _transpose_all(matrices: Matrices, transposed: Matrices) -> None:
+    for index in range(len(matrices)):
+        transpose(matrices[index], transposed[index])
+
+
+@kernel
+def _rmsprop(learned: NumpyArray, gradients: NumpyArray, learning_rate: np.float32) -> float:
+    """Step on the sum of the bands' gradients. Returns the gain to first order: the gradient times the step."""
+    weights, mean_square, velocity, gain = learned[0], learned[1], learned[2], np.float32(0)
+    for i in range(len(weights)):
+        gradient = gradients[0, i] + gradients[1, i]
+        mean_square[i] = np.float32(_DECAY) * mean_square[i] + np.float32(1 - _DECAY) * gradient * gradient
+        step = learning_rate * gradient / np.sqrt(mean_square[i] + np.float32(_EPSILON))
+        velocity[i] = np.float32(_MOMENTUM) * velocity[i] + step
+        weights[i] -= velocity[i]
+        gain += gradient * velocity[i]
+    return float(gain)
