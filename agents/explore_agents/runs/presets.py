@@ -7,7 +7,9 @@ from pathlib import Path
 from explore.core.errors import InputError, unknown
 from explore_agents.runs.paths import user_path
 
-_FOLDER = Path(__file__).parents[1] / "configs"
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has them inside the package, and a checkout at its top.
+_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 
 
 def presets() -> dict[str, Path]:
