@@ -143,9 +143,10 @@ GPU = [
 
 
 def print_group(group: Group, repeats: int) -> None:
-    results = compare(
-        [row.ours for row in group.rows] + ([group.baseline] if group.baseline else []), repeats
-    )
+    sides = [row.ours for row in group.rows] + ([group.baseline] if group.baseline else [])
+    games = {game for row in group.rows for game in getattr(row.ours, "args", ()) if game in frames.ACTIONS}
+    recordings = {game: frames.record(game) for game in games}
+    results = compare(sides, repeats, functools.partial(frames.receive, recordings))
     for row, ours in zip(group.rows, results, strict=False):
         cells = [row.work, f"{ours.rate:,.0f}"]
         if group.baseline:
@@ -188,10 +189,6 @@ def main() -> None:
         rows = [row for row in rows if not (only_fp32 and "bf16" in row.work)]
         if group.baseline_name == "rllte-core" and rows:
             rllte.install()
-        for game in {
-            game for row in rows for game in getattr(row.ours, "args", ()) if game in frames.ACTIONS
-        }:
-            frames.recording(game)  # before forking, so that it is made once
         if rows:
             print_group(group._replace(rows=rows), arguments.repeats)
 

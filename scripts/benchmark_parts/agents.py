@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 import gymnasium
-import numpy as np
-import stable_baselines3 as sb3
 from gymnasium.vector import AutoresetMode
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnv
 
 import explore_envs
 from explore.models.memory import keep_freed_memory
@@ -63,14 +59,25 @@ def dqn_sil_on_montezuma(device="cpu") -> Iterator[int]:
 
 
 def sb3_ppo(game: str) -> Iterator[int]:
+    import stable_baselines3 as sb3  # here, so that the other rows run without it
+    from stable_baselines3.common.env_util import make_vec_env
+
+    from benchmark_parts.native_atari import NativeAtari
+
     policy, env, rollouts = (
-        ("CnnPolicy", _NativeAtari(), 1) if game == "Freeway" else ("MlpPolicy", make_vec_env(game, ENVS), 8)
+        ("CnnPolicy", NativeAtari(ENVS), 1)
+        if game == "Freeway"
+        else ("MlpPolicy", make_vec_env(game, ENVS), 8)
     )
     model = sb3.PPO(policy, env, 2.5e-4, ROLLOUT, batch_size=256, n_epochs=4, ent_coef=0.01, device="cpu")
     return _repeats(model, rollouts * ENVS * ROLLOUT)
 
 
 def sb3_dqn() -> Iterator[int]:
+    import stable_baselines3 as sb3
+
+    from benchmark_parts.native_atari import NativeAtari
+
     settings = {
         "buffer_size": 20_000,
         "learning_starts": 256,
@@ -80,30 +87,5 @@ def sb3_dqn() -> Iterator[int]:
     # train_freq counts steps of all 8 envs. Acting is greedy, as ours runs its network on every step.
     greedy = {"exploration_initial_eps": 0.01, "exploration_final_eps": 0.01}
     return _repeats(
-        sb3.DQN("CnnPolicy", _NativeAtari(), 1e-4, train_freq=1, device="cpu", **settings, **greedy), 512
+        sb3.DQN("CnnPolicy", NativeAtari(ENVS), 1e-4, train_freq=1, device="cpu", **settings, **greedy), 512
     )
-
-
-class _NativeAtari(VecEnv):
-    """The emulator that our side uses, which is faster than SB3's own wrappers, so that only learners differ."""
-
-    def __init__(self) -> None:
-        self.env = explore_envs.make_atari("ALE/Freeway-v5", ENVS)
-        super().__init__(ENVS, self.env.single_observation_space, self.env.single_action_space)
-
-    def reset(self):
-        return self.env.reset(seed=0)[0]
-
-    def step_async(self, actions) -> None:
-        self.actions = actions
-
-    def step_wait(self):
-        obs, reward, terminated, truncated, info = self.env.step(self.actions)
-        done = terminated | truncated
-        infos = [{"terminal_observation": info["final_obs"][i]} if done[i] else {} for i in range(ENVS)]
-        return obs, reward.astype(np.float32), done, infos
-
-    def get_attr(self, attr_name, indices=None):
-        return [None] * ENVS
-
-    close = set_attr = env_method = env_is_wrapped = None

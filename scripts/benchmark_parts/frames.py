@@ -9,7 +9,6 @@ from gymnasium import spaces
 
 import explore
 import explore_envs
-from benchmark_parts.harness import in_a_process
 
 STEPS, ENVS, ROLLOUTS = 128, 32, 4
 STACK = spaces.Box(0, 255, (4, 84, 84), np.uint8)
@@ -23,6 +22,7 @@ ACTIONS = {
         "Solaris": 18,
     }.items()
 }
+_recordings: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
 
 def random_play(game: str, envs: int = ENVS) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -40,26 +40,26 @@ def emulator(game: str) -> Iterator[int]:
 
 
 @functools.cache
-def recording(game: str) -> tuple[np.ndarray, np.ndarray]:
-    """Actions [T, N] and stacks [T + 1, N, 4, 84, 84], which share their frames."""
-    actions, frames = in_a_process(_record, game)
-    return actions[4:], np.moveaxis(
-        np.lib.stride_tricks.sliding_window_view(frames, 4, 0, writeable=True), -1, 2
-    )
-
-
-def rollouts(game: str, steps: int = STEPS, envs: int = ENVS) -> Iterator[explore.Transitions]:
-    """The recording in order, over and over."""
-    actions, stacks = (array[:, :envs] for array in recording(game))
-    for t in itertools.cycle(range(0, len(actions), steps)):
-        yield explore.Transitions(
-            stacks[t : t + steps], actions[t : t + steps], stacks[t + 1 : t + steps + 1]
-        )
-
-
-def _record(game: str) -> tuple[np.ndarray, np.ndarray]:
+def record(game: str) -> tuple[np.ndarray, np.ndarray]:
+    """Actions [T + 4, N] and frames [T + 4, N, 84, 84]."""
     steps = [
         (action, obs[:, -1].copy())
         for action, obs in itertools.islice(random_play(game), ROLLOUTS * STEPS + 4)
     ]
     return tuple(map(np.stack, zip(*steps, strict=True)))
+
+
+def receive(recordings: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
+    """Give a side's process what `record` returned for each game."""
+    _recordings.update(recordings)
+
+
+def rollouts(game: str, steps: int = STEPS, envs: int = ENVS) -> Iterator[explore.Transitions]:
+    """The recording in order, over and over. Its stacks share their frames."""
+    actions, frames = (array[:, :envs] for array in _recordings[game])
+    actions = actions[4:]
+    stacks = np.moveaxis(np.lib.stride_tricks.sliding_window_view(frames, 4, 0, writeable=True), -1, 2)
+    for t in itertools.cycle(range(0, len(actions), steps)):
+        yield explore.Transitions(
+            stacks[t : t + steps], actions[t : t + steps], stacks[t + 1 : t + steps + 1]
+        )
