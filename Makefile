@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Compiling every installed module takes pip minutes, so Python compiles and keeps those that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-wheel test-real-envs docs lint benchmark gpu install
+.PHONY: demo test test-wheel test-real-envs docs lint benchmark gpu gpu-pack install
 
 demo: install
 	$(BIN)/python scripts/demo.py
@@ -34,7 +34,10 @@ benchmark: install
 
 # Uses the Python that is active, since `install` pins a torch that may have no CUDA.
 gpu:
-	$(PYTHON) scripts/gpu_report.py
+	$(PYTHON) scripts/gpu_report.py $(ARGS)
+
+gpu-pack:
+	$(PYTHON) scripts/gpu_pack.py $(ARGS)
 
 install: $(VENV)/installed
 
