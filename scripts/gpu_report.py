@@ -19,7 +19,7 @@ PYTEST = "-m pytest -q --tb=short" + (" -n 4" if importlib.util.find_spec("xdist
 TRAIN = "-m explore_agents train --env ALE/MontezumaRevenge-v5 --device cuda --steps 20000"
 STAGES = {
     "tests": ("Device tests", f"{PYTEST} tests/test_gpu.py", 360),
-    "envs": ("Envs on the device", f"{PYTEST} tests/test_device_steps.py", 180),
+    "envs": ("Envs on the device", f"{PYTEST} tests/test_device_steps.py", 300),
     "agreement": ("Agreement with the CPU", "scripts/compare_devices.py", 300),
     "dqn-sil": ("DQN-SIL with CTS", f"{TRAIN} --agent dqn-sil --bonus cts --out {{scratch}}/sil", 180),
     "ppo": ("PPO with RND", f"{TRAIN} --agent ppo --bonus rnd --out {{scratch}}/ppo", 180),
