@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 CUDA, CPU = torch.device("cuda"), torch.device("cpu")
@@ -35,10 +36,18 @@ def _marked(result):
     return result
 
 
+def _drawing_on(generator, function, *args, **kwargs):
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(generator.get_state())
+        result = function(*args, **kwargs)
+        generator.set_state(torch.get_rng_state())
+    return result
+
+
 class PretendGPU(TorchFunctionMode):
     waits = 0
     """Times that the host has read from the device."""
-    uploaded_bytes = 0
+    uploaded_bytes = largest_download = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
@@ -63,6 +72,8 @@ class PretendGPU(TorchFunctionMode):
                 isinstance(index, Tensor) and index.dtype == torch.bool for index in tree_leaves(args[1])
             )
             self.waits += function in _READS or function in _SIZED_BY_THE_DATA or masked
+        if there and function is torch.nn.functional.dropout:
+            return _marked(_drawing_on(torch.cuda.default_generators[0], function, *args, **kwargs))
         result = function(*args, **kwargs)
         return _marked(result) if there and function is not Tensor.copy_ else result
 
@@ -74,10 +85,21 @@ class PretendGPU(TorchFunctionMode):
         source = on_gpu(tensor)
         target = source if device is None else device.type == "cuda"
         self.waits += source and not target
+        self.largest_download = max(self.largest_download, tensor.nbytes * (source and not target))
         self.uploaded_bytes += tensor.nbytes * (target and not source)
         options = {"memory_format": layout} if layout else {}
         result = tensor.to(dtype or tensor.dtype, copy=copy or source != target, **options)
         return _marked(result) if target else result
+
+
+class Launches(TorchDispatchMode):
+    """Counts the operations that torch runs inside it: backward passes and the host's too, but not views."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.count += not operation.is_view
+        return operation(*args, **(kwargs or {}))
 
 
 @contextlib.contextmanager
@@ -86,6 +108,9 @@ def pretend_gpu():
         "device_count": lambda: 1,
         "mem_get_info": lambda _: (8 << 30,) * 2,
         "device_of": contextlib.nullcontext,
+        "empty_cache": lambda: None,
+        "is_initialized": lambda: True,
+        "default_generators": (torch.Generator(),),
     }
     with mock.patch.multiple(torch.cuda, **patches), PretendGPU() as gpu:
         yield gpu

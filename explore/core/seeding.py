@@ -3,10 +3,12 @@
 import random
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
+
+from explore.core.modes import on_the_host
 
 
 def derive_seed(seed: int, purpose: str) -> int:
@@ -24,10 +26,20 @@ def generator(seed: int, purpose: str) -> np.random.Generator:
 
 
 @contextmanager
+def seeded_torch(seed: int, purpose: str) -> Iterator[None]:
+    """torch's global generators follow `seed` inside, and are put back after. CUDA is never started for this."""
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    with ExitStack() as stack:
+        for each in (torch.default_generator, *on_gpus):
+            stack.callback(each.set_state, each.get_state())
+            each.manual_seed(derive_seed(seed, purpose))
+        yield
+
+
+@contextmanager
 def seeded_weights(seed: int, purpose: str) -> Iterator[None]:
-    """Modules built inside get weights from `seed`, and torch's global generator is put back after."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(seed, purpose))
+    """Modules built inside get weights from `seed`. They are drawn on the host, to be the same on any device."""
+    with on_the_host(), seeded_torch(seed, purpose):
         yield
 
 

@@ -123,7 +123,9 @@ class Leaf:
         return values.contiguous().view(torch.uint8)
 
     def tensor_cells(self, values: torch.Tensor, bins: int) -> torch.Tensor:
-        return to_tensor(self.cells(to_numpy(values), bins), values.device)
+        """`cells`, on the device, for narrow bounds. Any others are measured."""
+        low, high = (to_tensor(bound.astype(float), values.device) for bound in (self.low, self.high))
+        return ((values - low) / (high - low).where(high > low, 1) * bins).clamp(0, bins - 1).int()
 
     def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
         """Which of `bins` equal parts of its range each value is in. Unbounded ones are squashed first."""
@@ -176,11 +178,11 @@ class Numbers(FlatLeaf):
         self.width = self.size
         low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
         radius = np.where(high > low, (high - low) / 2, 1.0)
-        self.centre, self.radius = torch.tensor((low + high) / 2).float(), torch.tensor(radius).float()
+        self.centre, self.radius = to_tensor((low + high) / 2).float(), to_tensor(radius).float()
         centred = torch.stack([self.centre, self.radius])
         # A range that starts at 0 maps to [0, 1] unless centring is asked for, so one-hot inputs stay sparse.
         from_zero = torch.stack([torch.zeros_like(self.centre), 2 * self.radius])
-        usual = torch.where(torch.tensor(low == 0), from_zero, centred)
+        usual = torch.where(to_tensor(low == 0), from_zero, centred)
         self._scalings = Constants(*usual), Constants(*centred)
         self._array_scalings = tuple(usual.numpy()), tuple(centred.numpy())
 

@@ -1,7 +1,10 @@
 """A bonus is the same under any of its caller's torch modes, and follows its own seed."""
 
 import contextlib
+import functools
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +16,8 @@ from explore.bonuses.registry import BONUSES
 from explore.checks.sampling import map_fields, sample_transitions
 from explore.core.arrays import to_numpy
 from explore.models import precision
-from tests.helpers import OBSERVATION_SPACES, TWO
+from tests.agents.test_networks import QUICK
+from tests.helpers import OBSERVATION_SPACES, TWO, Idle
 
 PLANE = spaces.Box(-1, 1, (2,))
 
@@ -66,6 +70,17 @@ def float64():
 
 
 @contextlib.contextmanager
+def default_device():
+    """NumPy can read the meta device no more than a GPU."""
+    torch.set_default_device("meta")
+    try:
+        yield
+        assert torch.empty(0).is_meta
+    finally:
+        torch.set_default_device(None)
+
+
+@contextlib.contextmanager
 def every_mode():
     with float64(), torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         yield
@@ -78,7 +93,9 @@ def life(name, space, mode=contextlib.nullcontext, **options):
     """Everything that a bonus answers as it is built, trained, saved and loaded under `mode`."""
     with mode():
         bonus, heir = (explore.make_bonus(name, space, TWO, seed=seed, **options) for seed in (1, 2))
-        steps = map_fields(torch.tensor, sample_transitions(bonus, steps=2, envs=2))
+        steps = map_fields(
+            lambda array: torch.tensor(array, device="cpu"), sample_transitions(bonus, steps=2, envs=2)
+        )
         answers = [bonus.observe(steps)]
         bonus.update()
         heir.load_state_dict(bonus.state_dict())
@@ -92,11 +109,20 @@ def life(name, space, mode=contextlib.nullcontext, **options):
 @pytest.mark.parametrize("name", BONUSES)
 def test_a_built_in_bonus_ignores_its_callers_modes(name):
     space = OBSERVATION_SPACES["small grey" if name in ("bass", "pixelcnn") else "dict"]
-    np.testing.assert_array_equal(life(name, space, every_mode), life(name, space))
+    usual = life(name, space)
+    np.testing.assert_array_equal(life(name, space, every_mode), usual)
+    np.testing.assert_array_equal(life(name, space, default_device), usual)
 
 
 @pytest.mark.parametrize(
-    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu", torch.bfloat16), float64]
+    "mode",
+    [
+        torch.no_grad,
+        torch.inference_mode,
+        lambda: torch.autocast("cpu", torch.bfloat16),
+        float64,
+        default_device,
+    ],
 )
 @pytest.mark.parametrize("bf16", [False, True])
 def test_a_users_bonus_ignores_each_mode(mode, bf16):
@@ -127,3 +153,72 @@ def test_seed_fixes_what_a_users_constructor_draws_and_leaves_the_globals_alone(
     assert drawn[0] == drawn[1]
     assert not set(drawn[0]) & set(drawn[2])
     assert globals_now() == before
+
+
+def test_a_wrapper_ignores_the_default_device_and_leaves_it_to_the_env():
+    class Simulator(Idle):
+        def step(self, action):
+            devices.append(torch.empty(0).device.type)
+            return super().step(action)
+
+    def rewards():
+        env = explore.wrap(Simulator(PLANE), "rnd", device="cpu", update_every=2)
+        env.reset(seed=0)
+        return [env.step(0)[1] for _ in range(4)]
+
+    devices = []
+    usual = rewards()
+    with default_device():
+        assert rewards() == usual
+    assert devices == ["cpu"] * 4 + ["meta"] * 4
+
+
+@pytest.mark.parametrize("cls", QUICK)
+def test_an_agent_ignores_the_default_device(cls, tmp_path):
+    def weights():
+        agent = cls(Idle(OBSERVATION_SPACES["dict"], reward=1.0), "rnd", device="cpu", **QUICK[cls]).learn(40)
+        agent.save(tmp_path / "agent.pt")
+        loaded = cls.load(tmp_path / "agent.pt", device="cpu")
+        assert loaded.predict(Idle(OBSERVATION_SPACES["dict"]).reset()[0]) in (0, 1)
+        return loaded.model.state_dict()
+
+    with default_device():
+        found = weights()
+    torch.testing.assert_close(found, weights(), rtol=0, atol=0)
+
+
+def test_a_bonus_computes_in_full_precision_however_that_was_lowered():
+    """In a process of its own, because some of torch's switches cannot be put back."""
+    script = f"from {__name__} import lower_precision_in_every_way as run; run()"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def lower_precision_in_every_way():
+    backends, inside = torch.backends, []
+    operations = backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.mkldnn.conv
+
+    def switches():
+        found = [operation.fp32_precision for operation in operations]
+        with contextlib.suppress(RuntimeError):
+            found.append(torch.get_float32_matmul_precision())
+        return found
+
+    class Watcher(explore.Bonus):
+        def reward(self, batch):
+            inside[:] = *switches(), backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32
+            return np.zeros(len(batch))
+
+    bonus = Watcher(PLANE, TWO, device="cpu")
+    for lower, on, off in [
+        (functools.partial(setattr, backends, "fp32_precision"), "tf32", "none"),
+        (functools.partial(setattr, backends.cuda.matmul, "fp32_precision"), "tf32", "none"),
+        (functools.partial(setattr, backends.cuda.matmul, "allow_tf32"), True, False),
+        (torch.set_float32_matmul_precision, "medium", "highest"),
+    ]:
+        lower(on)
+        before = switches()
+        bonus.observe(sample_transitions(bonus))
+        assert set(inside) <= {"ieee", "none", "highest", False}, (on, inside)
+        assert switches() == before
+        lower(off)
+        assert backends.cuda.matmul.fp32_precision != "tf32"

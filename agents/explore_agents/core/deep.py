@@ -12,7 +12,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from explore.core.errors import InputError, number
 from explore.core.schedule import LinearSchedule, checked_coefficient
-from explore.core.seeding import seeded_weights
+from explore.core.seeding import seeded_torch
 from explore.core.state import Saved
 from explore.models.adam import Adam
 from explore.models.networks import is_frame
@@ -78,7 +78,7 @@ class DeepAgent(Agent):
                 yield
                 return
             # A user's network may have batch statistics, or dropout that draws on the global generator.
-            with seeded_weights(self.seed, f"update {self.steps} {next(self._updates)}"):
+            with seeded_torch(self.seed, f"update {self.steps} {next(self._updates)}"):
                 self._trained.train()
                 try:
                     yield

@@ -34,7 +34,7 @@ class Priorities(Stateful):
         return _descend(self._tree, random.random(count) * self.total) - self._size
 
     def state_dict(self) -> State:
-        return {"priorities": torch.tensor(np.trim_zeros(self._tree[self._size :], "b"))}
+        return {"priorities": torch.from_numpy(np.trim_zeros(self._tree[self._size :], "b").copy())}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         saved = state["priorities"].numpy()[: self._size]
