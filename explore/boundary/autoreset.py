@@ -17,7 +17,7 @@ from explore.boundary.batches import read_actions, read_batch, read_final, read_
 from explore.boundary.infos import FINAL_OBS, entry, final_observations
 from explore.boundary.modes import autoreset_outlives_reset, declared_mode, has_autoreset_wrapper
 from explore.boundary.values import per_env, read_step
-from explore.core.arrays import NumpyArray, Tree, map_tree
+from explore.core.arrays import NumpyArray, Tree, map_tree, to_numpy
 from explore.core.errors import InputError
 from explore.core.transitions import Transitions
 from explore.spaces import Codec
@@ -38,7 +38,8 @@ _STEPPED_ON = (
 )
 _NO_FINAL_OBS = (
     "An episode ended under same-step autoreset with no observation of the right shape in info['final_obs'], "
-    "info['final_observation'] or info['terminal_observation'], so the bonus never sees such last states."
+    "info['final_observation'] or info['terminal_observation'], so the bonus never sees such last states. In "
+    "Isaac Lab, set compute_final_obs=True in the env's config."
 )
 
 
@@ -127,13 +128,19 @@ class StepDecoder:
         """Whether the first env is inside an episode."""
         return bool(self._obs) and not self._finished[0]
 
-    def reset(self, obs: Tree, mask: ArrayLike | None = None) -> NumpyArray:
-        """Note a reset of the envs in `mask` (by default, all). Returns which were reset."""
-        if mask is None or not self._obs:
+    def reset(self, obs: Tree, mask: ArrayLike | None = None, *, ids: Any = None) -> NumpyArray:
+        """Note a reset of the envs in `mask`, or with these `ids` (by default, all). Returns which were reset."""
+        if (mask is None and ids is None) or not self._obs:
             restarted, arrays = (
                 np.ones(self.num_envs, bool),
                 read_batch(self.observations, obs, self.num_envs),
             )
+        elif (
+            ids is not None
+        ):  # simulators observe every env afresh, with noise, so a changed row shows nothing
+            restarted = np.zeros(self.num_envs, bool)
+            restarted[ids if isinstance(ids, slice) else to_numpy(ids).tolist()] = True
+            arrays = read_batch(self.observations, obs, self.num_envs)
         else:
             restarted = per_env(mask, self.num_envs, bool, "reset_mask")
             arrays = read_partial_reset(self.observations, obs, self._obs, restarted)

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 
-from explore.boundary.layers import layers
+from explore.boundary.layers import comes_from, layers
 from explore.boundary.values import read_reset
 from explore.core.errors import InputError
 
@@ -34,6 +34,10 @@ def is_batched(env: Any) -> bool:
 
 def as_vector_env(env: Any) -> VectorEnv[Any, Any, Any]:
     """A batched `env` with all that a `VectorEnv` promises."""
+    if comes_from(env, "rsl_rl"):
+        raise InputError(
+            f"{type(env).__name__} is an adapter for rsl_rl, so it goes outside: {type(env).__name__}(wrap(env, ...))."
+        )
     whole = isinstance(env, VectorEnv) and hasattr(env, "single_observation_space")
     return env if whole else BatchedEnv(env)
 
@@ -55,14 +59,14 @@ class BatchedEnv(VectorEnv[Any, Any, Any]):
     def unwrapped(self) -> Any:
         return getattr(self.env, "unwrapped", self)
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None, **own: Any) -> Any:
         given = {name: value for name, value in (("seed", seed), ("options", options)) if value is not None}
         try:
             inspect.signature(self.env.reset).bind_partial(seed=seed)
         except TypeError:
             if given.pop("seed", None) is not None:
                 warnings.warn("This env's reset takes no seed, so seed it as you make it.", stacklevel=1)
-        return self.env.reset(**given)
+        return self.env.reset(**given, **own)
 
     def step(self, actions: Any) -> Any:
         return self.env.step(actions)

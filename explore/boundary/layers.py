@@ -12,6 +12,11 @@ def layers(env: Any) -> Iterator[Any]:
         env = attributes.get("env", attributes.get("venv"))
 
 
+def comes_from(env: Any, package: str) -> bool:
+    """Whether a class of `package`, which need not be installed, is `env`'s or one of its bases."""
+    return any(cls.__module__.partition(".")[0] == package for cls in type(env).__mro__)
+
+
 def sub_envs(env: Any) -> list[Any]:
     """The single envs of a vector env, if they live in this process."""
     *_, base = layers(env)

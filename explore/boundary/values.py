@@ -26,8 +26,8 @@ def read_step(result: Any, num_envs: int) -> Outcome:
     """`result` is what the env's `step` returned."""
     if not isinstance(result, tuple | list) or len(result) != 5:
         raise InputError(
-            "The env's step must return obs, reward, terminated, truncated and info. "
-            "Shimmy converts an env written for the old Gym API."
+            "The env's step must return obs, reward, terminated, truncated and info. If it is a trainer's "
+            "adapter, wrap the env beneath it. Shimmy converts an env written for the old Gym API."
         )
     obs, reward, terminated, truncated, info = result
     terminated = per_env(terminated, num_envs, bool, "terminated")

@@ -121,11 +121,16 @@ class VectorBonusWrapper(BonusWrapperBase, VectorWrapper):
         """TorchRL reads this from the outermost env."""
         return self._decoder.mode
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, env_ids: Any = None, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Some envs alone are reset by Isaac Lab's `env_ids`, or the option "reset_mask" or ManiSkill's "env_idx"."""
         self._hand_back()
+        own = {} if env_ids is None else {"env_ids": env_ids}
         # The options go down as a copy, because vector envs remove the mask from them.
-        obs, info = read_reset(self.env.reset(seed=seed, options=None if options is None else dict(options)))
-        self._decoder.reset(obs, (options or {}).get("reset_mask"))
+        result = self.env.reset(seed=seed, options=None if options is None else dict(options), **own)
+        (obs, info), options = read_reset(result), options or {}
+        self._decoder.reset(obs, options.get("reset_mask"), ids=options.get("env_idx", env_ids))
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

@@ -5,7 +5,9 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import explore
@@ -131,3 +133,44 @@ def test_atari_settings_that_break_the_declared_mode_are_refused(mode):
     env.reset(seed=0)
     with pytest.raises(explore.InputError, match="life_loss_info"):
         [env.step(np.array([1])) for _ in range(200)]
+
+
+class Noisy(gymnasium.Env):
+    """A simulator that observes every env afresh at any reset."""
+
+    num_envs, single_observation_space, single_action_space = 3, Box(0, 1, (2,)), Discrete(2)
+
+    def __init__(self):
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def reset(self, env_ids=None, *, seed=None, options=None):
+        self.given, self.obs = (options or {}).get("env_idx", env_ids), torch.rand(3, 2)
+        return self.obs, {}
+
+    def step(self, actions):
+        return torch.rand(3, 2), torch.zeros(3), *torch.zeros(2, 3, dtype=torch.bool), {}
+
+
+@pytest.mark.parametrize("by_option", [False, True])
+@pytest.mark.parametrize(
+    ("ids", "reset"), [(torch.tensor([2, 0]), [0, 2]), ([1], [1]), ([], []), (slice(None), [0, 1, 2])]
+)
+def test_a_reset_by_ids_ends_only_those_episodes(ids, reset, by_option):
+    env = explore.wrap(simulator := Noisy(), KeepsRows)
+    env.reset()
+    env.step([0] * 3)
+    obs, _ = env.reset(options={"env_idx": ids}) if by_option else env.reset(ids)
+    env.step([0] * 3)
+    assert simulator.given is ids
+    assert np.flatnonzero(env.bonus.rows["first"]).tolist() == reset
+    np.testing.assert_array_equal(env.bonus.rows["obs"], obs)
+
+
+def test_a_trainers_adapter_is_told_to_go_outside():
+    base = type("VecEnv", (Noisy,), {"__module__": "rsl_rl.env.vec_env"})
+    with pytest.raises(explore.InputError, match=r"RslRlVecEnvWrapper\(wrap\(env"):
+        explore.wrap(type("RslRlVecEnvWrapper", (base,), {})(), Constant)
+    env = explore.wrap(type("Other", (Noisy,), {"step": lambda *given: Noisy.step(*given)[:4]})(), Constant)
+    env.reset()
+    with pytest.raises(explore.InputError, match="wrap the env beneath it"):
+        env.step([0] * 3)
