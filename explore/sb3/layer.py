@@ -22,7 +22,7 @@ from explore.bonuses.registry import BonusChoice
 from explore.boundary.autoreset import StepDecoder
 from explore.boundary.batches import read_actions
 from explore.boundary.infos import with_entries
-from explore.boundary.layers import layers
+from explore.boundary.layers import comes_from, layers
 from explore.boundary.values import float_type, like, per_env
 from explore.core.arrays import NumpyArray
 from explore.sb3.replay import Rescorer, carry_bonus
@@ -51,7 +51,7 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
             venv.observation_space, venv.action_space, venv.num_envs, AutoresetMode.SAME_STEP
         )
         self._attach_bonus(decoder, bonus, **settings)
-        self.monitored = _is_monitored(venv)
+        self.monitored, self.gives_final_obs = _is_monitored(venv), _gives_final_obs(venv)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
 
     def serve(self, model: BaseAlgorithm) -> None:
@@ -83,10 +83,9 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
         obs, rewards, dones, infos = self.venv.step_wait()
         reward = per_env(rewards, self.num_envs, float, "reward")
         done, dtype = per_env(dones, self.num_envs, bool, "done"), float_type(rewards)
-        extrinsic, intrinsic = (
-            reward.astype(dtype),
-            self._intrinsic_reward(self._actions, obs, reward, done, infos),
-        )
+        told = infos if self.gives_final_obs else [info | {"terminal_observation": None} for info in infos]
+        extrinsic = reward.astype(dtype)
+        intrinsic = self._intrinsic_reward(self._actions, obs, reward, done, told)
         infos = with_entries(infos, {EXTRINSIC: extrinsic, INTRINSIC: intrinsic})
         if not self.monitored:
             self._report_scores(reward, done, infos)
@@ -182,6 +181,12 @@ def insert(layer: BonusVecEnv, env: VecEnv) -> VecEnv:
 
 def _pass_step_on(monitor: VecMonitor) -> Any:
     return monitor.venv.step_wait()
+
+
+def _gives_final_obs(venv: VecEnv) -> bool:
+    """Unless its env computes one, Isaac Lab's adapter gives the next episode's first observation as the last."""
+    configs = [layer.unwrapped.cfg for layer in layers(venv) if comes_from(layer, "isaaclab_rl")]
+    return all(getattr(config, "compute_final_obs", False) for config in configs)
 
 
 def _is_monitored(venv: VecEnv) -> bool:

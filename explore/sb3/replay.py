@@ -109,7 +109,8 @@ class _CarriesBonus(ReplayBuffer):
         self.bonuses[self.pos] = [info.get(INTRINSIC, 0.0) for info in infos]
         self.reward_counts[self.pos] = 0 if self.layer is None else self.layer.reward_count
         # The true last observation may never have been given, or is overwritten to save memory.
-        kept = [not self.optimize_memory_usage and "terminal_observation" in info for info in infos]
+        keeps = not self.optimize_memory_usage and (self.layer is None or self.layer.gives_final_obs)
+        kept = [keeps and "terminal_observation" in info for info in infos]
         self.scorable[self.pos] = np.logical_not(done) | kept
         super().add(obs, next_obs, action, reward, done, infos)
 

@@ -1,5 +1,8 @@
 """SB3's replay buffers hold the bonus in every sample."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -155,3 +158,28 @@ def test_what_cannot_be_scored_afresh_is_named():
     ):
         with pytest.raises(explore.InputError, match=cause):
             explore.sb3.attach(model, bonus, rescore_bonus=True)
+
+
+class IsaacLabAdapter(DummyVecEnv):
+    """Unless its config says otherwise, it gives the reset's observation as the last."""
+
+    __module__ = "isaaclab_rl.sb3"
+
+    def step_wait(self):
+        obs, rewards, dones, infos = super().step_wait()
+        if dones[0] and not getattr(self.cfg, "compute_final_obs", False):
+            infos[0]["terminal_observation"] = obs[0]
+        return obs, rewards, dones, infos
+
+
+@pytest.mark.parametrize("config", [{}, {"compute_final_obs": False}, {"compute_final_obs": True}])
+def test_isaac_labs_jump_to_a_reset_is_never_scored(config):
+    env, computes = IsaacLabAdapter([lambda: Chain(start=1)]), any(config.values())
+    env.cfg = SimpleNamespace(**config)
+    model = sb3.DQN("MlpPolicy", env, **SMALL)
+    explore.sb3.attach(model, PaysPlace, beta=1, rescore_bonus=True)
+    with nullcontext() if computes else pytest.warns(UserWarning, match="compute_final_obs=True"):
+        model.learn(4)
+    expected = [2, 3 * computes] * 2
+    assert model.replay_buffer.bonuses[:4, 0].tolist() == expected
+    assert model.replay_buffer.bonuses_at(np.arange(4), np.zeros(4, int)).tolist() == expected
