@@ -1,5 +1,6 @@
 """Refusing sizes that the machine cannot hold."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,12 +12,18 @@ from explore.core.errors import InputError
 
 def require_memory(needed: int, setting: str, value: int, device: torch.device) -> None:
     """Refuse a `value` of `setting` that takes `needed` bytes, if fewer are free."""
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if needed > free:
+    if needed > _free_bytes(device):  # a dropped agent may still hold its memory, and then torch's cache does
+        gc.collect()
+        torch.cuda.empty_cache()
+    if needed > (free := _free_bytes(device)):
         raise InputError(
             f"A {setting} of {value:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
             f"{device.type} memory is free. Set {setting} below {value * free // needed:,}."
         )
+
+
+def _free_bytes(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
 
 
 @contextmanager
