@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -10,15 +11,18 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from explore import Transitions, make_bonus
+from explore import InputError, Transitions, make_bonus
 from explore.bonuses.registry import BONUSES
 from explore.checks.sampling import map_fields, sample_transitions
 from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes
 from explore.models import cts
+from explore.spaces import Codec, Features
 from explore_agents import DQN, DQNSIL, PPO
+from explore_agents.replay.formats import ShrunkFormat
 from tests.agents.test_agents import AGENTS, share_of_positive_actions, vector
 from tests.agents.test_dqn_sil import SMALL
+from tests.agents.test_networks import QUICK, joined, weights
 from tests.explore.test_laws import builder
 from tests.helpers import OBSERVATION_SPACES, Constant, Idle, RewardsPositiveAction
 
@@ -157,6 +161,52 @@ def test_dqn_waits_once_a_step_and_uploads_each_frame_once(counted):
     assert (
         counted.uploaded_bytes < 1.01 * 16 * 4 * 84 * 84
     )  # these stacks are noise, so all four frames are new
+
+
+@pytest.mark.parametrize("space", ["stack", "colour last", "colour first, float", "dict"])
+def test_replay_enlarges_frames_on_the_gpu_as_on_the_host(space, gpu):
+    codec = Codec(OBSERVATION_SPACES[space])
+    kept = ShrunkFormat(Features(codec, torch.device("cuda"), side=16), codec, 16, stride=2, tensors=True)
+    stacks = kept.to_stacks(codec.as_batch(codec.space.sample(), "obs")[0])
+    there, here = (codec.split(kept.observations(each)) for each in ([s.cuda() for s in stacks], stacks))
+    for leaf, found, expected in zip(codec.leaves, there, here, strict=True):
+        assert leaf not in codec.images or found.is_cuda
+        np.testing.assert_allclose(torch.as_tensor(found).cpu().numpy(), expected, strict=True, rtol=1e-6)
+
+
+@pytest.mark.parametrize("bonus", [pytest.param("cts", marks=needs_triton), "simhash"])
+@pytest.mark.filterwarnings("ignore:.*does not move on as a stack")
+def test_dqn_sil_downloads_no_frames(bonus, counted):
+    options = {"per_reward": 2} | ({"side": 5} if bonus == "cts" else {"bits": 32})
+    agent = DQNSIL(frame_envs(), bonus, bonus_options=options, device="cuda", replay_size=99, **SMALL).learn(
+        16
+    )
+    counted.largest_download = 0
+    agent.learn(16)
+    assert 0 < counted.largest_download < 42 * 42
+
+
+def test_dropout_on_the_gpu_follows_the_seed_and_leaves_the_generator_alone(gpu):
+    def trained(global_seed):
+        agent = PPO(Idle(), network=joined, device="cuda", **QUICK[PPO])
+        generator = torch.cuda.default_generators[0].manual_seed(global_seed)
+        before = generator.get_state()
+        agent.learn(64)
+        assert torch.equal(generator.get_state(), before)
+        return weights(agent).cpu()
+
+    torch.testing.assert_close(trained(1), trained(2))
+
+
+def test_the_memory_of_a_dropped_agent_counts_as_free(gpu, monkeypatch):
+    first, free = DQN(Idle(), device="cuda", replay_size=99), [0]
+    first.cycle, held = first, weakref.ref(first.replay)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free[-1], 1 << 30))
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: free.append(1 << 30 if held() is None else 0))
+    with pytest.raises(InputError, match="replay_size"):
+        DQN(Idle(), device="cuda", replay_size=99)
+    del first
+    assert DQN(Idle(), device="cuda", replay_size=99).replay.size == 99
 
 
 def test_a_recurrent_ppo_learns_and_predicts_on_the_device(gpu):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from explore.bonuses.composite import leaves
 from explore.core.arrays import NumpyArray, map_tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.core.seeding import seeded_weights
@@ -98,7 +99,9 @@ class DQNSIL(OffPolicyAgent):
                 "With action_mask, set action_repeat to 1: a held action may stop being allowed."
             )
         whole, side = self.collector.decoder.observations, settings.architecture.side
-        self.format = ShrunkFormat(self.features, whole, side, self.action_repeat)
+        parts = [] if self.bonus is None else leaves(self.bonus)
+        tensors = any(part.tensors and part.device.type == "cuda" for part in parts)
+        self.format = ShrunkFormat(self.features, whole, side, self.action_repeat, tensors)
         blank, size = self.blank_stacks(), settings.replay_size if self.can_learn else 1
         self.replay = ReplayBuffer(
             blank,
@@ -249,6 +252,10 @@ class DQNSIL(OffPolicyAgent):
         valid, count = step.transitions.valid[0], step.transitions.reward_count[0]
         reward = step.extrinsic_reward
         next_frames = self.store_frames(step)
+        if self.lives_display is not None and not self.lives_display.settled:
+            assert self._open is not None  # the host's copy of the frames just stored
+            newest = self.features.unpack(self.format.packed(self._open[0]), self.dtype)[0][:, -1]
+            self.lives_display.add(to_numpy(255 * newest), self._first, step.life_lost)
         bonus = self._observe(step, frames, next_frames)
         extrinsic = np.sign(reward) * np.log1p(np.abs(reward)) if self.settings.log_reward else reward
         added = self.store(
@@ -272,9 +279,6 @@ class DQNSIL(OffPolicyAgent):
         self.sampler.successes.add(numbers, reward * valid, count, step.done | step.life_lost | ~valid)
         self.sampler.successes.end_episodes(step.done | ~valid, self.replay.ring.start)
         self.logger.add("bonus/novelty", self._novelty[valid])
-        if self.lives_display is not None and not self.lives_display.settled:
-            newest = to_numpy(255 * self.inputs(next_frames)[0][:, -1])
-            self.lives_display.add(newest, self._first, step.life_lost)
 
     def _observe(self, step: Step, frames: NumpyArray, next_frames: NumpyArray) -> NumpyArray:
         """The raw bonus of a step, [N]."""

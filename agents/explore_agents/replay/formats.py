@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from explore.core.arrays import NumpyArray, Tree, moved, to_numpy, to_tensor
+from explore.core.arrays import Array, NumpyArray, Tree, moved, to_numpy, to_tensor
 from explore.kernels.compiler import kernel
 from explore.spaces import Codec, Features, Image
 from explore.spaces.images import AXES
@@ -69,10 +69,13 @@ class ShrunkFormat:
         codec: the whole observation, of which the network may see only a part.
         stride: of a stack, keep the newest frame and every `stride`-th before it. When each action is
             held for that many steps, the stack then moves on by one frame per action.
+        tensors: give the bonus its frames where replay has them. Otherwise they go to the host while still small.
     """
 
-    def __init__(self, features: Features, codec: Codec, side: int, stride: int) -> None:
-        self.features, self.codec, self._side = features, codec, side
+    def __init__(
+        self, features: Features, codec: Codec, side: int, stride: int, tensors: bool = False
+    ) -> None:
+        self.features, self.codec, self._side, self._tensors = features, codec, side, tensors
         self._images = {image.path: image for image in features.codec.images}
         self._kept = {path: slice((i.stack - 1) % stride, None, stride) for path, i in self._images.items()}
 
@@ -100,13 +103,15 @@ class ShrunkFormat:
 
     def observations(self, stacks: Stacks) -> Tree:
         """Observations in the env's space. A frame that was not kept is replaced by the next that was."""
-        arrays = []
-        for leaf, stack in zip(self.codec.leaves, map(to_numpy, stacks), strict=True):
+        arrays: list[Array] = []
+        for leaf, stack in zip(self.codec.leaves, stacks, strict=True):
             if image := self._images.get(leaf.path):
                 sources = np.searchsorted(np.arange(image.stack)[self._kept[leaf.path]], range(image.stack))
-                arrays.append(_as_in_space(image, _enlarged(stack, sources, image.height, image.width)))
+                small = stack if self._tensors else stack.cpu()
+                frames = _as_in_space(image, _enlarged(small, sources, image.height, image.width))
+                arrays.append(to_numpy(frames) if frames.is_cpu else frames)
             else:
-                arrays.append(stack[:, 0])
+                arrays.append(to_numpy(stack)[:, 0])
         return self.codec.join(arrays)
 
 
@@ -114,25 +119,29 @@ def _stack_axis(image: Image) -> int:
     return 1 + image.axes.index("S")
 
 
-def _as_in_space(image: Image, frames: NumpyArray) -> NumpyArray:
+def _as_in_space(image: Image, frames: torch.Tensor) -> torch.Tensor:
     """uint8 [B, S, C, H, W] to the image's own axes, range and type."""
     present = [axis for axis in AXES if axis in image.axes]
     frames = frames.reshape(len(frames), *(image.shape[image.axes.index(axis)] for axis in present))
-    frames = frames.transpose(0, *(1 + present.index(axis) for axis in image.axes))
+    frames = frames.permute(0, *(1 + present.index(axis) for axis in image.axes))
     low, high = image.darkest, image.brightest
     if (low, high) != (0, 255):
-        frames = low + frames * ((high - low) / 255)
+        frames = low + frames.double() * ((high - low) / 255)
         frames = frames if image.dtype.kind == "f" else frames.round()
-    return frames.astype(image.dtype, copy=False)
+    return image.tensor(frames)
 
 
-def _enlarged(frames: NumpyArray, sources: NumpyArray, height: int, width: int) -> NumpyArray:
+def _enlarged(frames: torch.Tensor, sources: NumpyArray, height: int, width: int) -> torch.Tensor:
     """[B, kept, C, h, w] to [B, len(sources), C, height, width], by nearest neighbour."""
     columns = np.arange(width) * frames.shape[4] // width
     rows = np.arange(height) * frames.shape[3] // height
+    if not frames.is_cpu:
+        for axis, index in ((4, columns), (3, rows), (1, sources)):
+            frames = frames.index_select(axis, to_tensor(index, frames.device))
+        return frames
     result = np.empty((len(frames), len(sources), frames.shape[2], height, width), np.uint8)
-    _enlarge(np.ascontiguousarray(frames), sources, rows, columns.astype(np.uint32), result)
-    return result
+    _enlarge(frames.contiguous().numpy(), sources, rows, columns.astype(np.uint32), result)
+    return torch.from_numpy(result)
 
 
 @kernel
