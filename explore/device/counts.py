@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from explore.core.arrays import to_numpy, to_tensor
-from explore.kernels.count_table import CountTable
+from explore.kernels.count_table import SEEDS, CountTable
 
 _STEPS_BETWEEN_MERGES = 64
 
@@ -18,6 +18,7 @@ class DeviceCounts:
     def __init__(self, table: CountTable, device: torch.device) -> None:
         entries = to_tensor(table.entries().view(np.int64), device)
         self._words, self._counts = entries[:, :2], entries[:, 2]
+        self._chained = table.chained
         self._recent: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
         self._hashes, order = _hashes(self._words).sort()
         self._words, self._counts = self._words[order], self._counts[order]
@@ -33,17 +34,11 @@ class DeviceCounts:
 
     def add(self, keys: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
         """Count the valid rows of uint8 keys [B, n] in order. Returns each row's earlier visits."""
-        words = _digests(keys)
+        words = _digests(keys, self._chained)
         hashes = _hashes(words)
         self._recent.append((words, hashes, valid.long()))
         _, recent, visits = zip(*self._recent, strict=True)
-        ordered, order = torch.cat(recent).sort(stable=True)
-        weights = torch.cat(visits)[order]
-        before = weights.cumsum(0) - weights
-        earlier = torch.empty_like(before).scatter_(
-            0, order, before - before[torch.searchsorted(ordered, ordered)]
-        )
-        earlier = earlier[-len(keys) :]
+        earlier = earlier_visits(torch.cat(recent), torch.cat(visits))[-len(keys) :]
         if len(self._hashes):
             place = torch.searchsorted(self._hashes, hashes).clamp_(max=len(self._hashes) - 1)
             earlier = earlier + self._counts[place] * (self._hashes[place] == hashes)
@@ -53,7 +48,8 @@ class DeviceCounts:
 
     def to_table(self) -> CountTable:
         self._merge()
-        return CountTable.of(to_numpy(torch.cat([self._words, self._counts[:, None]], dim=1)).view(np.uint64))
+        entries = torch.cat([self._words, self._counts[:, None]], dim=1)
+        return CountTable.of(to_numpy(entries).view(np.uint64), self._chained)
 
     def _merge(self) -> None:
         """This makes the host wait, to learn how many keys there are."""
@@ -69,15 +65,24 @@ class DeviceCounts:
         self._recent = []
 
 
-def _digests(keys: torch.Tensor) -> torch.Tensor:
+def earlier_visits(keys: torch.Tensor, visits: torch.Tensor) -> torch.Tensor:
+    """For each of int64 `keys`, the sum of the `visits` of equal keys before it."""
+    ordered, order = keys.sort(stable=True)
+    weights = visits[order]
+    before = weights.cumsum(0) - weights
+    return torch.empty_like(before).scatter_(0, order, before - before[torch.searchsorted(ordered, ordered)])
+
+
+def _digests(keys: torch.Tensor, chained: bool) -> torch.Tensor:
     """The two words that a `CountTable` keeps of each key, as int64."""
     padding = max(16 - keys.shape[1], -keys.shape[1] % 8)
     words = torch.nn.functional.pad(keys, (0, padding)).contiguous().view(torch.int64)
     if words.shape[1] == 2:
         return words
-    first, second = (
-        torch.full_like(words[:, 0], _signed(seed)) for seed in (0x9E3779B97F4A7C15, 0xD1B54A32D192ED03)
-    )
+    if not chained:
+        places = torch.arange(1, words.shape[1] + 1, device=words.device)
+        return torch.stack([_mix(words ^ places * signed(seed)).sum(dim=1) for seed in SEEDS], dim=1)
+    first, second = (torch.full_like(words[:, 0], signed(seed)) for seed in SEEDS)
     for word in words.unbind(dim=1):
         first, second = _mix(first ^ word), _mix(second + word) ^ first
     return torch.stack([first, second], dim=1)
@@ -88,15 +93,15 @@ def _hashes(words: torch.Tensor) -> torch.Tensor:
 
 
 def _mix(word: torch.Tensor) -> torch.Tensor:
-    word = (word ^ _shifted(word, 30)) * _signed(0xBF58476D1CE4E5B9)
-    word = (word ^ _shifted(word, 27)) * _signed(0x94D049BB133111EB)
-    return word ^ _shifted(word, 31)
+    word = (word ^ shifted(word, 30)) * signed(0xBF58476D1CE4E5B9)
+    word = (word ^ shifted(word, 27)) * signed(0x94D049BB133111EB)
+    return word ^ shifted(word, 31)
 
 
-def _shifted(word: torch.Tensor, bits: int) -> torch.Tensor:
+def shifted(word: torch.Tensor, bits: int) -> torch.Tensor:
     """As if unsigned, for which torch has no arithmetic."""
     return (word >> bits) & ((1 << 64 - bits) - 1)
 
 
-def _signed(word: int) -> int:
+def signed(word: int) -> int:
     return word - (word >> 63 << 64)

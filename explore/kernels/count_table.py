@@ -1,5 +1,8 @@
 """Visit counts by key: an exact hash table, and a sketch of fixed size."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from explore.core.arrays import NumpyArray
@@ -7,6 +10,9 @@ from explore.core.state import Stateful
 from explore.kernels.compiler import kernel
 
 _COUNT = 2  # a slot is (first word, second word, count); a count of 0 marks it free
+SEEDS = 0x9E3779B97F4A7C15, 0xD1B54A32D192ED03
+"""Of a digest's two words."""
+_FIRST, _SECOND = map(np.uint64, SEEDS)
 
 
 class CountTable(Stateful):
@@ -16,18 +22,24 @@ class CountTable(Stateful):
     a billion keys, the chance that any two are confused is about 1e-21.
     """
 
-    stateful = ("slots", "size")
+    stateful = ("slots", "size", "chained")
 
     def __init__(self) -> None:
         self.slots: NumpyArray = np.zeros((1024, 3), np.uint64)
         self.size = 0
+        self.chained = False
+        """Which of the `digests` it holds. Only a table that was saved with chained ones goes on with them."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict({"chained": True, **state})
 
     @classmethod
-    def of(cls, entries: NumpyArray) -> "CountTable":
+    def of(cls, entries: NumpyArray, chained: bool) -> "CountTable":
         """The inverse of `entries`."""
         table = cls()
         length = max(len(table.slots), 1 << (2 * len(entries)).bit_length())
         table.slots, table.size = _rebuilt(entries, length), len(entries)
+        table.chained = chained
         return table
 
     def entries(self) -> NumpyArray:
@@ -36,7 +48,7 @@ class CountTable(Stateful):
 
     def add(self, keys: NumpyArray) -> NumpyArray:
         """Count uint8 keys [B, n] in order. Returns each one's count, that visit included."""
-        words = digests(keys)
+        words = digests(keys, self.chained)
         counts = np.empty(len(words), np.int64)
         done = 0
         while True:
@@ -49,12 +61,12 @@ class CountTable(Stateful):
         """`add`, for [1, n], in one call."""
         if 2 * self.size >= len(self.slots):
             return int(self.add(key)[0])
-        count, self.size = _add_one(self.slots, self.size, key)
+        count, self.size = _add_one(self.slots, self.size, key, self.chained)
         return count
 
     def get(self, keys: NumpyArray) -> NumpyArray:
         """The counts of uint8 keys [B, n]."""
-        return _get(self.slots, digests(keys))
+        return _get(self.slots, digests(keys, self.chained))
 
     def keep_second_words(self, words: NumpyArray) -> None:
         """Forget every 16-byte key whose second half is not one of `words`."""
@@ -96,13 +108,17 @@ class CountSketch(Stateful):
         return self.counters.nbytes
 
 
-def digests(keys: NumpyArray) -> NumpyArray:
-    """Keys as one or two 64-bit words each."""
+def digests(keys: NumpyArray, chained: bool = True) -> NumpyArray:
+    """Keys as one or two 64-bit words each.
+
+    A long key's words are mixed in one after another, or else each with its place and then summed, which a GPU
+    does all at once.
+    """
     rows, length = keys.shape
     if length % 8:
         keys = np.concatenate([keys, np.zeros((rows, -length % 8), np.uint8)], axis=1)
     words = np.ascontiguousarray(keys).view(np.uint64)
-    return words if words.shape[1] <= 2 else _digest(words)
+    return words if words.shape[1] <= 2 else _digest(words, chained)
 
 
 def hashes(keys: NumpyArray) -> NumpyArray:
@@ -122,12 +138,16 @@ def _mix(word: np.uint64) -> np.uint64:
 
 
 @kernel
-def _digest(words: NumpyArray) -> NumpyArray:
+def _digest(words: NumpyArray, chained: bool) -> NumpyArray:
     result = np.empty((len(words), 2), np.uint64)
     for row in range(len(words)):
-        first, second = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
-        for word in words[row]:
-            first, second = _mix(first ^ word), _mix(second + word) ^ first
+        first, second = (_FIRST, _SECOND) if chained else (np.uint64(0), np.uint64(0))
+        for index, word in enumerate(words[row]):
+            if chained:
+                first, second = _mix(first ^ word), _mix(second + word) ^ first
+            else:
+                first += _mix(word ^ np.uint64(index + 1) * _FIRST)
+                second += _mix(word ^ np.uint64(index + 1) * _SECOND)
         result[row, 0], result[row, 1] = first, second
     return result
 
@@ -159,10 +179,10 @@ def _add(slots: NumpyArray, size: int, words: NumpyArray, counts: NumpyArray, st
 
 
 @kernel
-def _add_one(slots: NumpyArray, size: int, key: NumpyArray) -> tuple[int, int]:
+def _add_one(slots: NumpyArray, size: int, key: NumpyArray, chained: bool) -> tuple[int, int]:
     words, counts = np.zeros((1, (key.shape[1] + 7) // 8), np.uint64), np.empty(1, np.int64)
     words.view(np.uint8)[0, : key.shape[1]] = key[0]
-    size = _add(slots, size, words if words.shape[1] <= 2 else _digest(words), counts, 0)[1]
+    size = _add(slots, size, words if words.shape[1] <= 2 else _digest(words, chained), counts, 0)[1]
     return counts[0], size
 
 

@@ -1,6 +1,7 @@
 import dataclasses
 import enum
 import fractions
+import itertools
 from collections import Counter
 
 import gymnasium
@@ -140,3 +141,21 @@ def test_a_batched_key_may_return_its_columns():
     bonus = explore.Count(spaces.Discrete(9), TWO, key=lambda obs: (obs // 4, obs % 2), batched=True)
     bonus.observe(visits([0, 2]))  # as many rows as columns
     assert bonus.pseudo_count([0, 1, 4]).tolist() == [2, 0, 0]
+
+
+def test_a_table_saved_with_chained_digests_keeps_its_keys():
+    key, table = np.arange(40, dtype=np.uint8)[None], CountTable()
+    saved = CountTable.of(
+        np.array([[0xA538B6C926C0B51E, 0x530C63E7A30233B9, 5]], np.uint64), True
+    ).state_dict()
+    table.load_state_dict({name: saved[name] for name in ("slots", "size")})
+    assert [table.get(key)[0], table.add(key)[0], table.add_one(key)] == [5, 6, 7]
+    (heir := CountTable()).load_state_dict(table.state_dict())
+    assert heir.get(key) == 7
+
+
+def test_a_digest_depends_on_the_order_of_its_words():
+    keys = np.array(list(itertools.permutations(range(7))), np.uint64).view(np.uint8)
+    table = CountTable()
+    table.add(keys)
+    assert [len(set(words)) for words in table.entries().T[:2]] == [len(keys)] * 2
