@@ -8,7 +8,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import explore
+from explore.kernels.count_table import CountTable
 from explore.wrappers.device_steps import READ_EVERY, DeviceSteps
+from tests.pretend_gpu import Launches
 
 BONUSES = {
     "rnd": {"width": 16},
@@ -17,6 +19,7 @@ BONUSES = {
     "e3b": {"width": 8},
     "count": {"bins": 4},
     "simhash": {"bits": 13},
+    "auto": {"beta": 0.1},
 }
 pytestmark = pytest.mark.filterwarnings("ignore:An episode ended under same-step", "ignore:log_dir holds")
 
@@ -101,8 +104,12 @@ def test_the_rewards_are_those_of_the_host(name, kind, gpu, monkeypatch):
     assert_as_on_the_host(monkeypatch, name, 16, kind, **learning)
 
 
-@pytest.mark.parametrize("size", [1, 3, 9])
-def test_exact_keys_of_any_length_are_counted_as_on_the_host(size, gpu, monkeypatch):
+@pytest.mark.parametrize(("size", "chained"), [(1, False), (3, False), (9, False), (9, True)])
+def test_exact_keys_of_any_length_are_counted_as_on_the_host(size, chained, gpu, monkeypatch):
+    init = CountTable.__init__
+    monkeypatch.setattr(
+        CountTable, "__init__", lambda table: init(table) or setattr(table, "chained", chained)
+    )
     step = Simulator.step
     monkeypatch.setattr(
         Simulator, "step", lambda *given: ((result := step(*given))[0].round() % 2, *result[1:])
@@ -112,7 +119,7 @@ def test_exact_keys_of_any_length_are_counted_as_on_the_host(size, gpu, monkeypa
 
 @pytest.mark.parametrize("name", BONUSES)
 def test_the_host_waits_only_when_it_reads_back(name, counted, tmp_path):
-    options = {} if name in ("count", "simhash") else {"batch_size": 4096}
+    options = {} if name in ("count", "simhash", "auto") else {"batch_size": 4096}
     env = wrapped(name, 4096, "withheld", beta="auto", log_dir=tmp_path, **options)
     while env._device_steps is None:
         play(env, 1)
@@ -125,7 +132,27 @@ def test_the_host_waits_only_when_it_reads_back(name, counted, tmp_path):
     assert env.intrinsic.logger.latest["bonus/scaled"] > 0
 
 
-@pytest.mark.parametrize("name", ["rnd", "e3b", "simhash"])
+@pytest.mark.parametrize("name", ["count", "simhash", "auto"])
+def test_a_step_launches_few_operations(name, gpu):
+    env = explore.wrap(Simulator(4096, "withheld", 48), name, device="cuda")
+    env.reset()
+    while env._device_steps is None:
+        play(env, 1)
+    actions = torch.zeros(4096, 2).cuda()
+    with Launches() as together:
+        for _ in range(READ_EVERY):
+            env.step(actions)
+    with Launches() as simulator:
+        env.unwrapped.step(actions)
+    assert 0 < together.count / READ_EVERY - simulator.count <= 200
+
+
+def test_tiles_that_share_a_slot_are_counted_as_on_the_host(gpu, monkeypatch):
+    monkeypatch.setattr("explore.bonuses.tiles._SLOTS", 1 << 10)
+    assert_as_on_the_host(monkeypatch, "auto", 16, "next", 3)
+
+
+@pytest.mark.parametrize("name", ["rnd", "e3b", "simhash", "auto"])
 def test_nan_is_reported_later_and_spoils_nothing(name, gpu):
     env = wrapped(name, 16, "next")
     play(env, 80)
@@ -175,6 +202,19 @@ def test_dicts_with_frames_stay_on_the_device_too(name, gpu, monkeypatch, tmp_pa
     monkeypatch.setattr(f"{__name__}.Simulator", Pictured)
     options = {"keys": ["sign", "state"]} if name == "count" else {}
     assert_as_on_the_host(monkeypatch, name, 16, "final", log_dir=tmp_path, **options)
+
+
+def test_tiles_reads_frames_categories_and_bytes_as_on_the_host(gpu, monkeypatch):
+    class WithBytes(Pictured):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.single_observation_space["state"] = spaces.Box(0, 255, (5,), np.uint8)
+
+        def seen(self, state):
+            return super().seen(state) | {"state": (state * 40 + 128).clamp(0, 255).byte()}
+
+    monkeypatch.setattr(f"{__name__}.Simulator", WithBytes)
+    assert_as_on_the_host(monkeypatch, "auto", 16, "final", chosen="tiles")
 
 
 def test_an_entry_that_the_bonus_does_not_use_may_be_infinite(gpu, monkeypatch):

@@ -5,14 +5,17 @@ import math
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from gymnasium import Space
 from pydantic import Field
 
-from explore.core.arrays import Array, NumpyArray, Tree, to_numpy, to_tensor
+from explore.core.arrays import Array, Constants, NumpyArray, Tree, same_kind, to_numpy, to_tensor
 from explore.core.bonus import Bonus
 from explore.core.options import Count, Width, checked_options
 from explore.core.schedule import AUTO
+from explore.core.state import State
 from explore.core.transitions import Batch
+from explore.device.tiles import visit_tiles_on_device
 from explore.kernels.tile_counts import visit_tiles
 from explore.models.episodes import Episodes
 from explore.spaces import Image, Leaf, Numbers
@@ -37,6 +40,8 @@ class Tiles(Bonus):
     default_beta = AUTO
     episodic = lifelong = True
     stateful = ("counts", "last_episodes", "episodes")
+    counts: Any
+    last_episodes: Any
     _linear_range = 1.0
     _reads_pixels = True
 
@@ -60,30 +65,56 @@ class Tiles(Bonus):
                 for leaf in self.observations.leaves
             ]
         )
+        self._uploaded_pairs = Constants(self._pairs)
 
     def visit(self, batch: Batch) -> Array:
+        self._to_host()
         episodes = self.episodes.advance(batch)[1].astype(np.int32)
-        levels = self._levels(batch.next_obs)
+        levels = np.concatenate(self._levels(batch.next_obs), axis=1, dtype=np.int64, casting="unsafe")
         visits, new = visit_tiles(self.counts, self.last_episodes, self._pairs, levels, batch.env, episodes)
         self.last_counts = visits - 1
         return np.asarray(new / visits)
 
+    def visit_on_device(
+        self, batch: Batch, first: torch.Tensor, valid: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """`visit` and `last_counts`, for one step of each env. The tables stay there until the host needs them."""
+        if isinstance(self.counts, np.ndarray):
+            tables = np.pad([self.counts, self.last_episodes], [(0, 0), (0, 1)])
+            self.counts, self.last_episodes = to_tensor(tables, valid.device)
+        levels = torch.cat([part.long() for part in self._levels(batch.next_obs)], dim=1)
+        [pairs], episodes = (
+            self._uploaded_pairs.on(valid.device),
+            self.episodes.advance_on_device(batch, first, valid),
+        )
+        visits, new = visit_tiles_on_device(self.counts, self.last_episodes, pairs, levels, valid, episodes)
+        return new / visits, visits - 1
+
+    def state_dict(self) -> State:
+        self._to_host()
+        return super().state_dict()
+
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"bins": self.bins, "side": self.side}
 
-    def _levels(self, obs: Tree) -> NumpyArray:
-        """Each entry as a whole number, [B, entries]."""
-        pairs = zip(self.observations.leaves, self.observations.split(obs), strict=True)
-        return np.concatenate(
-            [self._leaf_levels(*pair) for pair in pairs], axis=1, dtype=np.int64, casting="unsafe"
-        )
+    def _to_host(self) -> None:
+        if not isinstance(self.counts, np.ndarray):
+            self.counts, self.last_episodes = to_numpy(self.counts)[:-1], to_numpy(self.last_episodes)[:-1]
+            self.episodes.current = to_numpy(self.episodes.current)
 
-    def _leaf_levels(self, leaf: Leaf, values: Any) -> NumpyArray:
+    def _levels(self, obs: Tree) -> list[Any]:
+        """Each entry as a whole number: [B, entries] for each leaf, in the kind of array that it came in."""
+        pairs = zip(self.observations.leaves, self.observations.split(obs), strict=True)
+        return [self._leaf_levels(*pair) for pair in pairs]
+
+    def _leaf_levels(self, leaf: Leaf, values: Any) -> Any:
         if isinstance(leaf, Image):
-            return to_numpy(leaf.frames(to_tensor(values), self.side, newest=True).flatten(1)) // _GREY_STEP
-        rows: NumpyArray = values.reshape(len(values), -1)
+            frames = leaf.frames(to_tensor(values), self.side, newest=True)
+            return same_kind(frames.flatten(1), values) // _GREY_STEP
+        rows = values.reshape(len(values), -1)
         wide = isinstance(leaf, Numbers) and (leaf.high > leaf.low.astype(float) + 2 * self.bins).any()
-        return leaf.cells(rows, self.bins) if wide or leaf.dtype.kind == "f" else rows
+        cells = leaf.cells if isinstance(rows, np.ndarray) else leaf.tensor_cells
+        return cells(rows, self.bins) if wide or leaf.dtype.kind == "f" else rows
 
 
 def _pairs(sizes: list[int]) -> NumpyArray:

@@ -1,8 +1,11 @@
 """Memory that lasts for one episode of one env."""
 
-import numpy as np
+from typing import Any
 
-from explore.core.arrays import NumpyArray, map_tree
+import numpy as np
+import torch
+
+from explore.core.arrays import NumpyArray, map_tree, to_tensor
 from explore.core.state import Stateful
 from explore.core.transitions import Batch
 from explore.kernels.count_table import CountTable, digests
@@ -19,7 +22,7 @@ class Episodes(Stateful):
     stateful = ("current",)
 
     def __init__(self) -> None:
-        self.current = np.zeros(0, np.int64)
+        self.current: Any = np.zeros(0, np.int64)
         """Each env's open episode; 0 before its first."""
 
     def advance(self, batch: Batch) -> tuple[NumpyArray, NumpyArray]:
@@ -30,6 +33,13 @@ class Episodes(Stateful):
         numbers = np.maximum(np.maximum.accumulate(opened), self._continued(batch))
         self.current = numbers[-1]
         return opens, numbers[batch.time, batch.env]
+
+    def advance_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+        """The episodes' numbers, for one step of each env. `current` is left on the device."""
+        current = to_tensor(self._continued(batch), valid.device)
+        opens = valid & (first | (current == 0))
+        self.current = numbers = torch.where(opens, current.max() + opens.cumsum(0), current)
+        return numbers
 
     def opening(self, batch: Batch) -> NumpyArray:
         """Which rows open an episode. Changes nothing."""

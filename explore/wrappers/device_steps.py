@@ -29,16 +29,17 @@ class DeviceSteps:
         self, decoder: StepDecoder, intrinsic: IntrinsicReward, coverage: Coverage, device: torch.device
     ) -> None:
         self._host, self._intrinsic, self._coverage = decoder, intrinsic, coverage
-        self._decoder = DeviceDecoder(decoder, intrinsic.bonus.observations, device)
+        self._bonus = bonuses.chosen(intrinsic.bonus)
+        self._decoder = DeviceDecoder(decoder, self._bonus.observations, device)
         self._scale = DeviceScale(intrinsic.scale, decoder.num_envs, device)
         self._records: Tensors = []
         self._losses: list[dict[str, torch.Tensor]] = []
         self._updated_at = intrinsic.steps
-        self._latest: tuple[Batch, Any] | None = None
+        self._latest: tuple[Batch, Any, bool] | None = None
 
     @staticmethod
     def suits(decoder: StepDecoder, intrinsic: IntrinsicReward, device: torch.device) -> bool:
-        bonus = intrinsic.bonus
+        bonus = bonuses.chosen(intrinsic.bonus)
         resets_itself = decoder.mode is AutoresetMode.SAME_STEP or (
             decoder.mode is AutoresetMode.NEXT_STEP and decoder.declared
         )
@@ -53,7 +54,7 @@ class DeviceSteps:
 
     def reward(self, action: Tensors, result: Any, extrinsic_coef: float) -> torch.Tensor | None:
         """The intrinsic rewards, [N]. None, with nothing changed, unless all of `result` is on the device."""
-        intrinsic, bonus, envs = self._intrinsic, self._intrinsic.bonus, self._host.num_envs
+        intrinsic, bonus, envs = self._intrinsic, self._bonus, self._host.num_envs
         if len(result) != 5 or not all(self._decoder.holds(part, (envs,)) for part in result[1:4]):
             return None
         reward, terminated, truncated = (part.detach().reshape(envs) for part in result[1:4])
@@ -68,7 +69,7 @@ class DeviceSteps:
         scaled = (intrinsic.beta_now * normalised).float()
         numbers = raw, normalised, scaled, extrinsic_coef * reward, raw if counts is None else counts
         self._records.append(torch.stack([part.float() for part in (*numbers, *_flags(step))]))
-        self._latest = batch, result[4]
+        self._latest = batch, result[4], counts is not None
         # Until the next reading back, every row is taken to be valid.
         intrinsic.steps += envs
         if intrinsic.steps // intrinsic.update_every > self._updated_at // intrinsic.update_every:
@@ -88,16 +89,16 @@ class DeviceSteps:
     def _read_back(self) -> None:
         if self._latest is None:
             return
-        intrinsic, logger, (batch, info) = self._intrinsic, self._intrinsic.logger, self._latest
+        intrinsic, logger, (batch, info, counting) = self._intrinsic, self._intrinsic.logger, self._latest
         records = to_numpy(torch.stack(self._records, dim=1))
         raw, normalised, scaled, extrinsic, counts = records[:5]
         first, valid, unseen, faulty = records[5:].astype(bool)
         self._records, self._latest = [], None
         self._scale.hand_back()
         intrinsic.steps -= int(np.count_nonzero(~valid))
-        intrinsic.last_raw, counting = raw[-1:], intrinsic.bonus.counts_states
+        intrinsic.last_raw = raw[-1:]
         intrinsic.bonus.last_counts = counts[-1, valid[-1]].astype(np.int64) if counting else None
-        intrinsic.bonus._take_units()
+        self._bonus._take_units()
         if unseen.any():
             self._host.warn_of_unseen()
         self._check(faulty, raw, extrinsic[valid])
