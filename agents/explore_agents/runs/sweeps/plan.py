@@ -30,7 +30,7 @@ from explore_agents.runs.folder import config_text
 from explore_agents.runs.user_code import reference_to, register_classes, registered_classes, users_names
 
 _INSTEAD = {"env": "envs", "bonus": "bonuses", "seed": "seeds"}
-_OF_AN_ENV = ("bonuses", "solved_at")
+_OF_AN_ENV = ("bonuses", "seeds", "solved_at")
 _MOST_RUNS = 100_000
 _USUAL_FOLDER = "runs/sweep"
 
@@ -112,8 +112,10 @@ def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tup
             raise unknown("sweep key", key, known.keys() - _INSTEAD)
     own = {key: shared.pop(key) for key in SweepConfig.model_fields if key in shared}
     sweep = SweepConfig.parse(own, "sweep key")
-    pairs = sum(len(_on_env(name, keys, sweep).bonuses) for name, keys in sweep.envs.items())
-    if (size := pairs * len(sweep.seeds) * math.prod(map(len, sweep.options.values()))) > _MOST_RUNS:
+    envs = {name: _on_env(name, keys, sweep) for name, keys in sweep.envs.items()}
+    size = sum(len(env.bonuses) * len(env.seeds) for env in envs.values())
+    size *= math.prod(map(len, sweep.options.values()))
+    if size > _MOST_RUNS:
         raise InputError(
             f"Envs × bonuses × options × seeds come to {size:,} runs, and a sweep may have {_MOST_RUNS:,}."
         )
@@ -125,10 +127,12 @@ def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tup
                 f"{run.variant!r} on {run.env!r} and {other.variant!r} on {other.env!r} would share "
                 f"the folder {run.folder}. Rename one."
             )
+    seeds = {name: dict.fromkeys(env.seeds) for name, env in envs.items()}
     return sweep, [
         run._replace(config=run.config.model_copy(update={"seed": seed}))
-        for seed in dict.fromkeys(sweep.seeds)
+        for seed in dict.fromkeys(itertools.chain(*seeds.values()))
         for run in runs.values()
+        if seed in seeds[run.env]
     ]
 
 
@@ -180,9 +184,7 @@ def _merged(*layers: Mapping[str, Any]) -> RunConfig:
     values: dict[str, Any] = {}
     for key, value in itertools.chain(*(copy.deepcopy(dict(layer)).items() for layer in layers)):
         if key in ("seed", "seeds", "out"):
-            raise InputError(
-                f"{key!r} cannot differ by env, bonus or option. Set 'seeds' and 'out' at the top."
-            )
+            raise InputError(f"{key!r} cannot be set here. Set 'out' at the top, and 'seeds' there or by env.")
         joins = key.endswith("_options") and isinstance(value, dict) and isinstance(values.get(key), dict)
         set_dotted(values, key, values[key] | value if joins else value)
     config = RunConfig.parse(values, "config key")
