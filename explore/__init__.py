@@ -2,7 +2,7 @@
 
 import importlib
 
-from explore import compat, networks
+from explore import networks
 from explore.bonuses.ae_hash import AEHash
 from explore.bonuses.bass import BASS
 from explore.bonuses.capacity import channel_capacity, exact_empowerment
@@ -92,5 +92,5 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """`explore.sb3` is imported on first use, since Stable-Baselines3 is optional."""
     if name != "sb3":
-        return compat.ALIASES.old_name(__name__, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module("explore.sb3")

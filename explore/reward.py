@@ -19,6 +19,7 @@ from explore.models.return_scale import ReturnScale
 
 LOG_EVERY = 1000
 """Transitions between points on the curves."""
+UPDATE_EVERY = 512
 
 
 class IntrinsicReward(Stateful):
@@ -48,7 +49,7 @@ class IntrinsicReward(Stateful):
         beta: Coefficient | None = None,
         normalize: bool | None = None,
         gamma: float = 0.99,
-        update_every: int = 512,
+        update_every: int = UPDATE_EVERY,
         log_dir: str | os.PathLike[str] | None = None,
         *,
         probes: Mapping[str, Tree] | None = None,

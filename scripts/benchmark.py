@@ -20,6 +20,7 @@ from explore.models.precision import has_bf16
 side = functools.partial
 FREEWAY, MONTEZUMA = "Freeway", "MontezumaRevenge"
 DOOR_KEY = "minigrid:MiniGrid-DoorKey-8x8-v0"
+PPO_KEEPS = dict.fromkeys(("count", "simhash", "cts", "icm", "rnd", "vime"), 0.8) | {"pixelcnn": 0.4}
 
 
 class Row(NamedTuple):
@@ -72,8 +73,9 @@ CPU = [
     ]),
     Group("a dict loop", bonuses.counts_in_a_dict, [Row("Counts of integer keys", bonuses.counts, 20)]),
     Group("rllte-core", side(rllte.bonus, "rnd", MONTEZUMA), [
-        Row("RND, fp32", side(bonuses.ours, "rnd", MONTEZUMA), 4),
-        Row("RND, bf16", side(bonuses.ours, "rnd", MONTEZUMA, precision="bf16"), 6),
+        Row("RND, with the same networks", side(bonuses.ours, "rnd", MONTEZUMA, side=84), 4),
+        Row("RND, with those in bf16", side(bonuses.ours, "rnd", MONTEZUMA, side=84, precision="bf16"), 6),
+        Row("RND, default", side(bonuses.ours, "rnd", MONTEZUMA), None),
     ]),
     Group("rllte-core", side(rllte.bonus, "icm", MONTEZUMA), [
         Row("ICM, fp32", side(bonuses.ours, "icm", MONTEZUMA), 3),
@@ -113,6 +115,10 @@ CPU = [
     ]),
     cost_of_cts("nature", 0.95),
     cost_of_cts("small", None, envs=16, epochs=2),
+    Group("with no bonus", agents.default_ppo_on_montezuma, [
+        Row(f"Default PPO on Montezuma, `{name}`", side(agents.default_ppo_on_montezuma, name), target)
+        for name, target in PPO_KEEPS.items()
+    ]),
     Group("with no bonus", side(agents.default_ppo, "CartPole-v1"), [
         Row("Auto bonus under PPO on CartPole", side(agents.default_ppo, "CartPole-v1", "auto"), 0.67),
     ]),

@@ -1,14 +1,26 @@
-"""PPO with a CTS bonus on Freeway. Watch it with: tensorboard --logdir runs"""
+"""Train on Freeway, on a GPU if there is one. The defaults are a run of `explore sweep atari`.
 
-import sys
+Watch it with: tensorboard --logdir runs
+"""
 
-import explore_envs
-from explore_agents import PPO
+import argparse
 
-steps = int(sys.argv[1]) if len(sys.argv) > 1 else 500_000
+import explore_agents
 
-env = explore_envs.make_atari("ALE/Freeway-v5", num_envs=16)
-agent = PPO(env, bonus="cts", seed=0, log_dir="runs/freeway-script")
-agent.learn(steps)
-agent.save("runs/freeway-script/agent.pt")
-print(f"Mean score after {agent.steps:,} steps: {agent.episode_return}")
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+parser.add_argument("--bonus", default="cts", help="any name in `explore list`, or none")
+parser.add_argument("--agent", default="dqn", help="ppo, dqn or dqn-sil")
+parser.add_argument("--steps", type=int, default=150_000, help="agent steps over all envs")
+parser.add_argument("--seed", type=int, default=100, help="the table has 100 to 102")
+parser.add_argument("--threads", type=int, default=1, help="more are faster, and round differently")
+arguments = parser.parse_args()
+
+summary = explore_agents.train(
+    env="ALE/Freeway-v5",
+    agent_options={"network": "small"},
+    eval_every=1_000_000,
+    **vars(arguments),
+)
+print(
+    f"Mean training score: {summary['episode_return']}. The curves, eval/return too, are in {summary['out']}"
+)

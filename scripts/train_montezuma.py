@@ -1,27 +1,28 @@
-"""PPO with an RND bonus on Montezuma's Revenge, with the discounts of Burda et al. 2019.
+"""Train on Montezuma's Revenge, on a GPU if there is one. The defaults are a run of `explore sweep atari`.
 
-Published runs first score after tens of millions of steps, so this one is for a GPU.
+Watch it with: tensorboard --logdir runs
 """
 
-import sys
+import argparse
 
-import explore_envs
-from explore_agents import PPO
+import explore_agents
 
-steps = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000_000
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+parser.add_argument("--bonus", default="cts", help="any name in `explore list`, or none")
+parser.add_argument("--agent", default="ppo", help="ppo, dqn or dqn-sil")
+parser.add_argument("--steps", type=int, default=1_000_000, help="agent steps over all envs")
+parser.add_argument("--seed", type=int, default=100, help="the table has 100 and 101")
+parser.add_argument("--threads", type=int, default=1, help="more are faster, and round differently")
+arguments = parser.parse_args()
 
-env = explore_envs.make_atari("ALE/MontezumaRevenge-v5", num_envs=32, max_episode_frames=18_000)
-agent = PPO(
-    env,
-    bonus="rnd",
-    beta=0.5,
-    gamma=0.999,
-    bonus_gamma=0.99,
-    episodic_bonus=False,
-    entropy_weight=0.001,
-    rollout_steps=128,
-    log_dir="runs/montezuma-script",
+summary = explore_agents.train(
+    env="ALE/MontezumaRevenge-v5",
+    env_options={"max_episode_frames": 18_000},
+    agent_options={"network": "small"},
+    eval_every=1_000_000,
+    eval_episodes=30,
+    **vars(arguments),
 )
-agent.learn(steps)
-agent.save("runs/montezuma-script/agent.pt")
-print(f"Mean score after {agent.steps:,} steps: {agent.episode_return}")
+print(
+    f"Mean training score: {summary['episode_return']}. The curves, eval/return too, are in {summary['out']}"
+)

@@ -14,11 +14,11 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import torch
-from explore.arrays import map_tree
 from gymnasium import spaces
 
 import explore
 import explore_agents
+from explore.core.arrays import map_tree
 from explore_agents.runs.building import AGENTS
 
 # Each is a space, and the range that its values really have.
@@ -73,7 +73,8 @@ BONUSES = {
             (["icm", "re3", "cfn"], ["colour stack first"]),
             (["pixelcnn"], ["colour stack last"]),
             (["count", "cts"], ["discrete"]),
-            (["icm"], ["frames"]),
+            (["icm", "count", "rnd", "ride"], ["frames"]),
+            (["tiles", "first-visit", "auto"], ["vectors"]),
         ]
         for name in names
         for seen in observations
@@ -111,6 +112,9 @@ RUNS = {
         "agent_options": {"cells": "simhash", "cell_options": {"bits": 8}, "max_reward": 1},
     },
     **{name: _SEA | {"agent": name} for name in ("mbie", "r-max", "e3", "beb", "recency", "frequency")},
+    "dqn-sil": _script("bounded") | {"agent": "dqn-sil", "bonus": "simhash", "agent_options": _DQN},
+    "ppo-atari": {"env": "ALE/MontezumaRevenge-v5", "env_options": {"max_episode_frames": 64}}
+    | {"bonus": "count", "agent_options": _PPO},
     "uct": _SEA | {"agent": "uct", "agent_options": {"simulations": 4}},
 }
 SWEEP = {

@@ -8,6 +8,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import explore
+from explore.bonuses.registry import BONUSES
+from explore.device.bonuses import chosen, stays_on
 from explore.kernels.count_table import CountTable
 from explore.wrappers.device_steps import READ_EVERY, DeviceSteps
 from tests.pretend_gpu import Launches
@@ -132,19 +134,22 @@ def test_the_host_waits_only_when_it_reads_back(name, counted, tmp_path):
     assert env.intrinsic.logger.latest["bonus/scaled"] > 0
 
 
-@pytest.mark.parametrize("name", ["count", "simhash", "auto"])
+@pytest.mark.filterwarnings("ignore:An episode ended")
+@pytest.mark.parametrize("name", sorted(BONUSES.keys() - {"pixelcnn", "bass", "empowerment"}))
 def test_a_step_launches_few_operations(name, gpu):
+    """Those left out take no vector, or no continuous action."""
     env = explore.wrap(Simulator(4096, "withheld", 48), name, device="cuda")
     env.reset()
-    while env._device_steps is None:
+    play(env, 8)  # to the first update
+    while env._device_steps is None and stays_on(torch.empty(0).cuda().device, chosen(env.bonus)):
         play(env, 1)
-    actions = torch.zeros(4096, 2).cuda()
+    actions, steps = torch.zeros(4096, 2).cuda(), 8 if env._device_steps is None else READ_EVERY
     with Launches() as together:
-        for _ in range(READ_EVERY):
+        for _ in range(steps):
             env.step(actions)
     with Launches() as simulator:
         env.unwrapped.step(actions)
-    assert 0 < together.count / READ_EVERY - simulator.count <= 200
+    assert 0 < together.count / steps - simulator.count <= 200
 
 
 def test_tiles_that_share_a_slot_are_counted_as_on_the_host(gpu, monkeypatch):

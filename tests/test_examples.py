@@ -10,8 +10,10 @@ import pytest
 
 from explore import Bonus
 from explore.bonuses.registry import BONUSES, option_defaults
-from explore_agents import train
+from explore_agents import sweep, train
 from explore_agents.runs.agents import AGENTS
+from explore_agents.runs.config import load_config
+from explore_agents.runs.sweeps.plan import load_sweep
 from tests.helpers import read_curves
 
 ROOT = Path(__file__).parents[1]
@@ -26,12 +28,30 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("script", ["train_freeway", "train_montezuma", "wrap_custom_env"])
-def test_a_script_writes_bonus_curves(script, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [script, "64"])
-    runpy.run_path(str(ROOT / "scripts" / f"{script}.py"), run_name="__main__")
+def run_script(monkeypatch, name, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    return runpy.run_path(str(ROOT / "scripts" / f"{name}.py"), run_name="__main__")
+
+
+def test_the_script_with_a_custom_env_writes_bonus_curves(monkeypatch):
+    run_script(monkeypatch, "wrap_custom_env", "64")
     [folder] = Path("runs").iterdir()
     assert read_curves(folder)["bonus/raw"][0][1] > 0
+
+
+@pytest.mark.parametrize(("game", "env"), [("freeway", "Freeway DQN"), ("montezuma", "Montezuma PPO")])
+def test_a_games_script_is_a_run_of_the_atari_sweep(game, env, monkeypatch):
+    monkeypatch.setattr("explore_agents.train", lambda **keys: {"episode_return": 0, "out": "", "keys": keys})
+    keys = run_script(monkeypatch, f"train_{game}")["summary"]["keys"]
+    assert load_config(keys, {}) in [run.config for run in load_sweep("atari", {})[1] if run.env == env]
+
+
+def test_the_atari_sweeps_table_and_figure_come_from_its_runs(monkeypatch, capsys):
+    short = {"steps": 32, "num_envs": 1, "eval_episodes": 1, "env_options": {"max_episode_frames": 64}}
+    sweep("atari", envs=["Montezuma PPO"], bonuses=["none", "count"], seeds=[1], out="atari", **short)
+    run_script(monkeypatch, "atari_results", "atari")
+    assert re.search(r"\| `count` \| 1 \| never \| 1 \| \d+ \| 0 \| 0 \|", capsys.readouterr().out)
+    assert Path("atari.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_demo_trains_films_and_names_its_curves(monkeypatch, capsys):
@@ -52,8 +72,7 @@ def test_the_planners_cells_are_refused_on_another_game():
 
 def test_montezumas_figure_maps_the_rooms_that_a_run_reached(monkeypatch):
     train("montezuma_ram", steps=600, out="run")
-    monkeypatch.setattr(sys, "argv", ["montezuma_figures", "run"])
-    script = runpy.run_path(str(ROOT / "scripts/montezuma_figures.py"), run_name="__main__")
+    script = run_script(monkeypatch, "montezuma_figures", "run")
     assert script["rooms_of"](Path("run")) == {1}
     assert Path("montezuma.png").read_bytes().startswith(b"\x89PNG")
 

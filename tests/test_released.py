@@ -15,25 +15,39 @@ from explore_agents.runs.sweeps.manifest import add_to_manifest
 from explore_agents.runs.sweeps.plan import load_sweep
 from tests import released
 
-ARCHIVE = Path(__file__).parent / "data/0.1.0.zip"
-with zipfile.ZipFile(ARCHIVE) as archive:
-    EXPECTED = json.loads(archive.read("expected.json"))
+ARCHIVES = {1: Path(__file__).parent / "data/0.1.0.zip", 2: Path(__file__).parent / "data/0.2.0.zip"}
+EXPECTED = {
+    version: json.loads(zipfile.Path(path, "expected.json").read_text()) for version, path in ARCHIVES.items()
+}
+each_version = pytest.mark.parametrize("version", ARCHIVES)
+
+
+def cases(kind):
+    return [(version, case) for version in ARCHIVES for case in EXPECTED[version][kind]]
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    shutil.unpack_archive(ARCHIVE, folder := tmp_path_factory.mktemp("released"))
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    for version, path in ARCHIVES.items():
+        shutil.unpack_archive(path, folder / str(version))
     return folder
 
 
-def test_every_bonus_and_agent_of_the_release_is_pinned():
-    assert len({released.BONUSES[case][0] for case in EXPECTED["bonuses"]} & set(BONUSES)) == 17
-    assert len({released.RUNS[name].get("agent", "ppo") for name in EXPECTED["runs"]}) == 11
+@pytest.fixture
+def files(unpacked, version):
+    return unpacked / str(version)
 
 
-@pytest.mark.parametrize("case", EXPECTED["bonuses"])
-def test_a_bonus_gives_what_it_did(case, files):
-    bonus, expected = released.new_bonus(case), EXPECTED["bonuses"][case]
+@pytest.mark.parametrize(("version", "bonuses", "agents"), [(1, 17, 11), (2, 20, 12)])
+def test_every_bonus_and_agent_of_the_release_is_pinned(version, bonuses, agents):
+    assert len({released.BONUSES[case][0] for case in EXPECTED[version]["bonuses"]} & set(BONUSES)) == bonuses
+    assert len({released.RUNS[name].get("agent", "ppo") for name in EXPECTED[version]["runs"]}) == agents
+
+
+@pytest.mark.parametrize(("version", "case"), cases("bonuses"))
+def test_a_bonus_gives_what_it_did(version, case, files):
+    bonus, expected = released.new_bonus(case), EXPECTED[version]["bonuses"][case]
     bonus.load_state_dict(explore.load_state(files / "bonuses" / f"{case}.pt"))
     again = released.new_bonus(case)  # saving it anew loses nothing either
     again.load_state_dict(bonus.state_dict())
@@ -43,32 +57,34 @@ def test_a_bonus_gives_what_it_did(case, files):
     assert_allclose(given["after an update"], expected["after an update"], rtol=1e-2, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", EXPECTED["wrappers"])
-def test_a_wrapper_gives_what_it_did(name, files):
+@pytest.mark.parametrize(("version", "name"), cases("wrappers"))
+def test_a_wrapper_gives_what_it_did(version, name, files):
     env = released.new_wrapper(name)
     env.load_state_dict(explore.load_state(files / "wrappers" / f"{name}.pt"))
-    assert_allclose(released.play(env, 2), EXPECTED["wrappers"][name], rtol=1e-3)
+    assert_allclose(released.play(env, 2), EXPECTED[version]["wrappers"][name], rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", EXPECTED["runs"])
-def test_a_run_predicts_scores_and_goes_on_as_it_did(name, files, tmp_path):
+@pytest.mark.parametrize(("version", "name"), cases("runs"))
+def test_a_run_predicts_scores_and_goes_on_as_it_did(version, name, files, tmp_path):
     results = released.run_results(name, shutil.copytree(files / "runs" / name, tmp_path / "run"))
-    assert results.keys() == EXPECTED["runs"][name].keys()
-    for what, expected in EXPECTED["runs"][name].items():
+    assert results.keys() == EXPECTED[version]["runs"][name].keys()
+    for what, expected in EXPECTED[version]["runs"][name].items():
         assert_allclose(results[what], expected, rtol=1e-3, atol=1e-5, err_msg=what)
 
 
+@each_version
 @pytest.mark.parametrize("name", ["ppo-vectors", "dqn-pictures", "q-learning"])
-def test_a_runs_config_repeats_it(name, files, tmp_path):
+def test_a_runs_config_repeats_it(version, name, files, tmp_path):
     run = files / "runs" / name
     explore_agents.train(run / "config.yaml", out=tmp_path)
     for events in tmp_path.glob("events.*"):
         events.unlink()
     results = released.run_results(name, tmp_path)
-    for what, expected in EXPECTED["runs"][name].items():
+    for what, expected in EXPECTED[version]["runs"][name].items():
         assert_allclose(results[what], expected, rtol=1e-2, atol=1e-4, err_msg=what)
 
 
+@each_version
 def test_a_finished_sweep_is_still_finished(files, tmp_path):
     out = shutil.copytree(files / "sweep", tmp_path / "sweep")
     assert explore_agents.sweep(released.SWEEP, cores=1, out=out)["finished"] == [
@@ -76,9 +92,10 @@ def test_a_finished_sweep_is_still_finished(files, tmp_path):
     ]
 
 
-def test_a_sweeps_new_seeds_read_observations_as_its_old_ones_did(files, tmp_path):
+@each_version
+def test_a_sweeps_new_seeds_read_observations_as_its_old_ones_did(version, files, tmp_path):
     out = shutil.copytree(files / "sweep", tmp_path / "sweep")
     runs = load_sweep(released.SWEEP, {"seeds": 2, "bonuses": ["count", "none"]})[1]
     for _ in range(2):  # the second time, from the manifest as it is written today
         readings = [run.config.migrated().agent_options.get("reading") for run in add_to_manifest(out, runs)]
-        assert readings == [1, None, 1, None]
+        assert readings == [version, None, version, None]

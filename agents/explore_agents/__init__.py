@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from explore_agents import compat as compat
-
 if TYPE_CHECKING:
     from explore_agents.core.agent import Agent
     from explore_agents.core.distributed import AcrossRanks
@@ -59,6 +57,4 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `explore --help` does not wait for torch."""
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name.startswith("_") or name == "cli":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{__name__}.compat.names").ALIASES.old_name(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

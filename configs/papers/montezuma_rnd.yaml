@@ -9,6 +9,7 @@ steps: 491_520_000          # 30,000 rollouts, or 1.97 billion emulator frames
 
 bonus: rnd
 bonus_options:
+  side: 84                  # which brings the paper's networks
   batch_size: 4096
   epochs: 1                 # as many rows as the paper's four passes over a quarter each
 beta: 1

@@ -7,9 +7,9 @@ from gymnasium import Space
 
 from explore.bonuses.base.counting import CountingBonus
 from explore.core.arrays import NumpyArray, Tree
-from explore.core.options import checked_options
+from explore.core.options import Whole, checked_options
 from explore.models.counters import KeyCounter, Megabytes
-from explore.models.keys import KeyFunction, Keys
+from explore.models.keys import KeyFunction, Keys, holds_frames
 
 
 class Count(CountingBonus):
@@ -20,6 +20,8 @@ class Count(CountingBonus):
             It may be named as "module:function". By default the whole observation is counted.
         batched: `key` takes a batch [B, ...] and returns numbers [B] or [B, k], which is far faster.
         bins: cut each float entry's range into this many cells, since exact floats seldom repeat.
+        downscale: count an image of 32 pixels a side or more by its newest frame, in 32 greys and this many
+            pixels each way, since whole frames seldom repeat. By default 7, and 0 counts it as it is.
         sketch_megabytes: count in this much memory, however many states come. Counts may then be too high.
     """
 
@@ -36,13 +38,18 @@ class Count(CountingBonus):
         key: KeyFunction | str | None = None,
         batched: bool = False,
         bins: int | None = None,
+        downscale: Whole | None = None,
         sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
         self._linear_range = 1.0 if bins is not None or common.get("state_action") else None
         super().__init__(observation_space, action_space, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
-        self._keys = Keys(self.observations, key, batched, bins)
+        has_frames = key is None and any(map(holds_frames, self.observations.leaves))
+        self._depends_on_reading |= has_frames
+        if downscale is None:
+            downscale = 7 if has_frames and self.observations.reading > 2 else 0
+        self.downscale, self._keys = downscale, Keys(self.observations, key, batched, bins, downscale)
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         return self._keys(obs)
@@ -54,8 +61,7 @@ class Count(CountingBonus):
 
     def tensor_keys(self, obs: Tree) -> torch.Tensor:
         """`state_keys`, on the device."""
-        pairs = zip(self.observations.leaves, self.observations.split(obs), strict=True)
-        return torch.cat([leaf.tensor_key_bytes(array, self._keys.bins) for leaf, array in pairs], dim=1)
+        return self._keys.on_device(obs)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | self._keys.identity()

@@ -11,14 +11,14 @@ from explore.core.arrays import Array
 from explore.core.options import Share, checked_options
 from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
-from explore.models.networks import mlp
+from explore.models.embedding import ForwardModel
 
 
 class ICM(EmbeddedBonus):
-    """b = mean((f(φ(s), a) − φ(s′))²), with φ trained to tell a from φ(s) and φ(s′) (Pathak et al. 2017).
+    """b = mean(e²), where e = f(φ(s), a) − φ(s′) is a forward model's error (Pathak et al. 2017).
 
-    Only the inverse loss trains φ: the forward loss would shrink it to a constant. Its width is 288 with
-    frames and otherwise 64. Default beta: 0.5, after normalising.
+    φ is trained by both the forward loss, ½‖e‖², and the inverse loss of telling a from φ(s) and φ(s′).
+    Its width is 288 with frames and otherwise 64. Default beta: 0.5, after normalising.
 
     Args:
         forward_weight: the forward loss's share of the total; the inverse loss has the rest.
@@ -26,6 +26,7 @@ class ICM(EmbeddedBonus):
 
     name = "icm"
     default_beta = 0.5
+    forward_loss_trains_embedding = True
     stateful = ("forward_model",)
 
     @checked_options
@@ -41,9 +42,7 @@ class ICM(EmbeddedBonus):
         self.forward_weight = forward_weight
 
     def more_networks(self) -> list[nn.Module]:
-        self.forward_model = mlp(
-            [self.width + self.inverse_model.action_width, 256, self.width], last_gain=1.0
-        )
+        self.forward_model = ForwardModel(self.width, self.inverse_model.action_width)
         return [self.forward_model]
 
     def reward(self, batch: Batch) -> Array:
@@ -55,7 +54,10 @@ class ICM(EmbeddedBonus):
     def embedded_losses(
         self, before: torch.Tensor, action: torch.Tensor, after: torch.Tensor
     ) -> dict[str, torch.Tensor]:
-        error = self._forward_error(before.detach(), action, after.detach())
+        if self.forward_loss_trains_embedding:
+            error = self.width / 2 * self._forward_error(before, action, after)
+        else:
+            error = self._forward_error(before.detach(), action, after.detach())
         return {
             "icm_forward": self.forward_weight * error.mean(),
             "icm_inverse": (1 - self.forward_weight) * self.inverse_model.loss(before, after, action),
@@ -68,5 +70,4 @@ class ICM(EmbeddedBonus):
             return in_chunks(lambda chunk: [self._forward_error(*chunk)], [before, action, after])[0]
 
     def _forward_error(self, before: torch.Tensor, action: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
-        predicted: torch.Tensor = self.forward_model(torch.cat([before, action], dim=1))
-        return (predicted - after).square().mean(dim=1)
+        return self.forward_model.error(before, action, after).square().mean(dim=1)

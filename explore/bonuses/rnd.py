@@ -16,7 +16,7 @@ from explore.core.state import Saved
 from explore.core.transitions import Batch
 from explore.models.chunks import in_chunks
 from explore.models.moments import Standardiser
-from explore.models.networks import NATURE_CONVS, Stem, is_frame, mlp
+from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Stem, is_frame, mlp
 from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
 
@@ -28,9 +28,10 @@ class RND(Bonus):
     clipped to ±5. The statistics move only in `update`. Default beta: 1, after normalising.
 
     Args:
-        side: frames are area-resized to at most this many pixels each way.
-        width: of the hidden layers and the output. By default 512 with frames, otherwise 128.
-        learning_rate: Adam's. By default 1e-4 with frames, otherwise 1e-3.
+        side: frames are area-resized to at most this many pixels each way, by default 42. Larger frames
+            get the paper's convolutions, which at 84 cost five times as much.
+        width: of the hidden layers and the output. By default 512 with those, otherwise 128.
+        learning_rate: Adam's. By default 1e-4 with those, otherwise 1e-3.
         precision: "bf16" runs hidden layers in bfloat16, as a faster approximation.
         encoder: a module whose output is used as x. A frozen copy is kept.
         batch_size, epochs, buffer_size: as for `Trainer`.
@@ -48,7 +49,7 @@ class RND(Bonus):
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        side: Count = 84,
+        side: Count | None = None,
         width: Width | None = None,
         learning_rate: Weight | None = None,
         precision: str = "fp32",
@@ -59,12 +60,15 @@ class RND(Bonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.side = side
+        small_networks = self.observations.reading > 2
+        self.side = side = side or (42 if small_networks else 84)
         self.features = fixed_features(self.observations, self.device, encoder, side=side, newest=True)
         self.standardise = Standardiser(self.features.shapes, self.device)
         has_frames = any(map(is_frame, self.features.shapes))
-        self.width = width or (512 if has_frames else 128)
-        self.learning_rate = (1e-4 if has_frames else 1e-3) if learning_rate is None else learning_rate
+        large = has_frames and (side > 42 or not small_networks)
+        self._convs = NATURE_CONVS if large else SMALL_CONVS
+        self.width = width or (512 if large else 128)
+        self.learning_rate = (1e-4 if large else 1e-3) if learning_rate is None else learning_rate
         with seeded_weights(self.seed, "rnd"):
             # Without convolutions the target needs a hidden layer, or it would be linear and learned at once.
             self.target = self._network([self.width] * (1 if has_frames else 2)).requires_grad_(False)
@@ -114,5 +118,5 @@ class RND(Bonus):
         return self.standardise(self.features.unpack(packed))
 
     def _network(self, widths: list[int]) -> nn.Module:
-        stem = Stem(self.features.shapes, NATURE_CONVS, lambda: nn.LeakyReLU(0.2, inplace=True))
+        stem = Stem(self.features.shapes, self._convs, lambda: nn.LeakyReLU(0.2, inplace=True))
         return nn.Sequential(stem, mlp([stem.width, *widths], last_gain=2**0.5)).to(self.device)

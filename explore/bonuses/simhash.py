@@ -14,6 +14,7 @@ from explore.core.arrays import NumpyArray, Tree
 from explore.core.options import Count, checked_options
 from explore.core.seeding import generator
 from explore.models.counters import KeyCounter, Megabytes
+from explore.models.keys import holds_frames
 from explore.models.projection import Hyperplanes
 from explore.spaces.features import fixed_features
 from explore.spaces.leaves import FlatLeaf
@@ -22,13 +23,15 @@ from explore.spaces.leaves import FlatLeaf
 class SimHash(CountingBonus):
     """b = 1/√N(sign(A·g(s′))), this visit included (Tang et al. 2017).
 
-    g is the newest frame at 42×42 in grey, scaled to [−1, 1], or the observation as a vector.
+    g is the newest frame, downscaled in grey and scaled to [−1, 1], or the observation as a vector.
     Each image and the vector part get a code of their own, so that neither drowns the other.
-    Default beta: 0.01 with images, otherwise 0.1.
+    Default beta: 0.01 with images of over 7 pixels a side after downscaling, otherwise 0.1.
 
     Args:
         bits: the length of a code; more bits tell more states apart. By default 256 for images
             and for vectors of over 512 entries, and 32 for other vectors.
+        downscale: frames are area-resized to at most this many pixels each way. By default 7, at which a
+            place's frames share a code, unless every image is under 32 pixels a side.
         encoder: a module to use as g. A frozen copy is kept.
         sketch_megabytes: count in this much memory, however many states come. Counts may then be too high.
     """
@@ -46,14 +49,17 @@ class SimHash(CountingBonus):
         action_space: Space[Any],
         *,
         bits: Annotated[Count, Field(le=4096)] | None = None,
+        downscale: Count | None = None,
         encoder: nn.Module | None = None,
         sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
-        self.default_beta = 0.01 if self.observations.images else 0.1
-        self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=True)
+        has_frames = any(map(holds_frames, self.observations.leaves))
+        self.downscale = side = downscale or (7 if has_frames and self.observations.reading > 2 else 42)
+        self.default_beta = 0.01 if self.observations.images and side > 7 else 0.1
+        self.features = fixed_features(self.observations, self.device, encoder, side=side, newest=True)
         random = generator(self.seed, "simhash")
         self.planes = []
         for shape in self.features.shapes:

@@ -35,7 +35,7 @@ class Bonus(Stateful):
         device: "auto", "cpu", "cuda" or "cuda:N".
         keys: the entries of a Dict observation to use.
         layout: how to read an image, where the guess from its shape is wrong.
-        reading: 1 reads observations as release 0.1 did. A loaded state brings its own.
+        reading: an earlier format version, to read observations as that did. A loaded state brings its own.
     """
 
     default_beta: float | str = 0.1

@@ -1,4 +1,4 @@
-"""A learned embedding of observations, and the inverse dynamics model that trains it."""
+"""A learned embedding of observations, and the dynamics models that train it."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from explore.core.arrays import Tree, moved
 from explore.core.errors import integer
 from explore.core.state import Stateful
 from explore.models.moments import Standardiser
-from explore.models.networks import WIDEST_LAYER, Conv, Stem, is_frame, mlp
+from explore.models.networks import SMALL_CONVS, WIDEST_LAYER, Conv, Stem, is_frame, mlp
 from explore.models.successors import shared_starts
 from explore.spaces import Categories, Codec, Features
 from explore.spaces.features import UserEncoder
@@ -21,7 +21,7 @@ _CONVS = (Conv(32, 3, 2, padding=1),) * 4
 class Embedding(Stateful):
     """φ: standardised observations (frame stacks at 42×42), or the user's encoder, to [B, width].
 
-    Each row is normalised to mean 0 and variance 1, so that training cannot inflate distances in φ.
+    With `layer_norm`, each row has mean 0 and variance 1, so that an inverse loss cannot inflate distances.
     """
 
     stateful = ("network", "standardise")
@@ -33,6 +33,7 @@ class Embedding(Stateful):
         width: int | None,
         usual_widths: tuple[int, int],
         encoder: nn.Module | None,
+        layer_norm: bool,
     ) -> None:
         self._codec, self._device = codec, device
         self._features = Features(codec, device, side=42) if encoder is None else None
@@ -44,10 +45,13 @@ class Embedding(Stateful):
         self.width = (
             usual_widths[self.has_frames] if width is None else integer("width", width, 2, WIDEST_LAYER)
         )
-        stem = Stem(shapes, _CONVS, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
+        convs = SMALL_CONVS if codec.reading > 2 else _CONVS
+        stem = Stem(shapes, convs, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
         hidden = [] if self.has_frames or encoder is not None else [128]
         layers = mlp([stem.width, *hidden, self.width], nn.ELU, last_gain=1.0)
-        self.network = nn.Sequential(stem, layers, nn.LayerNorm(self.width, elementwise_affine=False))
+        self.network = nn.Sequential(stem, layers)
+        if layer_norm:
+            self.network.append(nn.LayerNorm(self.width, elementwise_affine=False))
 
     def pack(self, obs: Tree) -> list[torch.Tensor]:
         if self._features is None:
@@ -74,6 +78,18 @@ class Embedding(Stateful):
         new, place = shared_starts(obs, next_obs, np.zeros(rows, int))
         embedded = self([torch.cat([ends, starts[new]]) for starts, ends in zip(obs, next_obs, strict=True)])
         return embedded[place], embedded[:rows]
+
+
+class ForwardModel(nn.Sequential):
+    """f(φ(s), a), a guess at φ(s′)."""
+
+    def __init__(self, width: int, action_width: int) -> None:
+        super().__init__(*mlp([width + action_width, 256, width], last_gain=1.0))
+
+    def error(self, before: torch.Tensor, action: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+        """[B, width]. `action` is its `Features` vector."""
+        predicted: torch.Tensor = self(torch.cat([before, action], dim=1))
+        return predicted - after
 
 
 class InverseModel(nn.Module):

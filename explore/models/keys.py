@@ -7,23 +7,29 @@ from collections.abc import Callable, Mapping, Set
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
 
-from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.arrays import Array, NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.errors import InputError, flag, integer
 from explore.core.imports import import_object
-from explore.spaces import Codec
+from explore.models.networks import is_frame
+from explore.spaces import Codec, Leaf
+from explore.spaces.images import Image
 
 KeyFunction = Callable[[Any], Any]
+
+_GREY_STEP = 8  # 32 greys
 
 
 class Keys:
     """A batch of observations as uint8 keys [B, n]. `Count` describes the options."""
 
-    def __init__(self, codec: Codec, key: KeyFunction | str | None, batched: bool, bins: int | None) -> None:
+    def __init__(
+        self, codec: Codec, key: KeyFunction | str | None, batched: bool, bins: int | None, downscale: int = 0
+    ) -> None:
         if isinstance(key, str) and ":" in key:
             key = import_object(key)
         if key is not None and not callable(key):
@@ -32,13 +38,23 @@ class Keys:
             )
         if key is not None and bins is not None:
             raise InputError("Give key or bins, not both: a key function does its own rounding.")
-        self._codec = codec
+        if key is not None and downscale:
+            raise InputError("Give key or downscale, not both: a key function gets the whole frame.")
+        self._codec, self.downscale = codec, downscale
         self.key: KeyFunction | None = key
         self.batched = flag("batched", batched)
         self.bins = None if bins is None else integer("bins", bins, 2, 2**30)
 
     def __call__(self, obs: Tree) -> NumpyArray:
         codec = self._codec
+        if self.downscale:
+            parts = [
+                to_numpy(self._downscaled(leaf, array))
+                if holds_frames(leaf)
+                else leaf.key_bytes(array, self.bins)
+                for leaf, array in zip(codec.leaves, codec.split(obs), strict=True)
+            ]
+            return np.concatenate(parts, axis=1)
         if self.key is None:
             return codec.key_bytes(obs, self.bins)
         # Copies, because key functions often blank part of what they are given.
@@ -48,8 +64,31 @@ class Keys:
         keys = (self.key(codec.join(row)) for row in zip(*arrays, strict=True))
         return np.frombuffer(bytearray().join(map(key_digest, keys)), np.uint8).reshape(-1, 16)
 
+    def on_device(self, obs: Tree) -> torch.Tensor:
+        """The same keys, left where `obs` is. Not for a `key` function."""
+        parts = [
+            self._downscaled(leaf, array)
+            if self.downscale and holds_frames(leaf)
+            else leaf.tensor_key_bytes(array, self.bins)
+            for leaf, array in zip(self._codec.leaves, self._codec.split(obs), strict=True)
+        ]
+        return torch.cat(parts, dim=1)
+
     def identity(self) -> dict[str, Any]:
-        return {"key": self.key is not None, "batched": self.batched, "bins": self.bins}
+        return {
+            "key": self.key is not None,
+            "batched": self.batched,
+            "bins": self.bins,
+            "downscale": self.downscale or None,
+        }
+
+    def _downscaled(self, image: Image, array: Array) -> torch.Tensor:
+        return image.frames(to_tensor(array), self.downscale, newest=True).flatten(1) // _GREY_STEP
+
+
+def holds_frames(leaf: Leaf) -> TypeGuard[Image]:
+    """A smaller image is a grid world's, where every pixel matters."""
+    return isinstance(leaf, Image) and is_frame((1, leaf.height, leaf.width))
 
 
 def key_digest(key: Any) -> bytes:

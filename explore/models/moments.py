@@ -19,16 +19,28 @@ class Moments(Stateful):
 
     def add(self, rows: torch.Tensor) -> None:
         """Merge in [B, ...] by the pairwise rule of Chan, Golub and LeVeque."""
-        mean = rows.mean(dim=0)
-        variance = (rows - mean).square_().mean(dim=0)
+        if (
+            rows.ndim == 4
+        ):  # frames are channels-last, and torch sums across another order at a third of the speed
+            mean, variance = (part.permute(2, 0, 1) for part in _moments(rows.permute(0, 2, 3, 1)))
+        else:
+            mean, variance = _moments(rows)
         self.count += len(rows)
         share, shift = len(rows) / self.count, mean - self.mean
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance.double()
         self.mean = self.mean + share * shift
 
     def standardise(self, rows: torch.Tensor, clip: float = 5.0) -> torch.Tensor:
-        scale = (self.variance + 1e-8).rsqrt().float()
-        return (rows - self.mean.float()).mul_(scale).clamp_(-clip, clip)
+        mean, scale = (
+            torch.empty_like(rows[:1], dtype=torch.float32).copy_(part)  # laid out as the rows are, for speed
+            for part in (self.mean, (self.variance + 1e-8).rsqrt())
+        )
+        return (rows - mean).mul_(scale).clamp_(-clip, clip)
+
+
+def _moments(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    mean = rows.mean(dim=0)
+    return mean, (rows - mean).square_().mean(dim=0)
 
 
 class Standardiser(Stateful):

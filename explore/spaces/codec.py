@@ -19,8 +19,9 @@ from explore.spaces.measured import MeasuredNumbers, may_need_measuring
 
 Layout: TypeAlias = str | Mapping[str, str] | None
 
-READING = 2
-"""The version of the rules by which observations are read. spaces/legacy.py has the earlier one."""
+READING = 3
+"""The format version whose rules turn observations into keys and embeddings. A saved state means something
+only under its own. Version 1 guessed other layouts, and version 2 gave some bonuses other keys and networks."""
 
 _SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of these"
 
@@ -34,7 +35,7 @@ class Codec:
             "codes" or "vector". For a Dict it may map keys to layouts.
         role: what errors call the space.
         warn: whether to say that text or custom entries are left out, or that a layout is in doubt.
-        reading: 1 reads as release 0.1 did.
+        reading: an earlier format version, to read as that did.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from explore.core.errors import InputError
-from explore.kernels.halve import halve
+from explore.kernels.blocks import block_means
 from explore.spaces.leaves import Leaf, Path
 
 AXES = "SCHW"  # stack (newest last), colour, height, width
@@ -112,11 +112,12 @@ def resize(frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
     source_height, source_width = frames.shape[2:]
     if (source_height, source_width) == (height, width):
         return frames
-    if (source_height, source_width) == (2 * height, 2 * width):
+    k = source_height // height
+    if (source_height, source_width) == (k * height, k * width):
         if frames.is_cpu:
-            return torch.from_numpy(halve(frames.numpy()))
-        blocks: torch.Tensor = frames.unflatten(3, (width, 2)).unflatten(2, (height, 2))
-        return ((blocks.sum(dim=(3, 5), dtype=torch.int16) + 2) >> 2).byte()
+            return torch.from_numpy(block_means(frames.numpy(), k))
+        blocks: torch.Tensor = frames.unflatten(3, (width, k)).unflatten(2, (height, k))
+        return ((blocks.sum(dim=(3, 5), dtype=torch.int32) + k * k // 2) // (k * k)).byte()
     rows = _overlaps(source_height, height, frames.device)
     columns = _overlaps(source_width, width, frames.device).T
     area = source_height * source_width

@@ -23,11 +23,12 @@ from explore.core.transitions import Transitions
 from explore.logs.bonus_log import log_extrinsic_reward
 from explore.logs.coverage import Coverage
 from explore.logs.logger import Logger
-from explore.reward import LOG_EVERY, IntrinsicReward
+from explore.reward import LOG_EVERY, UPDATE_EVERY, IntrinsicReward
 
 EXTRINSIC, INTRINSIC = "extrinsic_reward", "intrinsic_reward"
 OWN_OPTIONS = ("beta", "normalize", "update_every", "extrinsic_coef", "frozen", "log_dir", "probes")
 """The keywords of `wrap` that do not go to the bonus."""
+_STEPS_IN_A_MINIBATCH = 8
 
 
 class BonusWrapperBase:
@@ -58,7 +59,12 @@ class BonusWrapperBase:
         self._decoder, self._given = decoder, set(given)
         self.extrinsic_coef = number("extrinsic_coef", given.pop("extrinsic_coef", 1.0), low=0)
         spaces = decoder.observations.space, decoder.actions.space
-        built = resolve_bonus(bonus, *spaces, options, OWN_OPTIONS, **(defaults or {}))
+        # With thousands of envs, the usual sizes would mean many optimiser steps for each step of the envs.
+        rows, defaults = _STEPS_IN_A_MINIBATCH * decoder.num_envs, dict(defaults or {})
+        if rows > UPDATE_EVERY:
+            defaults["batch_size"] = rows
+            given.setdefault("update_every", rows)
+        built = resolve_bonus(bonus, *spaces, options, OWN_OPTIONS, **defaults)
         self.intrinsic = IntrinsicReward(built, logger=Logger(log_dir), probes=probes, **given)
         self._coverage = Coverage(decoder.observations, self.intrinsic.logger)
         self._sums: NumpyArray | None = None

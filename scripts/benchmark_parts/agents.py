@@ -36,6 +36,12 @@ def ppo_on_atari(game="Freeway", envs=ENVS, device="cpu", **options) -> Iterator
     return _repeats(PPO(env, device=device, **PPO_SETTINGS | {"network": "nature"} | options), envs * ROLLOUT)
 
 
+def default_ppo_on_montezuma(bonus: str | None = None) -> Iterator[int]:
+    keep_freed_memory()
+    env = explore_envs.make_atari("ALE/MontezumaRevenge-v5", PPO.default_envs)
+    return _repeats(PPO(env, bonus, device="cpu"), 4096)
+
+
 def ppo_on_cartpole(mode: str | None, **options) -> Iterator[int]:
     same_step = {"vector_kwargs": {"autoreset_mode": AutoresetMode.SAME_STEP}} if mode else {}
     env = gymnasium.make_vec("CartPole-v1", ENVS, mode, **same_step)

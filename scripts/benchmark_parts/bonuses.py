@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import gymnasium
 import numpy as np
 import torch
-from explore.bonuses.fitted import FittedBonus
 from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
 
@@ -22,7 +21,7 @@ _KEYS, _DISTINCT = (1024, 1024), 10_000
 
 def ours(name: str, game: str, device: str = "cpu", steps: int = STEPS, **options) -> Iterator[int]:
     bonus = explore.make_bonus(name, STACK, ACTIONS[game], device=device, **options)
-    if isinstance(bonus, FittedBonus):
+    if hasattr(bonus, "trainer"):
         keep_freed_memory()
     for transitions in rollouts(game, steps):
         bonus.observe(transitions)
@@ -96,7 +95,7 @@ def counts_in_a_dict() -> Iterator[int]:
 
 def eager_pixelcnn(game: str, steps: int) -> Iterator[int]:
     bonus = explore.PixelCNN(STACK, ACTIONS[game], device="cpu")
-    twin = EagerPixelCNN(bonus.models[0], 42, 42, bonus.learning_rate)
+    twin = EagerPixelCNN(bonus.counter.models[0], 42, 42, bonus.learning_rate)
     for transitions in rollouts(game, steps):
         newest = torch.tensor(transitions.next_obs[:, :, -1]).flatten(0, 1)
         yield len(
@@ -109,7 +108,7 @@ def vime_scoring(game: str, batched: bool) -> Iterator[int]:
     bonus = explore.VIME(STACK, ACTIONS[game], device="cpu")
     bonus.observe(next(rollouts(game)))
     bonus.update()
-    [(state, action, successor, _)] = bonus.pool.chunks(STEPS * ENVS)
+    [(state, action, successor, _)] = bonus.trainer.pool.chunks(STEPS * ENVS)
     inputs, targets = (
         torch.cat([bonus.moments.standardise(state), action], 1),
         bonus.moments.standardise(successor),

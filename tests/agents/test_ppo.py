@@ -165,3 +165,12 @@ def test_parts_of_a_rollout_share_the_last_size_of_an_automatic_beta():
     for _ in range(2):
         held.add(explore.Transitions(*[step] * 7))
     assert held.rewards().tolist() == [[1000], [1000]]
+
+
+@pytest.mark.parametrize(("reading", "expected"), [(3, (0.999, False, 0.001)), (2, (0.99, True, 0.01))])
+def test_atari_has_its_own_defaults_since_format_3(reading, expected):
+    env = explore_envs.make_atari("ALE/Freeway-v5", 1)
+    agent = PPO(env, "count", reading=reading)
+    assert (agent.settings.gamma, agent.settings.episodic_bonus, agent.settings.entropy_weight) == expected
+    assert isinstance(agent.bonus, explore.PerReward) == (reading == 3)
+    assert isinstance(PPO(env, "rnd", reading=reading).bonus, explore.RND)

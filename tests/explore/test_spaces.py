@@ -47,7 +47,8 @@ def test_how_a_box_is_read(space, kind):
 
 
 @pytest.mark.parametrize(
-    ("source", "target"), [((84, 84), (42, 42)), ((210, 160), (42, 42)), ((9, 5), (4, 5))]
+    ("source", "target"),
+    [((84, 84), (42, 42)), ((84, 84), (7, 7)), ((9, 6), (3, 2)), ((210, 160), (42, 42)), ((9, 5), (4, 5))],
 )
 def test_resize_is_the_rounded_mean_over_each_pixels_area(source, target, two_threads):
     frames = np.random.default_rng(0).integers(

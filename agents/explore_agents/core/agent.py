@@ -82,8 +82,6 @@ class Agent(Stateful, ABC):
     """Whether it can learn on an `AcrossRanks` env."""
     bonus_update_every = 512
     """Transitions between updates of the bonus, unless `update_every` is set."""
-    bonus_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Options for a bonus given by name, where it takes them and they are not given."""
     default_beta: ClassVar[float | None] = None
     normalize_by_default: ClassVar[bool | None] = None
     """In place of the bonus's own, and of "auto", for an agent that scales the bonus itself."""
@@ -133,6 +131,10 @@ class Agent(Stateful, ABC):
         """The settings that depend on the env, or on the `options` given."""
         return {}
 
+    def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:
+        """Options for a bonus given by name, where it takes them and they are not given."""
+        return {}
+
     @abstractmethod
     def build(self) -> None:
         """Make what the agent learns in."""
@@ -177,6 +179,10 @@ class Agent(Stateful, ABC):
     @property
     def base_env(self) -> object:
         return getattr(self.env.unwrapped, "envs", [self.env])[0].unwrapped
+
+    @property
+    def plays_atari(self) -> bool:
+        return isinstance(self.base_env, AtariVectorEnv | AtariEnv | AtariGame)
 
     @property
     def steps(self) -> int:
@@ -383,7 +389,7 @@ class Agent(Stateful, ABC):
 
     def _common_defaults(self) -> dict[str, Any]:
         return {
-            "clip_reward": isinstance(self.base_env, AtariVectorEnv | AtariEnv | AtariGame),
+            "clip_reward": self.plays_atari,
             "extrinsic_coef": getattr(find_wrapper(self.env), "extrinsic_coef", 1.0),
             "update_every": self.bonus_update_every,
         }
@@ -411,7 +417,7 @@ class Agent(Stateful, ABC):
         if find_wrapper(self.env) is not None:
             raise InputError(_TWO_BONUSES)
         common: dict[str, Any] = {name: getattr(self.settings, name) for name in SEEN_AS}
-        common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults}
+        common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults(bonus)}
         built = resolve_bonus(
             bonus, self.env.single_observation_space, self.env.single_action_space, options, **common
         )

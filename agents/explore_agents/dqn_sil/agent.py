@@ -3,13 +3,13 @@
 import copy
 import dataclasses
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 
 from explore.bonuses.composite import leaves
+from explore.bonuses.registry import BonusChoice
 from explore.core.arrays import NumpyArray, map_tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.core.seeding import seeded_weights
@@ -68,10 +68,12 @@ class DQNSIL(OffPolicyAgent):
     default_envs = 32
     default_beta = _BETA
     normalize_by_default = False
-    bonus_defaults = MappingProxyType({"per_reward": REWARD_COUNTS, "side": NETWORKS["small"].side})
+
+    def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:
+        return {"per_reward": REWARD_COUNTS, "side": NETWORKS["small"].side}
 
     def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
-        atari = self._common_defaults()["clip_reward"]
+        atari = self.plays_atari
         return {
             "clip_reward": False,
             "log_reward": atari,

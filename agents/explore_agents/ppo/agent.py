@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from explore.bonuses.base.counting import CountingBonus
+from explore.bonuses.registry import BONUSES, BonusChoice
 from explore.core.arrays import NumpyArray, to_tensor
 from explore.core.seeding import seeded_weights
 from explore.models.moments import Moments
@@ -29,6 +31,7 @@ from explore_agents.ppo.rollout import Rollout
 from explore_agents.ppo.settings import PPOSettings
 
 _TERMS = ("policy", "value", "bonus_value", "entropy", "kl")
+_ON_ATARI = {"gamma": 0.999, "episodic_bonus": False, "entropy_weight": 0.001}  # Burda et al. 2019
 
 
 class PPO(DeepAgent):
@@ -45,8 +48,17 @@ class PPO(DeepAgent):
             "rollout_steps": max(32, (2048 if pixels else 1024) // self.env.num_envs),
             "epochs": 2 if network == "small" else 4,
             "learning_rate": 2.5e-4 if network == "nature" else 1e-3,
-            "normalize_values": not self._common_defaults()["clip_reward"],  # Atari's have one scale already
-        }
+            "normalize_values": not self.plays_atari,  # Atari's rewards have one scale already
+        } | (_ON_ATARI if self._has_atari_defaults else {})
+
+    def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:
+        counts = isinstance(bonus, str) and issubclass(BONUSES.get(bonus.lower(), object), CountingBonus)
+        return {"per_reward": 12} if counts and self._has_atari_defaults else {}
+
+    @property
+    def _has_atari_defaults(self) -> bool:
+        """They came with format 3."""
+        return self.plays_atari and self.observations.reading > 2
 
     def build(self) -> None:
         super().build()

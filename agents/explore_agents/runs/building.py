@@ -92,7 +92,7 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
     }
     if agent.intrinsic is not None:
         known = known_options(config.bonus)
-        given = {name: value for name, value in agent.bonus_defaults.items() if name in known}
+        given = {name: value for name, value in agent.bonus_defaults(config.bonus).items() if name in known}
         given |= config.bonus_options
         filled |= {
             "bonus_options": complete_options(config.bonus, agent.intrinsic.bonus, given),

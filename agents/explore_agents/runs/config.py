@@ -76,7 +76,7 @@ def folder_name(out: Any) -> Any:
 class RunConfig(Settings):
     """docs/runs.md describes each key."""
 
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     env: Annotated[str, BeforeValidator(reference_to)]
     env_options: Options = Field(default_factory=dict)
     num_envs: Annotated[Count, Field(le=MOST_ENVS)] | None = None
@@ -104,11 +104,13 @@ class RunConfig(Settings):
     def migrated(self) -> "RunConfig":
         """The same run, in today's format."""
         settings: dict[str, Any] = {}
+        if self.version < 3:
+            settings |= {"reading": 2}
         if self.version == 1:
             settings |= VERSION_1_PPO_SETTINGS if self.agent == "ppo" else VERSION_1_SETTINGS
         if (self.version == 1 and self.agent == "dqn") or lacks_layer_norm(self.agent_options):
             settings |= BEFORE_LAYER_NORM
-        return self.model_copy(update={"version": 2, "agent_options": settings | self.agent_options})
+        return self.model_copy(update={"version": 3, "agent_options": settings | self.agent_options})
 
     def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
         """A few lucky episodes are not enough to stop early."""

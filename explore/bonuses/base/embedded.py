@@ -40,6 +40,8 @@ class EmbeddedBonus(Bonus):
     """Of its losses and its random stream."""
     usual_widths: ClassVar[tuple[int, int]] = (64, 288)
     """Without frames, and with."""
+    forward_loss_trains_embedding = False
+    """If so, that keeps φ small, and it is not normalised."""
     normalize_by_default = tensors = True
     _linear_range, _reads_pixels = math.inf, True
     stateful: ClassVar[Saved] = (*TRAINER_STATE, "embedding", "inverse_model")
@@ -61,8 +63,12 @@ class EmbeddedBonus(Bonus):
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.action_features = Features(self.actions, self.device, centred=True)
+        self.forward_loss_trains_embedding &= self.observations.reading > 2
+        layer_norm = not self.forward_loss_trains_embedding
         with seeded_weights(self.seed, self.name):
-            self.embedding = Embedding(self.observations, self.device, width, self.usual_widths, encoder)
+            self.embedding = Embedding(
+                self.observations, self.device, width, self.usual_widths, encoder, layer_norm
+            )
             self.width = self.embedding.width
             self.inverse_model = InverseModel(self.width, self.actions)
             networks = nn.ModuleList([self.embedding.network, self.inverse_model, *self.more_networks()])

@@ -159,3 +159,25 @@ def test_a_digest_depends_on_the_order_of_its_words():
     table = CountTable()
     table.add(keys)
     assert [len(set(words)) for words in table.entries().T[:2]] == [len(keys)] * 2
+
+
+@pytest.mark.parametrize("name", ["count", "simhash"])
+def test_on_frames_a_place_repeats_and_another_place_is_new(name):
+    frames = np.random.default_rng(0).integers(12, 243, (7, 7)).repeat(12, 0).repeat(12, 1) // 8 * 8 + 4
+    frames = np.broadcast_to(frames, (4, 4, 84, 84)).astype(np.uint8)
+    frames[:3, -1, 12:36, 12:24] = frames[3, -1, 48:72, 60:72] = 255  # the player, here or there
+    frames[1, :-1] = 0  # another way of getting here
+    frames[2, -1, 0, :2] += np.array([3, 253], np.uint8)  # a flicker
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    steps = explore.Transitions(frames[:, None], np.zeros((4, 1), int), frames[:, None])
+    bonus = explore.make_bonus(name, space, TWO)
+    bonus.observe(steps)
+    assert bonus.pseudo_count(frames).tolist() == [3, 3, 3, 1]
+
+
+def test_without_downscaling_every_pixel_of_a_stack_counts():
+    frames = np.zeros((2, 4, 84, 84), np.uint8)
+    frames[1, 0, 0, 0] = 1
+    bonus = explore.Count(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO, downscale=0)
+    bonus.observe(explore.Transitions(frames[:1, None], np.zeros((1, 1), int), frames[:1, None]))
+    assert bonus.pseudo_count(frames).tolist() == [1, 0]

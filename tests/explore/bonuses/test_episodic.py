@@ -175,3 +175,20 @@ def test_ngus_lifelong_factor_is_one_for_usual_states_and_capped_for_strange_one
 def test_an_episodic_bonus_refuses_to_score(name):
     with pytest.raises(explore.InputError, match="episod"):
         explore.make_bonus(name, PLANE, TWO).score(walk([[0, 0], [1, 1]]))
+
+
+@pytest.mark.parametrize(("shape", "weights"), [((3,), (10, 0.1)), ((1, 42, 42), (0.5, 0.8))])
+def test_rides_losses_are_its_authors_and_both_reach_the_embedding(shape, weights):
+    bonus = explore.RIDE(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2))
+    obs = np.random.default_rng(0).integers(256, size=(2, 1, 1, *shape), dtype=np.uint8)
+    bonus.observe(explore.Transitions(obs[0], np.ones((1, 1), int), obs[1]))
+    losses = bonus.losses(bonus.trainer.buffer.rows())
+    before, after = bonus.embedding(bonus.embedding.pack(obs[:, 0, 0]))
+    error = bonus.forward_model(torch.cat([before, torch.tensor([0.0, 1.0])])) - after
+    log_chance = bonus.inverse_model.layers(torch.cat([before, after])).log_softmax(0)[1]
+    expected = {"ride_forward": weights[0] * error.norm(), "ride_inverse": -weights[1] * log_chance}
+    torch.testing.assert_close(losses, expected)
+    encoder = list(bonus.embedding.network.parameters())
+    for name, loss in losses.items():
+        gradients = [torch.autograd.grad(each, encoder, retain_graph=True) for each in (loss, expected[name])]
+        torch.testing.assert_close(*gradients)

@@ -15,7 +15,7 @@ def walk(states, actions, successors):
 
 def kept_losses(bonus, steps):
     bonus.observe(steps)
-    return bonus.losses(next(bonus.buffer.chunks(1000)))
+    return bonus.losses(next(bonus.trainer.buffer.chunks(1000)))
 
 
 def test_it_gives_the_mean_squared_error_of_the_predicted_embedding():
@@ -48,23 +48,27 @@ def test_sharing_embeddings_between_steps_changes_no_bonus_and_no_loss(freeway_s
     assert shared.update() == pytest.approx(plain.update(), rel=1e-5)
 
 
-def test_only_the_inverse_loss_reaches_the_encoder():
+def test_the_losses_are_the_papers_and_both_reach_the_embedding():
     bonus = explore.ICM(LINE, TWO)
-    losses = kept_losses(bonus, walk([0, 1, 2], [1, 1, 0], [1, 2, 1]))
+    losses = kept_losses(bonus, walk([2], [1], [3]))
+    before, after = bonus.embedding([torch.tensor([2, 3])])
+    error = bonus.forward_model(torch.cat([before, torch.tensor([0.0, 1.0])])) - after
+    log_chance = bonus.inverse_model.layers(torch.cat([before, after])).log_softmax(0)[1]
     encoder = list(bonus.embedding.network.parameters())
-    assert set(torch.autograd.grad(losses["icm_forward"], encoder, allow_unused=True)) == {None}
-    assert all(gradient.any() for gradient in torch.autograd.grad(losses["icm_inverse"], encoder))
+    for name, expected in (("icm_forward", 0.2 * error @ error / 2), ("icm_inverse", -0.8 * log_chance)):
+        torch.testing.assert_close(losses[name], expected)
+        torch.testing.assert_close(
+            torch.autograd.grad(losses[name], encoder, retain_graph=True),
+            torch.autograd.grad(expected, encoder, retain_graph=True),
+        )
 
 
-def test_training_on_the_forward_loss_alone_leaves_the_encoder_as_it_was():
-    bonus = explore.ICM(LINE, TWO, forward_weight=1)
-    before = [parameter.clone() for parameter in bonus.embedding.network.parameters()]
-    steps = walk([0, 1, 2], [1, 1, 0], [1, 2, 1])
+def test_steps_that_it_trained_on_get_less_than_a_new_one():
+    bonus, steps = explore.ICM(LINE, TWO), walk([0, 1, 2], [1, 1, 0], [1, 2, 1])
     first = bonus.score(steps)
     for _ in range(100):
         bonus.observe(steps)
         bonus.update()
-    assert all(map(torch.equal, before, bonus.embedding.network.parameters()))
     assert bonus.score(steps).max() < first.min() / 20 < bonus.score(walk([4], [1], [5]))
 
 

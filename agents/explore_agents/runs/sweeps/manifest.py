@@ -15,7 +15,7 @@ from explore_agents.runs.sweeps.attempt import MANIFEST
 from explore_agents.runs.sweeps.plan import Run
 from explore_agents.runs.user_code import changed_code, fingerprints, register_classes
 
-_VERSION = 2
+_VERSION = 3
 _REMEDY = "Delete that folder, give this variant another name, or choose another --out."
 
 
@@ -41,11 +41,10 @@ def read_manifest(sweep: Path) -> dict[str, dict[str, Any]]:
     if (header := read_json(path, _Version)) is not None and header.version > _VERSION:
         raise InputError(f"{path} has version {header.version}, and this release reads up to {_VERSION}.")
     manifest = read_json(path, _Manifest) or _Manifest(version=_VERSION, runs={})
-    if manifest.version == 1:
-        for entry in manifest.runs.values():
-            entry.config["version"] = 1
-            if "agent_options" in entry.config:
-                entry.config["agent_options"] = with_new_names(entry.config["agent_options"])
+    for entry in manifest.runs.values() if manifest.version < _VERSION else ():
+        entry.config.setdefault("version", manifest.version)
+        if manifest.version == 1 and "agent_options" in entry.config:
+            entry.config["agent_options"] = with_new_names(entry.config["agent_options"])
     return {folder: entry.model_dump() for folder, entry in manifest.runs.items()}
 
 
@@ -57,7 +56,8 @@ def experiment(entry: Mapping[str, Any]) -> dict[str, Any]:
 def add_to_manifest(sweep: Path, runs: Sequence[Run]) -> list[Run]:
     """Refuses a variant whose folder holds another experiment, which would otherwise pass for seeds of it.
 
-    Returns the runs as they are to be trained: a variant that began in format 1 gets its new seeds in that.
+    Returns the runs as they are to be trained: a variant that began in an older format gets its
+    new seeds in that.
     """
     earlier = {
         folder: entry for folder, entry in read_manifest(sweep).items() if RunFolder(sweep / folder).is_run
@@ -68,8 +68,8 @@ def add_to_manifest(sweep: Path, runs: Sequence[Run]) -> list[Run]:
     entries, planned = {}, []
     for run in runs:
         variant = Path(run.folder).parent
-        if variant in begun and begun[variant]["config"].get("version") == 1:
-            run = run._replace(config=run.config.model_copy(update={"version": 1}))
+        if variant in begun and (version := begun[variant]["config"].get("version")):
+            run = run._replace(config=run.config.model_copy(update={"version": version}))
         entries[run.folder] = _entry(run, hashes[variant])
         _require_alike(sweep / variant, begun.get(variant, entries[run.folder]), entries[run.folder])
         planned.append(run)

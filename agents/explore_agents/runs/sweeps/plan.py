@@ -69,7 +69,7 @@ Named = Annotated[dict[str, Options], BeforeValidator(_by_name), Field(min_lengt
 class SweepConfig(Settings):
     """docs/sweeps.md describes each key."""
 
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     envs: Named
     bonuses: Named = Field(default_factory=lambda: _by_name("none"))
     options: dict[str, Annotated[list[Any], BeforeValidator(_values), Field(min_length=1)]] = Field(
@@ -184,7 +184,9 @@ def _merged(*layers: Mapping[str, Any]) -> RunConfig:
     values: dict[str, Any] = {}
     for key, value in itertools.chain(*(copy.deepcopy(dict(layer)).items() for layer in layers)):
         if key in ("seed", "seeds", "out"):
-            raise InputError(f"{key!r} cannot be set here. Set 'out' at the top, and 'seeds' there or by env.")
+            raise InputError(
+                f"{key!r} cannot be set here. Set 'out' at the top, and 'seeds' there or by env."
+            )
         joins = key.endswith("_options") and isinstance(value, dict) and isinstance(values.get(key), dict)
         set_dotted(values, key, values[key] | value if joins else value)
     config = RunConfig.parse(values, "config key")

@@ -26,6 +26,7 @@ from explore_agents.tabular.abstraction.stages import Stages
 UNKNOWN, NO_CHOICE = -1, -2
 """A cell never seen, and an observation whose key is None."""
 _MOST_LISTED = 10_000
+_WHOLE_FRAMES = {"count": {"downscale": 0}, "simhash": {"downscale": 42}}  # a table must tell states apart
 _NONE = b"\0no choice"
 
 
@@ -49,7 +50,7 @@ class Cells(Stateful):
             )
             self.avatar = Avatar(codec.as_pixels(), AvatarSettings.parse(options, "avatar option"))
         else:
-            self._keyer = _keyer(space, name, common | dict(options))
+            self._keyer = _keyer(space, name, common | _WHOLE_FRAMES.get(name, {}) | dict(options))
         whole = name == "count" and options.get("key") is None
         if whole and isinstance(space, Discrete) and space.n <= _MOST_LISTED:
             self._listed = space
