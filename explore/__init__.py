@@ -7,8 +7,9 @@ from explore.bonuses.ae_hash import AEHash
 from explore.bonuses.bass import BASS
 from explore.bonuses.capacity import channel_capacity, exact_empowerment
 from explore.bonuses.cfn import CFN
-from explore.bonuses.composite import Clipped, Product, Sum
+from explore.bonuses.composite import Clipped, Normalized, PerReward, Product, Sum
 from explore.bonuses.count import Count
+from explore.bonuses.counting import DensityModel, PseudoCount
 from explore.bonuses.cts import CTS
 from explore.bonuses.disagreement import Disagreement
 from explore.bonuses.e3b import E3B
@@ -16,11 +17,8 @@ from explore.bonuses.empowerment import Empowerment
 from explore.bonuses.first_visit import FirstVisit
 from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
-from explore.bonuses.normalized import Normalized
 from explore.bonuses.noveld import NovelD
-from explore.bonuses.per_reward import PerReward
 from explore.bonuses.pixelcnn import PixelCNN
-from explore.bonuses.pseudo_count import PseudoCount
 from explore.bonuses.re3 import RE3
 from explore.bonuses.registry import make_bonus, register_bonus
 from explore.bonuses.ride import RIDE
@@ -28,16 +26,14 @@ from explore.bonuses.rnd import RND
 from explore.bonuses.simhash import SimHash
 from explore.bonuses.tiles import Tiles
 from explore.bonuses.vime import VIME
-from explore.boundary.autoreset import StepDecoder
-from explore.checks.bonus import BonusCheckError, check_bonus
-from explore.checks.density import check_density_model
+from explore.checks import BonusCheckError, check_bonus, check_density_model
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, ReadingWarning
 from explore.core.schedule import LinearSchedule
 from explore.core.state import load_state, save_state
 from explore.core.transitions import Batch, Transitions
-from explore.models.density import DensityModel
 from explore.reward import IntrinsicReward
+from explore.steps.decoder import StepDecoder
 from explore.wrappers import wrap
 
 __all__ = [

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from explore_agents.runs.plots import save_figure
-from explore_agents.runs.reports.gathering import gather
+from explore_agents.runs.report_data import gather
 
 CURVES = {"Rooms": "coverage/rooms", "Distinct observations": "coverage/observations"}
 DRAWN = "Montezuma PPO"

@@ -15,7 +15,7 @@ import torch
 
 from benchmark_parts import agents, bonuses, frames, rllte
 from benchmark_parts.harness import Side, compare
-from explore.models.precision import has_bf16
+from explore.networks.layers import has_bf16
 
 side = functools.partial
 FREEWAY, MONTEZUMA = "Freeway", "MontezumaRevenge"

@@ -16,7 +16,7 @@ import numpy as np
 
 import explore
 from explore_agents import sweep
-from explore_agents.runs.reports.gathering import Group, gather
+from explore_agents.runs.report_data import Group, gather
 
 
 class Constant(explore.Bonus):

@@ -9,9 +9,9 @@ from gymnasium.vector import AutoresetMode
 
 import explore
 from explore.bonuses.registry import BONUSES
-from explore.device.bonuses import chosen, stays_on
+from explore.wrappers.device import chosen, stays_on
 from explore.kernels.count_table import CountTable
-from explore.wrappers.device_steps import READ_EVERY, DeviceSteps
+from explore.wrappers.device import READ_EVERY, DeviceSteps
 from tests.pretend_gpu import Launches
 
 BONUSES = {

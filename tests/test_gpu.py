@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from explore import InputError, Transitions, make_bonus
 from explore.bonuses.registry import BONUSES
-from explore.checks.sampling import map_fields, sample_transitions
+from explore.checks import map_fields, sample_transitions
 from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes
 from explore.models import cts

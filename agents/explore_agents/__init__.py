@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from explore_agents.dqn import DQN
     from explore_agents.dqn_sil import DQNSIL
     from explore_agents.ppo import PPO
-    from explore_agents.runs.agents import register_agent
+    from explore_agents.runs.config import register_agent
     from explore_agents.runs.evaluation import evaluate, load_policy
-    from explore_agents.runs.reports.writing import report
-    from explore_agents.runs.sweeps.running import sweep
+    from explore_agents.runs.report import report
+    from explore_agents.runs.sweep import sweep
     from explore_agents.runs.training import train
 
 __all__ = [
@@ -46,9 +46,9 @@ _HOMES = {
     "evaluate": "runs.evaluation",
     "evaluate_policy": "core.evaluation",
     "load_policy": "runs.evaluation",
-    "register_agent": "runs.agents",
-    "report": "runs.reports.writing",
-    "sweep": "runs.sweeps.running",
+    "register_agent": "runs.config",
+    "report": "runs.report",
+    "sweep": "runs.sweep",
     "train": "runs.training",
 }
 

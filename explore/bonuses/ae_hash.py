@@ -11,19 +11,17 @@ from gymnasium import Space
 from pydantic import Field
 from torch import nn
 
-from explore.bonuses.base.counting import CountingBonus
+from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
+from explore.bonuses.simhash import Hyperplanes
 from explore.core.arrays import Array, NumpyArray, Tree, to_tensor
 from explore.core.options import Count, Weight, checked_options
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
-from explore.models.chunks import in_chunks
-from explore.models.counters import KeyCounter, Megabytes
-from explore.models.moments import Standardiser
-from explore.models.networks import SMALL_CONVS, Stem, mlp
-from explore.models.projection import Hyperplanes
-from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.layers import SMALL_CONVS, Stem, in_chunks, mlp
+from explore.networks.statistics import Standardiser
+from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces import Features
-from explore.spaces.symbols import LEVELS, Symbols
+from explore.spaces.features import LEVELS, Symbols
 
 _SIDE, _HIDDEN = 42, 256
 

@@ -16,7 +16,7 @@ from explore.core.arrays import NumpyArray
 from explore.core.bonus import Bonus
 from explore.core.errors import unknown
 from explore.core.schedule import AUTO
-from explore.models.networks import is_frame
+from explore.networks.layers import is_frame
 from explore.spaces import Codec, Layout
 from explore.spaces.codec import READING
 from explore.spaces.leaves import Codes

@@ -7,10 +7,9 @@ from gymnasium import Space
 from pydantic import Field
 from torch.nn.functional import avg_pool2d
 
-from explore.bonuses.base.counting import CountingBonus
+from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
 from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.options import Count, checked_options
-from explore.models.counters import KeyCounter, Megabytes
 
 
 class BASS(CountingBonus):

@@ -13,10 +13,9 @@ from explore.core.bonus import Bonus
 from explore.core.options import Count, Share, Weight, Width, checked_options
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
-from explore.models.chunks import in_chunks
-from explore.models.moments import Moments
-from explore.models.networks import SMALL_CONVS, Stem, mlp
-from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.layers import SMALL_CONVS, Stem, in_chunks, mlp
+from explore.networks.statistics import Moments
+from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
 
 

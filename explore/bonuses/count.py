@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from gymnasium import Space
 
-from explore.bonuses.base.counting import CountingBonus
+from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
+from explore.bonuses.keys import KeyFunction, Keys, holds_frames
 from explore.core.arrays import NumpyArray, Tree
 from explore.core.options import Whole, checked_options
-from explore.models.counters import KeyCounter, Megabytes
-from explore.models.keys import KeyFunction, Keys, holds_frames
 
 
 class Count(CountingBonus):

@@ -1,14 +1,21 @@
-"""Pseudo-counts from context tree switching."""
+"""Pseudo-counts from context tree switching (Veness et al. 2012; Bellemare et al. 2014)."""
 
+import functools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from gymnasium import Space
 
-from explore.bonuses.base.counting import CountingBonus
-from explore.core.arrays import NumpyArray, Tree
+from explore.bonuses.counting import CountingBonus, DensityCounter, DensityModel
+from explore.core.arrays import Array, NumpyArray, Tree, moved, to_numpy, to_tensor
 from explore.core.options import Count, Weight, checked_options
-from explore.models.counters import DensityCounter
-from explore.models.cts import CTSModel
+from explore.kernels.context_trees import ContextTrees
+from explore.kernels.contexts import pixel_codes, pixel_codes_on_device, sequence_codes
+from explore.spaces import Codec
+from explore.spaces.features import Symbols
 
 
 class CTS(CountingBonus):
@@ -50,3 +57,71 @@ class CTS(CountingBonus):
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "side": self.side}
+
+
+_CHUNK_CODES = 1 << 20
+
+
+class CTSModel(DensityModel):
+    """ρ(s) = Π P(symbol | four symbols before it), with one tree for each of the observation's `Symbols`."""
+
+    stateful = ("trees",)
+
+    def __init__(self, codec: Codec, side: int, device: torch.device) -> None:
+        self._codec, self._symbols = codec, Symbols(codec, side)
+        self._device = device if device.type == "cuda" and _triton_launches(device) else None
+        if self._device is None:
+            self.trees = ContextTrees(self._symbols.count)
+        else:
+            from explore.kernels.context_trees_gpu import GPUContextTrees
+
+            self.trees = GPUContextTrees(self._symbols.count, device)
+
+    def learn(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
+        return self._in_chunks(self.trees.learn, obs)
+
+    def query(self, obs: Tree) -> tuple[NumpyArray, NumpyArray]:
+        return self._in_chunks(self.trees.query, obs)
+
+    def surprise(self, obs: Tree) -> list[NumpyArray]:
+        """−log P of each pixel of the first image, [B, h, w], if there is one."""
+        return [
+            -np.log(self.trees.probabilities(pixel_codes(to_numpy(frames)))).reshape(frames.shape)
+            for frames in self._symbols.frames(self._codec.split(obs))[:1]
+        ]
+
+    def _in_chunks(
+        self, run: Callable[[Array], tuple[NumpyArray, NumpyArray]], obs: Tree
+    ) -> tuple[NumpyArray, NumpyArray]:
+        """On a CPU, few enough frames at a time that their codes are still in cache when the trees read them."""
+        arrays = self._codec.split(obs)
+        rows = max(1, _CHUNK_CODES // self._symbols.count)
+        if self._device is not None or len(arrays[0]) <= rows:
+            return run(self._codes(arrays))
+        chunks = (
+            [array[first : first + rows] for array in arrays] for first in range(0, len(arrays[0]), rows)
+        )
+        before, after = np.hstack([run(self._codes(chunk)) for chunk in chunks])
+        return before, after
+
+    def _codes(self, arrays: list[Array]) -> Array:
+        device = self._device
+        frames, sequences = self._symbols.frames(arrays), map(sequence_codes, self._symbols.digits(arrays))
+        if device is None:
+            codes = [*(pixel_codes(to_numpy(each)) for each in frames), *sequences]
+            return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
+        pixels = [pixel_codes_on_device(moved(each, device)) for each in frames]
+        return torch.cat(pixels + [to_tensor(each, device) for each in sequences], dim=1)
+
+
+@functools.cache
+def _triton_launches(device: torch.device) -> bool:
+    """Triton builds a launcher on first use, for which slim images lack a C compiler or Python's headers."""
+    try:
+        from explore.kernels.context_trees_gpu import GPUContextTrees
+
+        GPUContextTrees(1, device).query(np.zeros((1, 1), np.int16))
+    except Exception as error:  # each missing piece has its own kind
+        warnings.warn(f"cts keeps its trees on the CPU, since Triton cannot launch: {error}", stacklevel=1)
+        return False
+    return True

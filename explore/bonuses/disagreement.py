@@ -10,16 +10,16 @@ from gymnasium import Space
 from pydantic import Field
 from torch import nn
 
+from explore.bonuses.embedding import FixedEncoder
 from explore.core.arrays import Array, to_tensor
 from explore.core.bonus import Bonus
 from explore.core.errors import limit_weights
 from explore.core.options import Count, Weight, Width, checked_options
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
-from explore.models.chunks import in_chunks
-from explore.models.fixed_encoder import FixedEncoder
-from explore.models.moments import Moments
-from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.layers import in_chunks
+from explore.networks.statistics import Moments
+from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces import Features
 
 

@@ -7,15 +7,14 @@ import torch
 from gymnasium import Space
 from pydantic import Field
 
-from explore.bonuses.base.embedded import EmbeddedBonus
-from explore.core.arrays import Array, to_numpy, to_tensor
+from explore.bonuses.embedding import EmbeddedBonus
+from explore.bonuses.keys import Episodes
+from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
 from explore.core.errors import integer
 from explore.core.options import Real, checked_options
 from explore.core.state import State
 from explore.core.transitions import Batch
-from explore.kernels.compiler import run_in_threads
-from explore.kernels.ellipses import ellipses
-from explore.models.episodes import Episodes
+from explore.kernels.compiler import kernel, run_in_threads
 
 
 class E3B(EmbeddedBonus):
@@ -81,3 +80,30 @@ class E3B(EmbeddedBonus):
     def state_dict(self) -> State:
         self.inverses = to_numpy(self.inverses)
         return super().state_dict()
+
+
+@kernel
+def ellipses(
+    worker: int, workers: int, inverses: NumpyArray, ridge: float,
+    embedded: NumpyArray, envs: NumpyArray, opens: NumpyArray, bonuses: NumpyArray,
+) -> None:  # fmt: skip
+    """Sherman and Morrison's rule: with w = C⁻¹φ and b = φ·w, C⁻¹ loses wwᵀ/(1 + b)."""
+    width = embedded.shape[1]
+    w = np.empty(width)
+    for env in range(worker, len(inverses), workers):  # one env at a time, so that its matrix stays in cache
+        inverse = inverses[env]
+        for row in np.flatnonzero(envs == env):
+            if opens[row]:
+                inverse[:] = np.eye(width) / ridge
+            phi, b = embedded[row], 0.0
+            for i in range(width):
+                total = 0.0
+                for j in range(width):
+                    total += inverse[i, j] * phi[j]
+                w[i] = total
+                b += total * phi[i]
+            for i in range(width):
+                share = w[i] / (1 + b)
+                for j in range(width):
+                    inverse[i, j] -= share * w[j]
+            bonuses[row] = 0.0 if opens[row] else b

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from explore.bonuses.keys import EpisodeCounts, KeyFunction
 from explore.core.arrays import Array
 from explore.core.bonus import Bonus
 from explore.core.options import checked_options
 from explore.core.transitions import Batch
-from explore.models.episodes import EpisodeCounts
-from explore.models.keys import KeyFunction
 
 
 class FirstVisit(Bonus):

@@ -6,12 +6,11 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.bonuses.base.embedded import EmbeddedBonus
+from explore.bonuses.embedding import EmbeddedBonus, ForwardModel
 from explore.core.arrays import Array
 from explore.core.options import Share, checked_options
 from explore.core.transitions import Batch
-from explore.models.chunks import in_chunks
-from explore.models.embedding import ForwardModel
+from explore.networks.layers import in_chunks
 
 
 class ICM(EmbeddedBonus):

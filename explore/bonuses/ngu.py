@@ -7,14 +7,14 @@ import torch
 from gymnasium import Space
 from pydantic import Field
 
-from explore.bonuses.base.embedded import EmbeddedBonus
+from explore.bonuses.embedding import EmbeddedBonus
+from explore.bonuses.keys import Episodes
 from explore.bonuses.rnd import RND
 from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
 from explore.core.options import Count, Real, checked_options
 from explore.core.state import Stateful
 from explore.core.transitions import Batch
 from explore.kernels.neighbours import EpisodeNeighbours
-from explore.models.episodes import Episodes
 
 _CLUSTER, _EPSILON, _FLOOR, _MOST_SIMILAR = 0.008, 1e-4, 0.001, 8.0
 

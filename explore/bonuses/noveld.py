@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from gymnasium import Space
 
+from explore.bonuses.embedding import at_starts
+from explore.bonuses.keys import EpisodeCounts, KeyFunction
 from explore.bonuses.rnd import RND
 from explore.core.arrays import Array, to_numpy
 from explore.core.options import Share, checked_options
 from explore.core.transitions import Batch
-from explore.models.episodes import EpisodeCounts
-from explore.models.keys import KeyFunction
-from explore.models.successors import at_starts
 
 
 class NovelD(RND):

@@ -7,15 +7,15 @@ import torch
 from gymnasium import Space
 from torch import nn
 
+from explore.bonuses.embedding import FixedEncoder
 from explore.core.arrays import Array
 from explore.core.bonus import Bonus
 from explore.core.errors import integer
 from explore.core.options import Count, checked_options
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
-from explore.models.buffer import RowBuffer
-from explore.models.chunks import in_chunks
-from explore.models.fixed_encoder import FixedEncoder
+from explore.networks.layers import in_chunks
+from explore.networks.training import RowBuffer
 
 # One state's features vary by less than this share between batches. Normalising would magnify that noise.
 _ROUNDING = 1e-5

@@ -1,9 +1,11 @@
-"""Bonuses by name."""
+"""Bonuses by name, or by a formula such as "count + 0.2 * e3b * rnd"."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gymnasium import Space
 
@@ -11,18 +13,16 @@ from explore.bonuses.ae_hash import AEHash
 from explore.bonuses.auto import Auto
 from explore.bonuses.bass import BASS
 from explore.bonuses.cfn import CFN
-from explore.bonuses.composite import leaves
+from explore.bonuses.composite import Normalized, PerReward, Product, Sum, leaves
 from explore.bonuses.count import Count
 from explore.bonuses.cts import CTS
 from explore.bonuses.disagreement import Disagreement
 from explore.bonuses.e3b import E3B
 from explore.bonuses.empowerment import Empowerment
 from explore.bonuses.first_visit import FirstVisit
-from explore.bonuses.formula import build_formula, is_formula, parse_formula
 from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
 from explore.bonuses.noveld import NovelD
-from explore.bonuses.per_reward import PerReward
 from explore.bonuses.pixelcnn import PixelCNN
 from explore.bonuses.re3 import RE3
 from explore.bonuses.ride import RIDE
@@ -207,3 +207,45 @@ def option_defaults(cls: type, after: int = 2) -> dict[str, Any]:
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 break
     return options
+
+
+_PLUS = re.compile(r"(?<![\d.][eE])\+")  # not the sign of an exponent
+_NUMBER = re.compile(r"-?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?")
+
+
+class Term(NamedTuple):
+    weight: float
+    names: list[str]
+
+
+def is_formula(name: object) -> bool:
+    return isinstance(name, str) and ("+" in name or "*" in name)
+
+
+def parse_formula(text: str) -> list[Term]:
+    terms = []
+    for term in _PLUS.split(text):
+        factors = [factor.strip() for factor in term.split("*")]
+        names = [name if ":" in name else name.lower() for name in factors if not _NUMBER.fullmatch(name)]
+        if not names or not all(names) or set("()") & set(term):
+            raise InputError(
+                f"Cannot read the bonus {text!r}. Join names and weights with + and *, without brackets, "
+                "as in 'count + 0.2 * rnd'."
+            )
+        weights = (float(factor.replace("_", "")) for factor in factors if _NUMBER.fullmatch(factor))
+        terms.append(Term(math.prod(weights), names))
+    return terms
+
+
+def build_formula(terms: list[Term], make: Callable[[str], Bonus]) -> Bonus:
+    """A term with a factor of arbitrary scale is normalised: by `IntrinsicReward` if it is alone, otherwise here."""
+    parts, needs_scale = [], []
+    for term in terms:
+        factors = [make(name) for name in term.names]
+        parts.append(factors[0] if len(factors) == 1 else Product(*factors))
+        needs_scale.append(any(factor.normalize_by_default for factor in factors))
+    if len(terms) == 1 and terms[0].weight == 1:
+        parts[0].normalize_by_default = needs_scale[0]
+        return parts[0]
+    scaled = [Normalized(part) if needed else part for part, needed in zip(parts, needs_scale, strict=True)]
+    return Sum(*scaled, weights=[term.weight for term in terms])

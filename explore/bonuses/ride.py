@@ -8,12 +8,10 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.bonuses.base.embedded import EmbeddedBonus
+from explore.bonuses.embedding import EmbeddedBonus, ForwardModel
+from explore.bonuses.keys import EpisodeCounts, KeyFunction
 from explore.core.arrays import Array, to_numpy
 from explore.core.transitions import Batch
-from explore.models.embedding import ForwardModel
-from explore.models.episodes import EpisodeCounts
-from explore.models.keys import KeyFunction
 
 
 class RIDE(EmbeddedBonus):

@@ -14,10 +14,9 @@ from explore.core.options import Count, Weight, Width, checked_options
 from explore.core.seeding import seeded_weights
 from explore.core.state import Saved
 from explore.core.transitions import Batch
-from explore.models.chunks import in_chunks
-from explore.models.moments import Standardiser
-from explore.models.networks import NATURE_CONVS, SMALL_CONVS, Stem, is_frame, mlp
-from explore.models.trainer import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.layers import NATURE_CONVS, SMALL_CONVS, Stem, in_chunks, is_frame, mlp
+from explore.networks.statistics import Standardiser
+from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
 
 

@@ -9,15 +9,14 @@ import torch
 from gymnasium import Space
 from pydantic import Field
 
+from explore.bonuses.keys import Episodes
 from explore.core.arrays import Array, Constants, NumpyArray, Tree, same_kind, to_numpy, to_tensor
 from explore.core.bonus import Bonus
 from explore.core.options import Count, Width, checked_options
 from explore.core.schedule import AUTO
 from explore.core.state import State
 from explore.core.transitions import Batch
-from explore.device.tiles import visit_tiles_on_device
-from explore.kernels.tile_counts import visit_tiles
-from explore.models.episodes import Episodes
+from explore.kernels.tile_counts import visit_tiles, visit_tiles_on_device
 from explore.spaces import Image, Leaf, Numbers
 
 _MOST_PAIRED = 32  # entries

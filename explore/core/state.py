@@ -104,6 +104,13 @@ def snapshot(value: Any) -> Any:
     raise InputError(f"A {kind_name} cannot be saved: give it state_dict and load_state_dict.")
 
 
+def is_plain(value: Any) -> bool:
+    """Whether a file can hold `value` as it is."""
+    if isinstance(value, Mapping | list | tuple):
+        return all(map(is_plain, value.values() if isinstance(value, Mapping) else value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
 def restore(current: Any, saved: Any) -> Any:
     """The value that `saved` describes: `current` refilled where it is an object, otherwise a new copy."""
     return _refilled(current, saved, None)
@@ -203,6 +210,11 @@ def replaced_whole(target: Path) -> Iterator[BinaryIO]:
 
 def load_state(path: str | os.PathLike[str]) -> State:
     """Read what `save_state` wrote, onto the CPU and without running code from the file."""
+    return load_versioned_state(path)[1]
+
+
+def load_versioned_state(path: str | os.PathLike[str]) -> tuple[int, State]:
+    """The format version of the file, and its state."""
     with Path(path).expanduser().open("rb") as file:
         try:
             # torch writes checksums but never reads them, and skips an entry that is marked as a folder.
@@ -222,5 +234,4 @@ def load_state(path: str | os.PathLike[str]) -> State:
             f"{path} has format version {content['version']}; this release reads up to {FORMAT_VERSION}. "
             "Upgrade explore-rl."
         )
-    state: State = content["state"]
-    return state
+    return content["version"], content["state"]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from explore.boundary.infos import entry, numbers
 from explore.core.arrays import NumpyArray, to_numpy
 from explore.logs.logger import Logger
+from explore.steps.infos import entry, numbers
 
 _MOST_PENDING = 256  # calls are summed together, which costs a wrapper's step far less
 _PATIENCE = 100  # episodes, since some entries come only with a success

@@ -19,13 +19,12 @@ from stable_baselines3.common.vec_env import (
 )
 
 from explore.bonuses.registry import BonusChoice
-from explore.boundary.autoreset import StepDecoder
-from explore.boundary.batches import read_actions
-from explore.boundary.infos import with_entries
-from explore.boundary.layers import comes_from, layers
-from explore.boundary.values import float_type, like, per_env
 from explore.core.arrays import NumpyArray
 from explore.sb3.replay import Rescorer, carry_bonus
+from explore.steps.decoder import StepDecoder
+from explore.steps.envs import comes_from, layers
+from explore.steps.infos import with_entries
+from explore.steps.values import float_type, like, per_env, read_actions
 from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
 
 

@@ -13,10 +13,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import is_image_space
 
-from explore.boundary.layers import layers
 from explore.core.arrays import NumpyArray, Tree, map_tree
 from explore.core.errors import InputError
 from explore.core.transitions import Transitions
+from explore.steps.envs import layers
 from explore.wrappers.base import INTRINSIC
 
 if TYPE_CHECKING:

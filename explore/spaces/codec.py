@@ -11,11 +11,17 @@ from gymnasium import spaces
 
 from explore.core.arrays import Array, NumpyArray, Tree, map_tree
 from explore.core.errors import InputError, ReadingWarning, integer, unknown
-from explore.spaces import legacy
 from explore.spaces.images import COLOUR_STACK, Image
-from explore.spaces.layouts import box_leaf, guess_grid, guess_image, guess_layout
+from explore.spaces.layouts import (
+    DeclaredImage,
+    box_leaf,
+    guess_grid,
+    guess_image,
+    guess_layout,
+    guess_layout_in_reading_1,
+)
 from explore.spaces.leaves import Categories, FlatLeaf, Leaf, Numbers, Path
-from explore.spaces.measured import MeasuredNumbers, may_need_measuring
+from explore.spaces.ranges import MeasuredNumbers, may_need_measuring
 
 Layout: TypeAlias = str | Mapping[str, str] | None
 
@@ -138,7 +144,7 @@ class Codec:
         leaves = list(self.leaves)
         for index, leaf in enumerate(leaves):
             if isinstance(leaf, FlatLeaf) and isinstance(space := leaf.space, spaces.Box):
-                layout = None if legacy.guess_layout(space) == "codes" else guess_image(space)
+                layout = None if guess_layout_in_reading_1(space) == "codes" else guess_image(space)
                 if layout is not None and self._layout_for(leaf.path, space) is None:
                     leaves[index] = Image(leaf.path, space, layout)
         return self._with(leaves)
@@ -175,7 +181,7 @@ class Codec:
     def has_one_reading(self) -> bool:
         """Whether every reading guesses the same layouts."""
         boxes = [leaf.space for leaf in self.leaves if isinstance(leaf.space, spaces.Box)]
-        return all(guess_layout(box) == legacy.guess_layout(box) for box in boxes)
+        return all(guess_layout(box) == guess_layout_in_reading_1(box) for box in boxes)
 
     def _with(self, leaves: list[Leaf]) -> "Codec":
         codec = copy.copy(self)
@@ -222,7 +228,7 @@ class Codec:
 
     def _box_leaf(self, path: Path, space: spaces.Box) -> Leaf:
         guess, image = (
-            (guess_layout, Image) if self.reading > 1 else (legacy.guess_layout, legacy.DeclaredImage)
+            (guess_layout, Image) if self.reading > 1 else (guess_layout_in_reading_1, DeclaredImage)
         )
         layout = self._layout_for(path, space)
         leaf = box_leaf(path, space, guess(space) if layout is None else layout, image)

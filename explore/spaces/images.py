@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from explore.core.errors import InputError
-from explore.kernels.blocks import block_means
+from explore.kernels.frames import block_means
 from explore.spaces.leaves import Leaf, Path
 
 AXES = "SCHW"  # stack (newest last), colour, height, width

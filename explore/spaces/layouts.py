@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from explore.core.errors import InputError
@@ -98,3 +99,19 @@ def guess_axes(space: spaces.Box) -> str | None:
         # Frames keep 256 levels, so a small table of floats is safer as a vector.
         return axes if bounds in ((0, 1), (-1, 1), (0, 255)) and side >= 16 else None
     return axes if bounds == (0, 255) and side >= 5 else None
+
+
+def guess_layout_in_reading_1(space: spaces.Box) -> str:
+    """States of format 1 mean something only when their observations are read as they were then."""
+    axes = guess_axes(space) or "vector"
+    return "codes" if axes == "HWC" and is_small_grid(space, *space.shape) else axes
+
+
+class DeclaredImage(Image):
+    """Reading 1's image. It has the range that its space declares, and no alpha plane."""
+
+    def _range_of(self, planes: torch.Tensor) -> tuple[float, float]:
+        return self.darkest, self.brightest
+
+    def _may_have_alpha(self) -> bool:
+        return False

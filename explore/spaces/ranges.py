@@ -1,12 +1,236 @@
-"""When the ranges of `MeasuredNumbers` move."""
+"""Numbers whose range is measured, where the declared bounds are missing, far too wide or untrue."""
 
-from collections.abc import Sequence
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any, cast
 
 import numpy as np
+import torch
+from gymnasium import spaces
 
-from explore.core.arrays import NumpyArray
-from explore.core.state import Stateful
-from explore.spaces.measured import MeasuredNumbers
+from explore.core.arrays import Array, Constants, NumpyArray, to_numpy
+from explore.core.errors import ReadingWarning
+from explore.core.state import State, Stateful
+from explore.kernels.vectors import LARGEST, scale_rows
+from explore.spaces.leaves import Numbers, Path, base_8
+
+_OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
+_LEAST_FILLED = 0.02  # of wide bounds, before they are believed
+
+
+class MeasuredNumbers(Numbers, Stateful):
+    """Scales each entry by its bounds where they can be believed, and otherwise by the values seen.
+
+    A measured entry therefore reads the same whatever its offset and unit. Nothing is clipped: outside
+    its range a value grows as a logarithm. `Ranges` decides when the ranges move.
+
+    Args:
+        linear: features are linear up to this many half-ranges from the centre.
+    """
+
+    stateful = ("seen", "range", "believed")
+    seen: NumpyArray
+    """[2, size]: each entry's least and greatest value so far."""
+    range: NumpyArray
+    """[2, size]: the ends in use. NaN before an entry's first value."""
+    believed: NumpyArray
+    """[size]: whether those are its bounds."""
+
+    def __init__(self, path: Path, space: spaces.Box, linear: float) -> None:
+        super().__init__(path, space)
+        self._linear, self._warned = linear, False
+        self._bounds = np.stack([self.low, self.high]).astype(float).clip(-1e300, 1e300)
+        self._allowed = self._bounds + [[-_OVERSHOOT], [_OVERSHOOT]] * np.ptp(self._bounds, axis=0)
+        self.measuring = False
+        """Until this is set or a value is seen, an entry without bounds passes as it is."""
+        self._forget()
+
+    @property
+    def has_still_entries(self) -> bool:
+        """Whether some measured entry has had only one value, and so has no unit yet."""
+        return len(self._still) > 0
+
+    def outside(self, values: NumpyArray) -> NumpyArray:
+        """[..., size]: which values their bounds rule out."""
+        return np.asarray((values < self._allowed[0]) | (values > self._allowed[1]))
+
+    def is_uneventful(self, values: NumpyArray) -> bool:
+        """Whether no entry of [fields, B, size] leaves its bounds, or moves, for the first time."""
+        return not np.count_nonzero((values < self._quiet[0]) | (values > self._quiet[1]))
+
+    def doubted(self, values: NumpyArray) -> NumpyArray:
+        """[size]: the entries that are measured, or that `values` will cause to be."""
+        return np.asarray(~self.believed | ~self.bounded | self.outside(values).any(axis=(0, 1)))
+
+    def first_outside(self, values: NumpyArray) -> NumpyArray:
+        """The rows in which an entry first leaves its bounds."""
+        return _first_rows(self.outside(values) & ~self._left_bounds())
+
+    def first_moves(self, values: NumpyArray, among: NumpyArray | None = None) -> NumpyArray:
+        """The rows in which an entry first has a second value. By default, of the measured entries."""
+        entries = self._still if among is None else np.flatnonzero(among & (self.seen[0] >= self.seen[1]))
+        origin = np.where(np.isfinite(self.seen[0, entries]), self.seen[0, entries], values[0, 0, entries])
+        return _first_rows(values[:, :, entries] != origin)
+
+    def see(self, values: NumpyArray) -> None:
+        np.minimum(self.seen[0], values.min(axis=(0, 1)), out=self.seen[0])
+        np.maximum(self.seen[1], values.max(axis=(0, 1)), out=self.seen[1])
+
+    def start_at(self, first: NumpyArray) -> None:
+        """Take [size] as the origin ahead of the first row, whose two states would otherwise read alike."""
+        self._use(np.where(self.believed, self.range, first), self.believed)
+
+    def warn_if_unfilled(self) -> None:
+        """Narrow bounds are believed even if values stay in a corner of them, since an agent may be stuck there."""
+        filled = (np.ptp(self.seen, axis=0) / np.maximum(self._span, 1e-300))[self.believed]
+        if self.dtype.kind == "f" and 0 < filled.max(initial=0) < _LEAST_FILLED:
+            self._warn(
+                f"Values so far span at most {filled.max():.2%} of the bounds of {self.space}, by which the bonus "
+                "scales them. If those are placeholders, declare infinite bounds, and the range is measured."
+            )
+
+    def revise(self) -> bool:
+        """Move the ranges to what has been seen. Returns whether any moved."""
+        self._warn_of(self.seen)
+        filled = np.ptp(self.seen, axis=0) >= _LEAST_FILLED * np.ptp(self._bounds, axis=0)
+        believed = ~self._left_bounds() & (self.bounded | filled)
+        before = self.range
+        self._use(np.where(believed, self._bounds, self.seen), believed)
+        return not np.array_equal(before, self.range)
+
+    def take_units(self, values: NumpyArray) -> None:
+        """An entry's first move becomes its unit. Its earlier values still read as 0, so no count is upset."""
+        moves = np.abs(values[:, :, self._still] - self.range[0, self._still]).max(axis=(0, 1))
+        if moves.any():
+            ranges = self.range.copy()
+            ranges[:, self._still] += [-moves, moves]
+            self._use(ranges, self.believed)
+
+    def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
+        if self._as_declared or (self._blank and not self.measuring):
+            return super().features(tensor, centred)
+        if tensor.is_cpu:  # where NumPy's calls cost a fraction of torch's
+            return torch.from_numpy(self.array_features(tensor.numpy(), centred))
+        rows, scaling = (
+            tensor.reshape(len(tensor), self.size).double(),
+            self._uploaded[centred].on(tensor.device),
+        )
+        return cast(torch.Tensor, self._scaled(torch, rows, *scaling).float())
+
+    def array_features(self, array: NumpyArray, centred: bool) -> NumpyArray:
+        if self._as_declared or (self._blank and not self.measuring):
+            return super().array_features(array, centred)
+        values = array.reshape(len(array), self.size)
+        if self._blank or self.has_still_entries or values.dtype == np.float16:
+            return np.asarray(self._scaled(np, values, *self._scaling[centred]), np.float32)
+        scale_rows(values, self._scaling[centred], self._linear, scaled := np.empty(values.shape, np.float32))
+        return scaled
+
+    def cells(self, values: NumpyArray, bins: int) -> NumpyArray:
+        """Which of `bins` equal parts of its range each value is in. Ever wider cells go on past both ends."""
+        if self._blank and not self.measuring:
+            return super().cells(values, bins)
+        moves = values.astype(float) - self.range[0]
+        if self._blank or self.has_still_entries:
+            share = (np.sign(np.nan_to_num(moves, nan=1)) + 1) / 2
+            np.divide(moves, self._span, out=share, where=self._span > 0)
+        else:
+            share = moves / self._span
+        cells = np.minimum(np.maximum(share * bins, 0), bins - 1)
+        if (beyond := np.abs(share - 0.5) > 0.5 + _OVERSHOOT).any():
+            self._warn_of(values)
+            distance = 2 * share[beyond] - 1
+            cells[beyond] = np.floor(bins / 2 * (1 + np.sign(distance) * (1 + np.log(np.abs(distance)))))
+        return np.asarray(cells.astype(np.int64), np.int32)
+
+    def tensor_cells(self, values: torch.Tensor, bins: int) -> torch.Tensor:
+        """`cells`, on the device, once there are ranges."""
+        low, span = self._cells.on(values.device)
+        moves = values.double() - low
+        share = torch.where(span > 0, moves / span, (moves.sign() + 1) / 2)
+        distance = 2 * share - 1
+        beyond = (bins / 2 * (1 + distance.sign() * (1 + distance.abs().log()))).floor()
+        inside = (share * bins).clamp(0, bins - 1)
+        return torch.where((share - 0.5).abs() > 0.5 + _OVERSHOOT, beyond, inside).long().int()
+
+    def digits(self, array: Array) -> NumpyArray:
+        """Floats with no narrow bounds get a third digit, for what lies outside their range."""
+        if self.dtype.kind != "f":
+            return super().digits(array)
+        places = 2 if self.bounded.all() else 3
+        levels = self.cells(to_numpy(array).reshape(len(array), self.size), 64) + (8**places - 64) // 2
+        # Cells past the last level fold back, so that they still differ from their neighbours.
+        folded = levels % (2 * 8**places)
+        return base_8(np.minimum(folded, 2 * 8**places - 1 - folded), places)
+
+    def state_dict(self) -> State:
+        """Empty before the first value, since NaN in a saved state is a sign of damage."""
+        return super().state_dict() if np.isfinite(self.seen).all() else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._forget()
+        if state:
+            super().load_state_dict(state)
+            self._use(self.range, self.believed)
+
+    def _scaled(self, library: ModuleType, values: Any, origin: Any, scale: Any) -> Any:
+        moves = values - origin
+        if self._blank or self.has_still_entries:  # with no unit, only the direction of a move is known
+            moves = library.where(scale > 0, moves, library.sign(library.nan_to_num(moves, nan=1.0)))
+            scale = library.where(scale > 0, scale, 1.0)
+        scaled = (moves / scale).clip(-LARGEST, LARGEST)
+        if self._linear == math.inf:
+            return scaled
+        excess = (abs(scaled) / self._linear).clip(min=1)
+        return scaled / excess * (1 + library.log(excess))
+
+    def _forget(self) -> None:
+        self.seen = np.repeat([[math.inf], [-math.inf]], self.size, axis=1)
+        self._use(np.where(self.bounded, self._bounds, math.nan), self.bounded.copy())
+
+    def _use(self, ranges: NumpyArray, believed: NumpyArray) -> None:
+        self.range, self.believed = ranges, believed
+        span = ranges[1] - ranges[0]
+        self._span = np.where(believed & (span == 0), 1.0, span)
+        self._cells = Constants(ranges[0], self._span)
+        self._still = np.flatnonzero(self._span == 0)
+        self._blank = bool(np.isnan(span).any())
+        watched = np.where(self._left_bounds(), [[-math.inf], [math.inf]], self._allowed)
+        self._quiet = tuple(np.where(self._span == 0, ranges, watched))
+        self._as_declared = bool((believed & self.bounded).all())
+        centred = np.stack([ranges.mean(axis=0), self._span / 2])
+        usual = np.where(believed & (ranges[0] == 0), [ranges[0], self._span], centred)
+        self._scaling, self._uploaded = (usual, centred), (Constants(*usual), Constants(*centred))
+
+    def _left_bounds(self) -> NumpyArray:
+        return np.asarray((self.seen[0] < self._allowed[0]) | (self.seen[1] > self._allowed[1]))
+
+    def _warn_of(self, values: NumpyArray) -> None:
+        if not self._warned and len(untrue := values[self.outside(values)]):
+            self._warn(
+                f"A value of {untrue[0]:g} is outside the bounds of {self.space}. It is not clipped, but the "
+                "bonus scales its input best with true bounds, or with none."
+            )
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(message, ReadingWarning, stacklevel=1)
+
+
+def may_need_measuring(leaf: Numbers) -> bool:
+    """False for narrow bounds that the dtype itself enforces, such as those of bytes."""
+    least, greatest = leaf.dtype_range
+    return not (leaf.bounded.all() and (leaf.low <= least).all() and (leaf.high >= greatest).all())
+
+
+def _first_rows(events: NumpyArray) -> NumpyArray:
+    """Of [fields, B, entries], the row of each entry's first event."""
+    rows = events.any(axis=0)
+    return np.asarray(rows.argmax(axis=0)[rows.any(axis=0)])
+
 
 _FEWEST_ROWS, _MOST_ROWS, _STEPS = 1024, 16_384, 64
 _MOST_BYTES = 64 << 20

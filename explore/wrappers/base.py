@@ -11,19 +11,19 @@ import numpy as np
 import torch
 
 from explore.bonuses.registry import BonusChoice, resolve_bonus
-from explore.boundary.autoreset import StepDecoder
-from explore.boundary.infos import numbers
-from explore.boundary.layers import layers, sub_envs
 from explore.core.arrays import NumpyArray, Tree, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, flag, number
 from explore.core.schedule import Coefficient, checked_beta, plain_coefficient
 from explore.core.state import State
 from explore.core.transitions import Transitions
-from explore.logs.bonus_log import log_extrinsic_reward
+from explore.logs.bonus_curves import log_extrinsic_reward
 from explore.logs.coverage import Coverage
 from explore.logs.logger import Logger
 from explore.reward import LOG_EVERY, UPDATE_EVERY, IntrinsicReward
+from explore.steps.decoder import StepDecoder
+from explore.steps.envs import layers, sub_envs
+from explore.steps.infos import numbers
 
 EXTRINSIC, INTRINSIC = "extrinsic_reward", "intrinsic_reward"
 OWN_OPTIONS = ("beta", "normalize", "update_every", "extrinsic_coef", "frozen", "log_dir", "probes")

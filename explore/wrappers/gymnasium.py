@@ -13,14 +13,14 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.vector import AutoresetMode, VectorWrapper
 
 from explore.bonuses.registry import BonusChoice
-from explore.boundary.autoreset import StepDecoder
-from explore.boundary.batched import as_vector_env
-from explore.boundary.infos import with_entries
-from explore.boundary.values import device_of, float_type, like, read_reset, read_step
 from explore.core.arrays import Tree, to_tensor
 from explore.core.state import State
+from explore.steps.decoder import StepDecoder
+from explore.steps.envs import as_vector_env
+from explore.steps.infos import with_entries
+from explore.steps.values import device_of, float_type, like, read_reset, read_step
 from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
-from explore.wrappers.device_steps import READ_EVERY, DeviceSteps
+from explore.wrappers.device import READ_EVERY, DeviceSteps
 from explore.wrappers.single_steps import SingleSteps
 
 

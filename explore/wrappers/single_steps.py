@@ -10,12 +10,12 @@ from gymnasium.vector import AutoresetMode
 
 from explore.bonuses.count import Count
 from explore.bonuses.simhash import SimHash
-from explore.boundary.autoreset import RESET_KEYS, StepDecoder
 from explore.core.arrays import NumpyArray, all_true
 from explore.core.transitions import Transitions
-from explore.logs.bonus_log import log_extrinsic_reward
+from explore.logs.bonus_curves import log_extrinsic_reward
 from explore.logs.coverage import CELL, ROOM, Coverage
 from explore.reward import LOG_EVERY, IntrinsicReward
+from explore.steps.decoder import RESET_KEYS, StepDecoder
 
 _KEYS_TO_READ = frozenset({CELL, ROOM, *RESET_KEYS})
 _NUMBERS, _FLAGS = (float, int, np.float64, np.float32), (bool, np.bool_)

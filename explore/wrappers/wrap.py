@@ -7,8 +7,8 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from explore.bonuses.registry import BonusChoice
-from explore.boundary.batched import is_batched
 from explore.core.errors import InputError
+from explore.steps.envs import is_batched
 from explore.wrappers.base import refuse_second_bonus
 from explore.wrappers.gymnasium import BonusWrapper, VectorBonusWrapper
 

@@ -6,7 +6,7 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 import explore_envs
-from explore.models.memory import keep_freed_memory
+from explore_agents.core.memory import keep_freed_memory
 from explore_agents import DQN, DQNSIL, PPO
 
 ENVS, ROLLOUT = 8, 128

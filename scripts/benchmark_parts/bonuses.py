@@ -13,7 +13,7 @@ from gymnasium.vector import VectorWrapper
 import explore
 import explore_envs
 from benchmark_parts.frames import ACTIONS, ENVS, STACK, STEPS, rollouts
-from explore.models.memory import keep_freed_memory
+from explore_agents.core.memory import keep_freed_memory
 from tests.twins import EagerPixelCNN, gain_by_autograd
 
 _KEYS, _DISTINCT = (1024, 1024), 10_000

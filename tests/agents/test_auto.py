@@ -9,9 +9,9 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 import explore
-from explore.models.moments import Moments
+from explore.networks.statistics import Moments
 from explore_agents import DQN, DQNSIL, PPO, train
-from explore_agents.ppo.normalization import PopArt
+from explore_agents.ppo.networks import PopArt
 from tests.helpers import OBSERVATION_SPACES, TWO, Idle, read_curves
 
 pytestmark = pytest.mark.filterwarnings("ignore:The logged episode return")

@@ -7,7 +7,7 @@ from scipy.stats import chi2_contingency
 import explore
 import explore_envs
 from explore_agents import evaluate, tabular, train
-from explore_agents.tabular.abstraction.avatar import dependence
+from explore_agents.tabular.avatar import dependence
 from tests.helpers import OBSERVATION_SPACES, Idle
 
 SMALL = {"size": 7, "cell": 3, "warm_up": 200}

@@ -9,7 +9,7 @@ from PIL import Image
 import explore
 from explore.bonuses.registry import BONUSES
 from explore_agents import evaluate, train
-from explore_agents.runs.agents import AGENTS
+from explore_agents.runs.config import AGENTS
 from tests.helpers import Chain
 
 SEA = {"env": "explore/DeepSea-v0", "env_options": {"size": 4}, "bonus": "count"}

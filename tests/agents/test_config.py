@@ -3,9 +3,9 @@
 import pytest
 
 import explore
-from explore_agents.cli.options import overrides
+from explore_agents.cli import overrides
 from explore_agents.runs.config import load_config
-from explore_agents.runs.sweeps.plan import load_sweep
+from explore_agents.runs.sweep_plan import load_sweep
 
 CLEAN = "env: CartPole-v1\nbonus: rnd\nagent: dqn\nsteps: 1000000\nagent_options:\n  learning_rate: 0.0001\n"
 

@@ -11,9 +11,9 @@ import explore_envs
 from explore_agents import DQNSIL, evaluate, train
 from explore_agents.dqn_sil import losses, maths
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
-from explore_agents.dqn_sil.lives_display import LivesDisplay
+from explore_agents.dqn_sil.networks import LivesDisplay
 from explore_agents.dqn_sil.networks import Heads
-from explore_agents.dqn_sil.successes import Successes
+from explore_agents.dqn_sil.replay import Successes
 from tests.agents.test_agents import same_weights, vector
 from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle, RewardsPositiveAction, Spy, read_curves
 

@@ -12,7 +12,7 @@ import explore
 from explore.spaces import Codec
 from explore_agents import PPO
 from explore_agents.core.environments import make_vector_env
-from explore_agents.ppo.bonus_steps import BonusSteps
+from explore_agents.ppo.rollout import BonusSteps
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
 
@@ -104,7 +104,7 @@ def test_the_env_is_stepped_outside_the_agents_autocast_and_no_grad(monkeypatch)
             return super().step(action)
 
     modes = set()
-    monkeypatch.setattr("explore.models.precision.has_bf16", lambda device: True)
+    monkeypatch.setattr("explore.networks.layers.has_bf16", lambda device: True)
     PPO(Watches(), precision="bf16", device="cpu").collect(until=2)
     assert modes == {(False, True)}
 
@@ -147,7 +147,7 @@ def test_large_frames_are_scored_in_parts_and_train_the_same_weights(monkeypatch
         return agent.learn(32)._bonus_steps._held.steps, agent.model.critic.weight
 
     held, weights = train()
-    monkeypatch.setattr("explore_agents.ppo.bonus_steps._ATARI_STACK", 10**9)
+    monkeypatch.setattr("explore_agents.ppo.rollout._ATARI_STACK", 10**9)
     all_held, all_weights = train()
     assert (held, all_held) == (1, 16)
     torch.testing.assert_close(weights, all_weights)

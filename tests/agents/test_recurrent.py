@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 import explore
 from explore_agents import PPO, evaluate, train
-from explore_agents.ppo.minibatches import sequences
+from explore_agents.ppo.rollout import sequences
 from tests.agents.test_ppo import vector
 
 

@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import explore
 from explore_agents import DQN, PPO, evaluate, tabular, train
-from explore_agents.ppo.policy import PPOPolicy
+from explore_agents.ppo.networks import PPOPolicy
 from tests.agents.test_resume import newest
 from tests.helpers import Chain, Idle, Spy
 

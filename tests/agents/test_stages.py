@@ -9,7 +9,7 @@ from gymnasium.wrappers import TimeLimit
 
 import explore
 from explore_agents import evaluate, tabular, train
-from explore_agents.tabular.abstraction.stages import Stages
+from explore_agents.tabular.cells import Stages
 from explore_agents.tabular.heuristics import TransitionPrior
 from explore_agents.tabular.model import END, Model
 from explore_agents.tabular.sweeping import Planner, Rule
@@ -180,6 +180,6 @@ def test_bad_settings_are_named(monkeypatch):
         tabular.MBIEEB(Jumps(), by_score=True).record(0, 0, 0.0, END)
     with pytest.raises(explore.InputError, match="planning_ends='life'"):
         tabular.MBIEEB(Jumps(), life_loss_discount=0.5)
-    monkeypatch.setattr("explore_agents.tabular.action_repeat._LONGEST_WAIT", 20)
+    monkeypatch.setattr("explore_agents.tabular.agent._LONGEST_WAIT", 20)
     with pytest.raises(explore.InputError, match="returned None"):
         tabular.MBIEEB(Jumps(), key=lambda place: None).learn(50)

@@ -10,9 +10,9 @@ import explore
 from explore_agents.runs.building import uses_a_gpu
 from explore_agents.runs.config import RunConfig
 from explore_agents.runs.sweeps import local
-from explore_agents.runs.sweeps.attempt import Job
-from explore_agents.runs.sweeps.plan import load_sweep
-from explore_agents.runs.sweeps.running import _usable_cores
+from explore_agents.runs.sweep_job import Job
+from explore_agents.runs.sweep_plan import load_sweep
+from explore_agents.runs.sweep import _usable_cores
 
 ROOT = Path(__file__).parents[2]
 POLE = {"envs": "CartPole-v1", "seeds": 1}

@@ -6,7 +6,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 from explore_agents import DQN, bandits, evaluate, tabular, train
-from explore_agents.runs.agents import AGENTS
+from explore_agents.runs.config import AGENTS
 from explore_agents.tabular.model import END, Model
 from explore_agents.tabular.sweeping import Planner, Rule
 from explore_agents.tabular.uct import Search

@@ -15,7 +15,7 @@ import explore
 from explore_agents import train
 from explore_agents.runs.building import built_agent
 from explore_agents.runs.config import load_config
-from explore_agents.runs.sweeps.plan import load_sweep
+from explore_agents.runs.sweep_plan import load_sweep
 from tests.helpers import read_curves
 
 SEA = {"env": "explore/DeepSea-v0", "env_options": {"size": 4}, "bonus": "count", "steps": 2048}

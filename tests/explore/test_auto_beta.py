@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import explore
-from explore.auto_beta import AutoBeta
+from explore.reward import AutoBeta
 from tests.helpers import TWO, Constant, Idle, visits
 
 

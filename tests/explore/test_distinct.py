@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from explore.logs.distinct import DistinctObservations
+from explore.logs.coverage import DistinctObservations
 from explore.logs.drawing import Axis, with_axes
 from explore_agents import PPO
 from tests.helpers import OBSERVATION_SPACES, Idle, read_curves

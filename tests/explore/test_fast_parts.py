@@ -11,11 +11,11 @@ from torch import nn
 import explore
 from explore.core.seeding import seeded_weights
 from explore.kernels.compiler import kernel
-from explore.kernels.interleave import channels_last
+from explore.kernels.frames import channels_last
 from explore.models import precision
-from explore.models.adam import Adam
-from explore.models.convolution import Conv2d
-from explore.models.linear import Linear
+from explore.networks.training import Adam
+from explore.networks.layers import Conv2d
+from explore.networks.layers import Linear
 from explore_agents import DQN, PPO
 from tests.helpers import OBSERVATION_SPACES, TWO, Idle, visits
 
@@ -31,7 +31,7 @@ def bf16(monkeypatch):
 @pytest.mark.parametrize("limit", [None, 0.1, 1e6])
 @pytest.mark.parametrize("private", [True, False])
 def test_adam_takes_torchs_steps(limit, private, monkeypatch):
-    monkeypatch.setattr("explore.models.adam._HAS_KERNELS", private)
+    monkeypatch.setattr("explore.networks.training._HAS_KERNELS", private)
     with seeded_weights(0, "test"):
         ours = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 1)).to(
             memory_format=torch.channels_last

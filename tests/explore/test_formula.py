@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import explore
-from explore.bonuses.formula import parse_formula
+from explore.bonuses.registry import parse_formula
 from tests.helpers import OBSERVATION_SPACES, TWO, visits
 
 STATES = spaces.Discrete(5)

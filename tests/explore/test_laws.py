@@ -7,7 +7,7 @@ import pytest
 
 import explore
 from explore.bonuses.registry import BONUSES
-from explore.checks.sampling import sample_transitions
+from explore.checks import sample_transitions
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES
 
 NAMES = list(BONUSES)

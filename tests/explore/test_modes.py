@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import explore
 from explore.bonuses.registry import BONUSES
-from explore.checks.sampling import map_fields, sample_transitions
+from explore.checks import map_fields, sample_transitions
 from explore.core.arrays import to_numpy
 from explore.models import precision
 from tests.agents.test_networks import QUICK

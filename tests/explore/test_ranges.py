@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import explore
 from explore.bonuses.registry import BONUSES
-from explore.checks.sampling import map_fields
+from explore.checks import map_fields
 from explore.core.errors import ReadingWarning
 from explore.spaces import Codec
 from tests.helpers import TWO, visits

@@ -18,27 +18,32 @@ from explore.bonuses.registry import BonusChoice, resolve_bonus
 from explore.core.arrays import NumpyArray, Tree, resolve_device, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer
+from explore.core.ring import Ring
 from explore.core.schedule import AUTO, Coefficient, plain_coefficient
 from explore.core.seeding import generator, seeded_globals
-from explore.core.state import Saved, Stateful, load_state, restore, save_state, snapshot
+from explore.core.state import Saved, Stateful, is_plain, restore, save_state, snapshot
 from explore.core.transitions import HostTransitions, Transitions
-from explore.logs.bonus_log import log_extrinsic_reward, log_scaled
+from explore.logs.bonus_curves import log_extrinsic_reward, log_scaled
 from explore.logs.episodes import IntrinsicReturns
 from explore.logs.logger import Logger
 from explore.reward import IntrinsicReward
 from explore.spaces import Codec
 from explore.wrappers import find_wrapper
-from explore_agents.compat.checkpoints import migrated
 from explore_agents.core import checkpoint
-from explore_agents.core.checkpoint import INTRINSIC_KEY
+from explore_agents.core.checkpoint import (
+    BONUS,
+    INTRINSIC_KEY,
+    EnvState,
+    SpacesOnly,
+    rebuild_space,
+    record_space,
+)
 from explore_agents.core.collector import Collector, Step, Timers
 from explore_agents.core.distributed import ranks_of
-from explore_agents.core.env_state import BONUS, EnvState
 from explore_agents.core.environments import AnyVectorEnv, agent_env
 from explore_agents.core.policy import CheckedPolicy, Policy, RepeatedActions, per_row
 from explore_agents.core.settings import AgentSettings
-from explore_agents.core.space_records import SpacesOnly, rebuild_space, record_space
-from explore_agents.replay.ring import Ring
+from explore_agents.migrations import load_checkpoint
 from explore_envs import AtariGame
 
 ROUND = 1000
@@ -266,12 +271,10 @@ class Agent(Stateful, ABC):
         """The whole state. Without `replay`, its rows are left for the caller to fill in."""
         checkpoint.warn_of_unsaved_weights(self)
         settings = self.settings.model_dump()
-        recipe = {"seed": self.seed} | {
-            name: value for name, value in settings.items() if checkpoint.is_plain(value)
-        }
+        recipe = {"seed": self.seed} | {name: value for name, value in settings.items() if is_plain(value)}
         if self.intrinsic is not None:
             recipe |= {"beta": plain_coefficient(self.intrinsic.beta), "normalize": self.intrinsic.normalize}
-            recipe |= self._bonus_recipe if checkpoint.is_plain(self._bonus_recipe) else {}
+            recipe |= self._bonus_recipe if is_plain(self._bonus_recipe) else {}
         env_state = self.env_state.state_dict()
         spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
         return {
@@ -302,7 +305,7 @@ class Agent(Stateful, ABC):
         An agent that was saved on a wrapped env learns on only in one that is wrapped alike, unless
         `bonus` says what takes the wrapper's place.
         """
-        return cls.from_checkpoint(load_state(path), env, **changes)
+        return cls.from_checkpoint(load_checkpoint(path), env, **changes)
 
     @classmethod
     def from_checkpoint(
@@ -311,7 +314,6 @@ class Agent(Stateful, ABC):
         env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
         **changes: Any,
     ) -> Self:
-        saved = migrated(saved)
         checkpoint.require_loadable(saved, cls)
         arguments = checkpoint.arguments_for(saved, changes, has_env=env is not None)
         if env is None:
@@ -331,7 +333,6 @@ class Agent(Stateful, ABC):
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Take over what `checkpoint` returned."""
-        saved = migrated(saved)
         state = dict(saved["state"])
         if saved["agent"] != type(self).__name__:  # what a subclass adds starts afresh
             state = self.state_dict() | state

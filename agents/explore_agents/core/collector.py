@@ -1,6 +1,7 @@
 """Stepping a vector env for an agent: true transitions, split rewards and true scores."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,9 +10,6 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from explore.boundary.autoreset import StepDecoder
-from explore.boundary.infos import as_dict
-from explore.boundary.values import device_of, read_reset, read_step
 from explore.core.arrays import NumpyArray, Tree, map_tree, to_tensor
 from explore.core.errors import InputError
 from explore.core.seeding import derive_seed
@@ -20,9 +18,12 @@ from explore.core.transitions import Transitions
 from explore.logs.coverage import Coverage
 from explore.logs.episodes import InfoLog
 from explore.logs.logger import Logger
+from explore.steps.decoder import StepDecoder
+from explore.steps.infos import as_dict, reached
+from explore.steps.values import device_of, read_reset, read_step
+from explore.wrappers import EXTRINSIC, INTRINSIC, find_wrappers
 from explore_agents.core.environments import AnyVectorEnv, step_while
 from explore_agents.core.masks import ActionMasks
-from explore_agents.core.rewards import RewardSplitter
 from explore_agents.core.scores import Games, Scores
 
 
@@ -195,3 +196,52 @@ class Collector(Stateful):
             if meanwhile is None:
                 return self.env.step(action)
             return step_while(self.env, action, self._timers.phase("learner")(meanwhile))
+
+
+class Rewards(NamedTuple):
+    """Each is [N]. The task's part, at the wrapper's `extrinsic_coef`, and the bonus add up to the env's reward."""
+
+    extrinsic: NumpyArray
+    """As it was beneath the bonus."""
+    task: NumpyArray
+    """That, and whatever wrappers outside the bonus have added or taken."""
+    bonus: NumpyArray | None
+
+
+class RewardSplitter:
+    def __init__(self, env: AnyVectorEnv) -> None:
+        self._wrappers = find_wrappers(env)
+        # They are asked directly where they can be, since behind a frame skip the info shows only one frame.
+        if sum(wrapper.take_sums().shape[1] for wrapper in self._wrappers) != env.num_envs:
+            self._wrappers = []
+        self._warned = False
+
+    def start(self) -> None:
+        """Forget the rewards from before a reset."""
+        for wrapper in self._wrappers:
+            wrapper.take_sums()
+
+    def split(self, reward: NumpyArray, info: Any) -> Rewards:
+        if self._wrappers:
+            extrinsic, bonus = np.hstack([wrapper.take_sums() for wrapper in self._wrappers])
+            weight = self._wrappers[0].extrinsic_coef
+        elif (bonus := reached(info, INTRINSIC, len(reward))) is not None and (
+            extrinsic := reached(info, EXTRINSIC, len(reward))
+        ) is not None:
+            extrinsic, bonus, weight = np.where(np.isnan(bonus), reward, extrinsic), np.nan_to_num(bonus), 1.0
+        else:
+            return Rewards(reward, reward, None)
+        change = reward - (weight * extrinsic + bonus)
+        change[np.abs(change) <= 1e-6 * (np.abs(weight * extrinsic) + np.abs(bonus))] = (
+            0  # float32's rounding
+        )
+        if not self._wrappers and change.any() and not self._warned:
+            self._warned = True
+            warnings.warn(
+                "The reward is not the sum of the two parts in the info, so the logged score misses any frames "
+                "that a wrapper outside the bonus skips. Wrap the vector env, not each sub-env.",
+                stacklevel=1,
+            )
+        if weight == 0:
+            return Rewards(extrinsic, extrinsic, bonus + change)
+        return Rewards(extrinsic, extrinsic + change / weight, bonus)

@@ -14,9 +14,8 @@ from explore.core.errors import InputError, number
 from explore.core.schedule import LinearSchedule, checked_coefficient
 from explore.core.seeding import seeded_torch
 from explore.core.state import Saved
-from explore.models.adam import Adam
-from explore.models.networks import is_frame
-from explore.models.precision import computing_in, resolve_precision
+from explore.networks.layers import computing_in, is_frame, resolve_precision
+from explore.networks.training import Adam
 from explore.spaces import Codec, Features
 from explore_agents.core.agent import Agent
 from explore_agents.networks.encoders import NETWORKS, NetworkSettings, network_choice

@@ -19,7 +19,7 @@ from torch import distributed
 from explore.core.arrays import NumpyArray, Tree, map_tree
 from explore.core.errors import InputError
 from explore.core.state import State
-from explore.models.adam import Adam
+from explore.networks.training import Adam
 from explore.wrappers import find_wrapper
 
 Value = TypeVar("Value")

@@ -17,12 +17,12 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 import explore_envs
-from explore.boundary.batched import as_vector_env, is_batched
-from explore.boundary.infos import final_observations
-from explore.boundary.values import device_of, fitted_value, read_reset, read_step
 from explore.core.arrays import map_tree, to_tensor
 from explore.core.errors import InputError, flag, unknown
 from explore.core.imports import import_object
+from explore.steps.envs import as_vector_env, is_batched
+from explore.steps.infos import final_observations
+from explore.steps.values import device_of, fitted_value, read_reset, read_step
 
 AnyVectorEnv = VectorEnv[Any, Any, Any]
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from explore.boundary.infos import as_dict, entry, numbers, reached
 from explore.core.arrays import NumpyArray, to_numpy
 from explore.core.errors import InputError
 from explore.spaces import Categories, Codec
+from explore.steps.infos import as_dict, entry, numbers, reached
 
 
 class ActionMasks:

@@ -1,6 +1,9 @@
-"""Refusing sizes that the machine cannot hold."""
+"""Memory: refusing sizes that the machine cannot hold, and keeping what is freed for the next minibatch."""
 
+import ctypes
+import functools
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,3 +40,19 @@ def explaining_lack_of_memory() -> Iterator[None]:
             cause = str(error).partition("\n")[0]
             raise InputError(f"There is not enough memory for these sizes. Lower them. {cause}") from error
         raise
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have glibc keep up to 512 MB that it would hand back to the system. This holds for the whole process.
+
+    A network for frames frees tens of megabytes after each minibatch, and faulting them in again takes a
+    sixth of its time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)

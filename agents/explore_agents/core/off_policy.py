@@ -10,14 +10,13 @@ from pydantic import Field
 
 from explore.core.arrays import NumpyArray, Tree
 from explore.core.options import Count, Whole
+from explore.core.ring import Ring
 from explore_agents.core.agent import ROUND
 from explore_agents.core.collector import Step
 from explore_agents.core.deep import DeepAgent
 from explore_agents.networks.encoders import NetworkSettings
-from explore_agents.replay.buffer import ReplayBuffer
+from explore_agents.replay.buffer import ReplayBuffer, Stacks
 from explore_agents.replay.formats import Format, PackedFormat
-from explore_agents.replay.frames import Stacks
-from explore_agents.replay.ring import Ring
 
 
 class OffPolicySettings(NetworkSettings):

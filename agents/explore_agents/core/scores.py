@@ -10,11 +10,11 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from explore.boundary.infos import numbers
-from explore.boundary.layers import layers, sub_envs
 from explore.core.arrays import NumpyArray
 from explore.core.state import State, Stateful
 from explore.logs.logger import Logger
+from explore.steps.envs import layers, sub_envs
+from explore.steps.infos import numbers
 from explore_agents.core.environments import AnyVectorEnv
 from explore_envs import AtariGame
 

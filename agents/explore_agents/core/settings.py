@@ -4,12 +4,11 @@ import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from explore.core.errors import InputError, unknown
 from explore.core.options import Count, Share, Weight
 from explore.core.schedule import LinearSchedule
-from explore_agents.compat.settings import with_new_names
 
 _SHORT = reprlib.Repr()
 _SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 2, 100, 100
@@ -27,15 +26,9 @@ Options = Annotated[dict[str, Any], BeforeValidator(lambda options: {} if option
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_old_names(cls, values: Any) -> Any:
-        return with_new_names(values, cls.model_fields) if isinstance(values, Mapping) else values
-
     @classmethod
     def parse(cls, values: Mapping[str, Any], kind: str) -> Self:
         """Validate `values`. `kind` is what an error calls one of them, such as "PPO option"."""
-        values = with_new_names(values, cls.model_fields)
         for key in values:
             if key not in cls.model_fields:
                 raise unknown(kind, key, cls.model_fields)

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from explore.bonuses.registry import BonusChoice
 from explore.core.arrays import NumpyArray, map_tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.core.seeding import seeded_weights
-from explore.models.networks import is_frame
+from explore.networks.layers import is_frame
 from explore_agents import choice
 from explore_agents.core.collector import Step
 from explore_agents.core.masks import masked
@@ -21,19 +21,14 @@ from explore_agents.core.off_policy import OffPolicyAgent
 from explore_agents.core.policy import Policy, repeated
 from explore_agents.dqn_sil import losses
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
-from explore_agents.dqn_sil.action_repeat import merged
-from explore_agents.dqn_sil.cache import TargetCache
-from explore_agents.dqn_sil.lives_display import LivesDisplay
-from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads, Network
-from explore_agents.dqn_sil.policy import ImitationPolicy
-from explore_agents.dqn_sil.sampler import Sampler
-from explore_agents.dqn_sil.scales import Scales
+from explore_agents.dqn_sil.losses import Scales
+from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads, ImitationPolicy, LivesDisplay, Network
+from explore_agents.dqn_sil.replay import Sampler, TargetCache
 from explore_agents.dqn_sil.settings import DQNSILSettings
 from explore_agents.networks.encoders import NETWORKS
 from explore_agents.replay.buffer import ReplayBuffer, Sequences, mask_fields
-from explore_agents.replay.formats import ShrunkFormat
+from explore_agents.replay.formats import ShrunkFormat, as_transitions, why_not_rescorable
 from explore_agents.replay.priorities import Priorities
-from explore_agents.replay.rescoring import as_transitions, why_not_rescorable
 
 _FIELDS = {
     "action": np.int64,
@@ -307,3 +302,41 @@ class DQNSIL(OffPolicyAgent):
         with self.computing():
             heads: Heads = network(inputs, to_tensor(reward_count.astype(np.int64), self.device))
         return heads
+
+
+def merged(steps: Sequence[Step]) -> Step:
+    """Rewards are added up, and a row stops where its episode ends.
+
+    What is left of the action then falls in the next episode, before that one's first observation.
+    """
+    step = steps[0]
+    for later in steps[1:]:
+        step = _extended(step, later)
+    return step
+
+
+def _extended(step: Step, later: Step) -> Step:
+    going = ~step.done
+    assert step.transitions.reward_count is not None
+
+    def newest(old: NumpyArray, new: NumpyArray) -> NumpyArray:
+        """Of two [1, N, ...]."""
+        return new if going.all() else np.where(going.reshape(1, -1, *[1] * (new.ndim - 2)), new, old)
+
+    transitions = dataclasses.replace(
+        step.transitions,
+        next_obs=map_tree(newest, step.transitions.next_obs, later.transitions.next_obs),
+        reward_count=newest(step.transitions.reward_count, later.transitions.reward_count),
+    )
+    wrapped = step.wrapped_bonus
+    if wrapped is not None and later.wrapped_bonus is not None:
+        wrapped = wrapped + going * later.wrapped_bonus
+    return later._replace(
+        transitions=transitions,
+        extrinsic_reward=step.extrinsic_reward + going * later.extrinsic_reward,
+        wrapped_bonus=wrapped,
+        terminated=step.terminated | going & later.terminated,
+        life_lost=step.life_lost | going & later.life_lost,
+        done=step.done | later.done,
+        score=np.where(going, later.score, step.score),
+    )

@@ -5,13 +5,12 @@ import torch
 from torch import nn
 
 from explore.core.arrays import NumpyArray, to_numpy, to_tensor
+from explore.core.state import Stateful
 from explore_agents.core.masks import masked
-from explore_agents.dqn_sil import maths
 from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads
 from explore_agents.dqn_sil.settings import DQNSILSettings
-from explore_agents.ppo.maths import clipped_policy_loss
+from explore_agents.maths import clipped_policy_loss, lambda_returns
 from explore_agents.replay.buffer import Sequences
-from explore_agents.returns import lambda_returns
 
 TERMS = ("q", "value", "imitation", "policy", "entropy", "reward_count")
 _CLIP = 0.2
@@ -45,10 +44,10 @@ def targets(
     # The last few returns of a sequence are mostly V's own noise.
     far_enough = (np.arange(len(taken)) < 0.875 * len(taken))[:, None]
     return {
-        "q": maths.advantage_learning(q_returns, best[:-1], own, settings.advantage_learning),
+        "q": advantage_learning(q_returns, best[:-1], own, settings.advantage_learning),
         "value": lambda_returns(extrinsic, discounts, values[1:], taken, *traces),
         "advantage": returns - values[:-1],
-        "weight": maths.imitation_weights(returns, values[:-1], settings.imitation_margin) * far_enough,
+        "weight": imitation_weights(returns, values[:-1], settings.imitation_margin) * far_enough,
     }
 
 
@@ -102,3 +101,63 @@ def _smoothed_cross_entropy(
     return nn.functional.cross_entropy(
         logits, nn.functional.one_hot(action, mask.shape[1]).float().lerp(allowed, _SMOOTHING)
     )
+
+
+_MOST_NOVELTY = 10.0
+_NEGLIGIBLE = 0.005  # of the largest return
+
+
+def novelty(bonus: NumpyArray, mean: float, mean_size: float) -> NumpyArray:
+    """How far a bonus is above the recent mean, in units of its mean size: clip((b − b̄)/mean|b|, 0, 10).
+
+    Known places then give nothing, so there is no gain in merely staying alive among them.
+    """
+    return np.asarray(((bonus - mean) / max(mean_size, 1e-30)).clip(0, _MOST_NOVELTY))
+
+
+def advantage_learning(returns: NumpyArray, best: NumpyArray, taken: NumpyArray, alpha: float) -> NumpyArray:
+    """G − α·(max Q − Q(a)), which widens the gap below the best action (Baird 1999).
+
+    A return that beat max Q is left as it is.
+    """
+    return np.asarray(returns - alpha * (best - taken) * (returns < best))
+
+
+def imitation_weights(returns: NumpyArray, values: NumpyArray, margin: float) -> NumpyArray:
+    """clip((G − V + m·|V| − ε)/(m·|V| + ε), 0, 2): self-imitation's (G − V)₊ (Oh et al. 2018), made relative.
+
+    A step that kept pace with V gets about 1. One that lost the share m of it, by waiting or by
+    dying, gets 0, and so does one that leads to no reward at all.
+    """
+    slack = margin * np.abs(values)
+    return np.asarray(((returns - values + slack - _NEGLIGIBLE) / (slack + _NEGLIGIBLE)).clip(0, 2))
+
+
+_MEAN_OVER = 5000  # actions
+
+
+class Scales(Stateful):
+    stateful = ("bonus_count", "bonus_mean", "bonus_size", "largest_return")
+
+    def __init__(self, envs: int, gamma: float) -> None:
+        self.bonus_count, self.bonus_mean, self.bonus_size, self.largest_return = 0, 0.0, 0.0, 0.0
+        self._gamma, self._returns = gamma, np.zeros(envs)
+
+    def add_bonus(self, bonus: NumpyArray) -> None:
+        if len(bonus):
+            self.bonus_count += len(bonus)
+            rate = min(1.0, len(bonus) / min(self.bonus_count, _MEAN_OVER))
+            self.bonus_mean += rate * (float(bonus.mean(dtype=float)) - self.bonus_mean)
+            self.bonus_size += rate * (float(np.abs(bonus).mean(dtype=float)) - self.bonus_size)
+
+    def add_reward(self, reward: NumpyArray, first: NumpyArray) -> None:
+        """Note a step of every env. Rewards discounted into the past add up to about what a return does."""
+        self._returns = self._gamma * self._returns * ~first + reward
+        self.largest_return = max(self.largest_return, float(np.abs(self._returns).max()))
+
+    def novelty(self, bonus: NumpyArray) -> NumpyArray:
+        return novelty(bonus, self.bonus_mean, self.bonus_size)
+
+    def extrinsic(self, reward: NumpyArray) -> NumpyArray:
+        """In units of the largest return."""
+        return reward / (self.largest_return or 1.0)

@@ -4,13 +4,19 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
-from explore.models.linear import Linear, Output
-from explore.models.networks import is_frame
-from explore_agents.dqn.maths import duel
+from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.state import Stateful
+from explore.networks.layers import Linear, Output, is_frame
+from explore_agents.choice import boltzmann
+from explore_agents.core.masks import masked
+from explore_agents.core.policy import BuiltInPolicy, Situation
+from explore_agents.maths import duel
 from explore_agents.networks.encoders import NetworkSettings, Shapes, make_stem, relu
+from explore_agents.replay.formats import ShrunkFormat
 
 REWARD_COUNTS = 12
 """The heads tell this many counts of rewards apart."""
@@ -91,3 +97,70 @@ class Network(nn.Module):
             by_known, by_guess = torch.bmm(shares, terms.unflatten(1, (1 + REWARD_COUNTS, -1))).unbind(1)
         q, value, _ = (_VALUE_SCALE * by_known).split(self._widths, dim=1)
         return Heads(duel(q[:, :1], q[:, 1:]), value[:, 0], by_guess[:, -self._widths[2] :], count_logits)
+
+
+_MOST_LIVES = 8
+_FRAMES_JUDGED = 25_000
+_EXPLAINED = 0.7
+
+
+class LivesDisplay(Stateful):
+    """Those pixels whose variance is mostly explained by the number of lives lost.
+
+    A network that sees them learns a way that was found with five lives left for five lives alone.
+    """
+
+    stateful = ("counts", "sums", "squares")
+
+    def __init__(self, envs: int, shape: tuple[int, ...]) -> None:
+        self.counts = np.zeros(_MOST_LIVES)
+        self.sums, self.squares = np.zeros((_MOST_LIVES, *shape)), np.zeros(shape)
+        self._lost = np.zeros(envs, np.int64)
+
+    @property
+    def settled(self) -> bool:
+        return bool(self.counts.sum() >= _FRAMES_JUDGED)
+
+    def add(self, frames: NumpyArray, first: NumpyArray, life_lost: NumpyArray) -> None:
+        """Note a frame of each env, and the step that led to it."""
+        self._lost = np.minimum(self._lost * ~first + life_lost, _MOST_LIVES - 1)
+        groups, pixels = np.eye(_MOST_LIVES)[self._lost], frames.astype(float)
+        self.counts += groups.sum(axis=0)
+        self.sums += np.tensordot(groups, pixels, axes=(0, 0))
+        self.squares += np.square(pixels).sum(axis=0)
+
+    def pixels(self) -> NumpyArray:
+        """A mask, shaped as a frame is."""
+        of_the_mean = np.square(self.sums.sum(axis=0)) / max(self.counts.sum(), 1)
+        between = np.tensordot(1 / self.counts.clip(1), np.square(self.sums), axes=1) - of_the_mean
+        return np.asarray(between > _EXPLAINED * (self.squares - of_the_mean) + 1)  # the 1 is for rounding
+
+
+class ImitationPolicy(BuiltInPolicy):
+    """The policy head alone. It goes by its own guess at the count of rewards."""
+
+    def __init__(
+        self,
+        format: ShrunkFormat,
+        model: Network,
+        temperature: float,
+        first_action: int,
+        mask_width: int | None,
+    ) -> None:
+        super().__init__(format.codec, mask_width)
+        self.format, self.model, self.temperature, self._first_action = (
+            format,
+            model,
+            temperature,
+            first_action,
+        )
+
+    @torch.no_grad()
+    def act_on_batch(
+        self, obs: Tree, state: None, situation: Situation, rng: np.random.Generator | None
+    ) -> tuple[NumpyArray, None]:
+        inputs = self.format.inputs(self.format.to_stacks(obs))
+        unused_counts = inputs[0].new_zeros(len(inputs[0]), dtype=torch.int64)
+        logits = masked(to_numpy(self.model(inputs, unused_counts).logits), situation.mask)
+        action = logits.argmax(axis=1) if rng is None else boltzmann(logits, self.temperature, rng)
+        return action + self._first_action, None

@@ -10,7 +10,7 @@ from torch import nn
 from explore.core.errors import InputError
 from explore.core.imports import import_object
 from explore.core.options import Positive, Width
-from explore.models.networks import GRID_CONVS, NATURE_CONVS, SMALL_CONVS, Activation, Conv, Stem, mlp
+from explore.networks.layers import GRID_CONVS, NATURE_CONVS, SMALL_CONVS, Activation, Conv, Stem, mlp
 from explore_agents.core.settings import AgentSettings, Lowercase, ScheduledWeight
 
 Shapes = Sequence[tuple[int, ...]]

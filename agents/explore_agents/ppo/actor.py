@@ -1,19 +1,19 @@
 """Running PPO's network on the envs' observations, with its recurrent state and its uploads to a GPU."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from explore.core.arrays import NumpyArray, Tree, map_tree, to_numpy, to_tensor
+from explore.core.arrays import Array, NumpyArray, Tree, map_tree, to_numpy, to_tensor
 from explore.core.transitions import Transitions
-from explore.models.precision import computing_in
+from explore.networks.layers import computing_in
 from explore.spaces import Features
 from explore_agents.core.collector import Collector, Step
-from explore_agents.ppo.fast_actor import acting_function
 from explore_agents.ppo.networks import ActorCritic
-from explore_agents.ppo.uploads import Uploads
 
 
 class Actor:
@@ -91,3 +91,77 @@ class Actor:
             return to_numpy(
                 self._model.values(inputs) if memory is None else self._model.step(inputs, memory, first)[1]
             )
+
+
+_FEW_WEIGHTS = 1 << 14  # more would wake NumPy's own threads, which then fight torch's
+
+
+def acting_function(model: ActorCritic) -> Callable[[Sequence[torch.Tensor]], NumpyArray]:
+    """From inputs to the distribution's parameters, followed by the values if a shared encoder gives them."""
+    if model.critic_body is None:
+        return lambda inputs: to_numpy(torch.cat(model(inputs), dim=1))
+
+    def in_torch(inputs: Sequence[torch.Tensor]) -> NumpyArray:
+        return to_numpy(model.actor(model.body(inputs)))
+
+    linears = [layer for layer in [*model.body.modules(), model.actor] if isinstance(layer, nn.Linear)]
+    if (
+        not model.actor.weight.is_cpu
+        or max(layer.weight.numel() for layer in linears) > _FEW_WEIGHTS
+        or any(layer._forward_hooks or layer._forward_pre_hooks for layer in model.modules())
+    ):
+        return in_torch
+    *hidden, last = ((to_numpy(layer.weight).T, to_numpy(layer.bias)) for layer in linears)
+
+    def in_numpy(inputs: Sequence[torch.Tensor]) -> NumpyArray:
+        if len(inputs) > 1 or inputs[0].ndim > 2:
+            return in_torch(inputs)
+        activity = inputs[0].numpy()
+        for weight, bias in hidden:
+            activity = np.tanh(activity @ weight + bias)
+        return np.asarray(activity @ last[0] + last[1])
+
+    return in_numpy
+
+
+class Uploads:
+    """With no `device`, everything stays as the env gave it."""
+
+    def __init__(self, device: torch.device | None) -> None:
+        self._device = device
+        self._source: Tree = None
+        self._resident: Tree = None
+
+    def obs(self, obs: Tree) -> Tree:
+        """`obs` with its frames on the device. The same arrays are not uploaded twice in a row."""
+        if self._device is None:
+            return obs
+        same: list[bool] = []
+        if self._source is not None:
+            map_tree(lambda new, old: same.append(new is old), obs, self._source)
+        if not (same and all(same)):
+            self._source, self._resident = obs, map_tree(self._upload, obs)
+        return self._resident
+
+    def transitions(self, step: Transitions, done: NumpyArray, obs_now: Tree) -> Transitions:
+        """The step just taken from the latest `obs`. Only an ended episode's last frames are not in `obs_now`."""
+        if self._device is None:
+            return step
+        before = map_tree(lambda rows: rows[None], self._resident)
+
+        def successors(now: Array, true: NumpyArray) -> Array:
+            if isinstance(now, np.ndarray):
+                return true
+            if done.any():
+                now = now.index_copy(
+                    0, to_tensor(np.flatnonzero(done), self._device), to_tensor(true[0, done], self._device)
+                )
+            return now[None]
+
+        return dataclasses.replace(
+            step, obs=before, next_obs=map_tree(successors, self.obs(obs_now), step.next_obs)
+        )
+
+    def _upload(self, array: NumpyArray) -> Array:
+        """Other leaves are small, and checking them on the device would make the host wait."""
+        return to_tensor(array, self._device) if array.dtype == np.uint8 and array.ndim > 2 else array

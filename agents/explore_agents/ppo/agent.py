@@ -8,26 +8,28 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.bonuses.base.counting import CountingBonus
+from explore.bonuses.counting import CountingBonus
 from explore.bonuses.registry import BONUSES, BonusChoice
 from explore.core.arrays import NumpyArray, to_tensor
 from explore.core.seeding import seeded_weights
-from explore.models.moments import Moments
+from explore.networks.statistics import Moments
 from explore.spaces import Features
-from explore_agents import returns
+from explore_agents import maths
 from explore_agents.core.deep import DeepAgent
 from explore_agents.core.memory import require_memory
 from explore_agents.core.policy import Policy
 from explore_agents.networks.distributions import distribution_for
-from explore_agents.networks.recurrent import RecurrentState
 from explore_agents.ppo.actor import Actor
-from explore_agents.ppo.bonus_steps import BonusSteps
-from explore_agents.ppo.maths import clipped_policy_loss
-from explore_agents.ppo.minibatches import epochs
-from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC, ActorCritic
-from explore_agents.ppo.normalization import NormalizedFeatures, PopArt
-from explore_agents.ppo.policy import PPOPolicy
-from explore_agents.ppo.rollout import Rollout
+from explore_agents.ppo.networks import (
+    EXTRINSIC,
+    INTRINSIC,
+    ActorCritic,
+    NormalizedFeatures,
+    PopArt,
+    PPOPolicy,
+    RecurrentState,
+)
+from explore_agents.ppo.rollout import BonusSteps, Rollout, epochs
 from explore_agents.ppo.settings import PPOSettings
 
 _TERMS = ("policy", "value", "bonus_value", "entropy", "kl")
@@ -130,7 +132,7 @@ class PPO(DeepAgent):
             INTRINSIC: (bonus_rewards, settings.bonus_gamma, rollout["done"] & settings.episodic_bonus),
         }
         estimates = [
-            returns.advantages(
+            maths.advantages(
                 rewards,
                 values[..., head],
                 done=done,
@@ -185,7 +187,7 @@ class PPO(DeepAgent):
         log_prob, entropy = self.distribution(outputs + penalties[0] if penalties else outputs, actions)
         log_ratio = log_prob - old_log_prob
         ratio = log_ratio.exp()
-        policy_loss = clipped_policy_loss(ratio, advantage, settings.clip)
+        policy_loss = maths.clipped_policy_loss(ratio, advantage, settings.clip)
         value_losses = nn.functional.mse_loss(values, value_targets, reduction="none").mean(dim=0)
         value_losses = value_losses * self._value_scales
         loss = policy_loss.add(value_losses.sum(), alpha=settings.value_weight)

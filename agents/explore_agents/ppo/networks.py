@@ -1,19 +1,121 @@
-"""The actor and the two-headed critic."""
+"""PPO's actor and two-headed critic, their running statistics, and the trained policy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from explore.core.arrays import NumpyArray, to_tensor
-from explore.models.linear import Output
-from explore.models.networks import orthogonal
+from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
+from explore.core.errors import InputError
+from explore.networks.layers import Output, orthogonal
+from explore.networks.statistics import Moments
+from explore.spaces import Codec, Features, Numbers
+from explore_agents.core.policy import BuiltInPolicy, Situation
 from explore_agents.networks.distributions import ActionDistribution
 from explore_agents.networks.encoders import Encoder, relu
-from explore_agents.networks.recurrent import Memory, RecurrentState
-from explore_agents.ppo.normalization import PopArt
 from explore_agents.ppo.settings import PPOSettings
+
+
+class RecurrentState(NamedTuple):
+    """Where B sequences of L steps start from. Their rows are ordered by step, then by sequence."""
+
+    memory: torch.Tensor
+    """[B, width], before the first step."""
+    first: torch.Tensor
+    """[L, B]: the steps that open an episode, and so start from an empty memory."""
+
+
+class Memory(nn.Module):
+    """A GRU whose state is added to its input, so that what is in sight is learned as fast as without one."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.cell = nn.GRUCell(width, width)
+        for name, parameter in self.cell.named_parameters():
+            (nn.init.zeros_ if name.startswith("bias") else nn.init.orthogonal_)(parameter)
+
+    def forward(self, features: torch.Tensor, state: RecurrentState) -> tuple[torch.Tensor, torch.Tensor]:
+        """[L·B, width] to the same, and the memory after the last step."""
+        features, memory, states = features.float(), state.memory, []
+        with torch.autocast(features.device.type, enabled=False):  # rounding would add up over an episode
+            for step, kept in zip(features.split(len(memory)), ~state.first[..., None], strict=True):
+                memory = self.cell(step, memory * kept)
+                states.append(memory)
+        return features + torch.cat(states), memory
+
+
+_CLIP = 10.0  # deviations
+
+
+class NormalizedFeatures(Features):
+    """Standardises the numbers in the vector. Frames, grids, categories and flags stay as they are."""
+
+    stateful = ("moments",)
+
+    def __init__(self, codec: Codec, device: torch.device, **options: Any) -> None:
+        super().__init__(codec, device, **options)
+        columns = [
+            isinstance(leaf, Numbers)
+            and (leaf.dtype.kind == "f" or leaf.high.max() > 1 or leaf.low.min() < 0)
+            for leaf in codec.flats
+            if leaf.path not in self._grids
+            for _ in range(leaf.width)
+        ]
+        self._columns = torch.tensor(np.array(columns, bool), device=device)
+        self.moments = Moments((len(columns),), device) if any(columns) else None
+        self._use_moments()
+
+    def add(self, packed: Sequence[torch.Tensor]) -> None:
+        """Take a batch into the statistics."""
+        if self.moments is not None:
+            self.moments.add(super().unpack(packed, torch.uint8)[-1])
+            self._use_moments()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._use_moments()
+
+    def unpack(
+        self, packed: Sequence[torch.Tensor], pixel_type: torch.dtype = torch.float32
+    ) -> list[torch.Tensor]:
+        inputs = super().unpack(packed, pixel_type)
+        if self.moments is not None:
+            inputs[-1] = (inputs[-1] - self._mean).mul_(self._scale).clamp_(-_CLIP, _CLIP)
+        return inputs
+
+    def _use_moments(self) -> None:
+        """Worked out once a rollout, and not at every step."""
+        if self.moments is not None:
+            self._mean = self.moments.mean.float() * self._columns
+            self._scale = (self.moments.variance + 1e-8).rsqrt().float().where(self._columns, 1)
+
+
+class PopArt(Output):
+    """Values μ + σ·(Wh + b). When μ and σ move, W and b make up for it (van Hasselt et al. 2016)."""
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.register_buffer("mean", torch.zeros(outputs))
+        self.register_buffer("deviation", torch.ones(outputs))
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return torch.addcmul(self.mean, self.deviation, super().forward(input))
+
+    @torch.no_grad()
+    def follow(self, moments: Moments) -> None:
+        """Take the moments of the targets. While a head's have all been equal, it gives just their mean."""
+        varies = moments.variance > 0
+        mean, deviation = moments.mean.float(), moments.variance.sqrt().where(varies, 1).float()
+        self.weight.mul_((varies * self.deviation / deviation)[:, None])
+        self.bias.copy_(varies * (self.deviation * self.bias + self.mean - mean) / deviation)
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation)
+
 
 EXTRINSIC, INTRINSIC = 0, 1
 """The columns of a value."""
@@ -68,3 +170,40 @@ class ActorCritic(nn.Module):
             (self.body if self.critic_body is None else self.critic_body)(inputs)
         )
         return values
+
+
+class PPOPolicy(BuiltInPolicy):
+    """Its state is the GRU's, or None."""
+
+    def __init__(self, features: Features, model: ActorCritic, mask_width: int | None) -> None:
+        super().__init__(features.codec, mask_width)
+        self.features, self.model = features, model
+
+    @torch.no_grad()
+    def act_on_batch(
+        self, obs: Tree, state: torch.Tensor | None, situation: Situation, rng: np.random.Generator | None
+    ) -> tuple[NumpyArray, torch.Tensor | None]:
+        model, inputs = self.model, self.features(obs)
+        if model.memory is None:
+            outputs = model(inputs)[0]
+        else:
+            outputs, _, state = model.step(inputs, self._memory(state, situation.first), situation.first)
+        parameters = to_numpy(outputs)
+        if situation.mask is not None:
+            parameters = parameters + model.policy.penalties(situation.mask)
+        return model.policy.to_env(model.policy.sample(parameters, rng)), state
+
+    def _memory(self, state: torch.Tensor | None, first: NumpyArray | None) -> torch.Tensor:
+        if first is None:
+            raise InputError(
+                "A recurrent agent must know where episodes start. "
+                "Pass first=True after a reset, and first=False after a step."
+            )
+        if first.all():
+            return self.model.empty_memory(len(first))
+        if state is None or len(state) != len(first):
+            raise InputError(
+                f"The agent remembers {0 if state is None else len(state)} episodes, not {len(first)}. "
+                "Start new ones with first=True."
+            )
+        return state

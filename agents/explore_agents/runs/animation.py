@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from explore.core.arrays import NumpyArray
 from explore.core.state import replaced_whole
-from explore_agents.runs.paths import user_path
+from explore_agents.runs.files import user_path
 
 _WIDTH, _TRACE_HEIGHT, _TEXT_HEIGHT, _MARGIN = 320, 56, 18, 4
 _BACKGROUND, _PAST, _FUTURE, _REWARD = (24, 24, 32), (253, 231, 37), (80, 80, 92), (90, 200, 250)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from explore.bonuses.registry import option_defaults
 from explore.core.errors import InputError, unknown
 from explore_agents import bandits
+from explore_agents.runs.files import parse_yaml
 from explore_agents.runs.plots import save_figure
-from explore_agents.runs.yaml_files import parse_yaml
 from explore_envs.bandits import Bandit, BernoulliBandit, DriftingBandit, GaussianBandit
 
 POLICIES: dict[str, type[bandits.Policy]] = {

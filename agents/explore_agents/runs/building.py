@@ -9,14 +9,12 @@ from explore.bonuses.registry import complete_options, known_options
 from explore.core.errors import InputError, unknown
 from explore.core.schedule import plain_coefficient
 from explore.spaces import Codec
-from explore_agents.compat.settings import with_new_names
 from explore_agents.core.agent import SEEN_AS, Agent
 from explore_agents.core.deep import torch_threads
 from explore_agents.core.distributed import AcrossRanks
 from explore_agents.core.environments import complete_env_options, make_vector_env, resolve_env_name
 from explore_agents.core.memory import explaining_lack_of_memory
-from explore_agents.runs.agents import find_agent
-from explore_agents.runs.config import RunConfig
+from explore_agents.runs.config import RunConfig, find_agent
 from explore_agents.runs.probe_sources import own_probes, ready_probes
 from explore_agents.runs.user_code import register_classes, registered_classes
 from explore_envs import is_atari
@@ -25,7 +23,7 @@ from explore_envs import is_atari
 def agent_class(config: RunConfig) -> type[Agent]:
     """The config's agent, if it has every option that the config names."""
     cls = find_agent(config.agent)
-    for option in with_new_names(config.agent_options, cls.settings_class.model_fields):
+    for option in config.agent_options:
         if option not in cls.settings_class.model_fields:
             raise unknown(f"{cls.__name__} option", option, cls.settings_class.model_fields)
     return cls

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from explore.core.errors import InputError
+from explore.core.ring import Chunk
 from explore.core.state import DamagedFile, State, load_state, save_state
 from explore_agents.core.agent import Agent
-from explore_agents.replay.ring import Chunk
+from explore_agents.migrations import load_checkpoint
 
 _KEPT = 3
 
@@ -146,7 +147,7 @@ def _step_of(path: Path) -> int:
 
 
 def _read(path: Path) -> State:
-    saved = load_state(path)
+    saved = load_checkpoint(path)
     if "events" not in saved or saved["state"]["collector"]["steps"] != _step_of(path):
         raise DamagedFile(f"{path} is not a run's checkpoint of step {_step_of(path):,}.")
     return saved

@@ -1,28 +1,65 @@
-"""Everything that defines a run."""
+"""Everything that defines a run, and agents by name."""
 
 import copy
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from explore.core.errors import InputError
+from explore.core.errors import InputError, unknown
+from explore.core.imports import import_object
 from explore.core.options import Count, Real, Weight, Whole
-from explore_agents.compat.settings import (
-    BEFORE_LAYER_NORM,
-    VERSION_1_PPO_SETTINGS,
-    VERSION_1_SETTINGS,
-    lacks_layer_norm,
-    with_new_names,
-)
+from explore_agents import tabular
+from explore_agents.core.agent import Agent
 from explore_agents.core.scores import RECENT_EPISODES
 from explore_agents.core.settings import Lowercase, Options, Settings
-from explore_agents.runs.agents import AGENTS
-from explore_agents.runs.paths import user_path
-from explore_agents.runs.presets import config_path
+from explore_agents.dqn import DQN
+from explore_agents.dqn_sil import DQNSIL
+from explore_agents.migrations import implied_options, renamed_options
+from explore_agents.ppo import PPO
+from explore_agents.runs.files import config_path, read_yaml, user_path
 from explore_agents.runs.user_code import reference_to
-from explore_agents.runs.yaml_files import read_yaml
+
+AGENTS: dict[str, type[Agent]] = {
+    "ppo": PPO,
+    "dqn": DQN,
+    "dqn-sil": DQNSIL,
+    "q-learning": tabular.QLearning,
+    "mbie": tabular.MBIE,
+    "mbie-eb": tabular.MBIEEB,
+    "r-max": tabular.RMax,
+    "e3": tabular.E3,
+    "beb": tabular.BEB,
+    "recency": tabular.Recency,
+    "frequency": tabular.Frequency,
+    "uct": tabular.UCT,
+}
+
+
+def register_agent(name: str, cls: type[Agent]) -> None:
+    """Make `cls` usable wherever an agent is named. A run records it as "module:Class", to find it again."""
+    if AGENTS.setdefault(name.strip().lower(), _checked(cls)) is not cls:
+        raise InputError(f"The agent name {name!r} is taken.")
+
+
+def find_agent(name: str) -> type[Agent]:
+    """The agent with this name, or at "module:Class"."""
+    if ":" in name:
+        return _checked(import_object(name))
+    if name not in AGENTS:
+        raise InputError(f"{unknown('agent', name, AGENTS)} Your own is given as module:Class.")
+    return AGENTS[name]
+
+
+def _checked(cls: object) -> type[Agent]:
+    if not (isinstance(cls, type) and issubclass(cls, Agent)):
+        raise InputError(f"An agent is a subclass of explore_agents.Agent, not {cls!r}.")
+    if inspect.isabstract(cls):
+        raise InputError(f"{cls.__name__} must define {' and '.join(sorted(cls.__abstractmethods__))}.")
+    return cls
+
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str]
 BONUS_KEYS = ("bonus_options", "beta", "normalize", "probes")
@@ -63,8 +100,7 @@ def _agent_name(name: Any) -> Any:
 def _agent_options(options: Any, known: ValidationInfo) -> Any:
     if not isinstance(options, Mapping):
         return {} if options is None else options
-    cls = AGENTS.get(known.data.get("agent", ""))
-    options = options if cls is None else with_new_names(options, cls.settings_class.model_fields)
+    options = renamed_options(options, known.data.get("version", 3))
     return {name: reference_to(value) for name, value in options.items()}
 
 
@@ -103,14 +139,8 @@ class RunConfig(Settings):
 
     def migrated(self) -> "RunConfig":
         """The same run, in today's format."""
-        settings: dict[str, Any] = {}
-        if self.version < 3:
-            settings |= {"reading": 2}
-        if self.version == 1:
-            settings |= VERSION_1_PPO_SETTINGS if self.agent == "ppo" else VERSION_1_SETTINGS
-        if (self.version == 1 and self.agent == "dqn") or lacks_layer_norm(self.agent_options):
-            settings |= BEFORE_LAYER_NORM
-        return self.model_copy(update={"version": 3, "agent_options": settings | self.agent_options})
+        options = implied_options(self.agent, self.version) | self.agent_options
+        return self.model_copy(update={"version": 3, "agent_options": options})
 
     def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
         """A few lucky episodes are not enough to stop early."""

@@ -9,22 +9,21 @@ from typing import Any
 
 from explore.core.arrays import to_numpy
 from explore.core.errors import InputError, integer
-from explore.core.state import State, load_state
-from explore_agents.compat.checkpoints import migrated
+from explore.core.state import State
 from explore_agents.core.agent import Agent
+from explore_agents.core.checkpoint import BONUS, EnvState
 from explore_agents.core.collector import Step
-from explore_agents.core.env_state import BONUS, EnvState
 from explore_agents.core.environments import AnyVectorEnv, make_vector_env
 from explore_agents.core.evaluation import evaluate_policy, play
 from explore_agents.core.policy import Policy
-from explore_agents.runs.agents import AGENTS
+from explore_agents.migrations import load_checkpoint
 from explore_agents.runs.animation import Animation
 from explore_agents.runs.building import agent_class
-from explore_agents.runs.config import RunConfig
+from explore_agents.runs.config import AGENTS, RunConfig
+from explore_agents.runs.files import user_path
 from explore_agents.runs.folder import RunFolder
-from explore_agents.runs.paths import user_path
-from explore_agents.runs.soundness import require_sound_policy
 from explore_agents.runs.user_code import register_classes
+from explore_agents.runs.validation import require_finite_policy
 
 
 def evaluate(
@@ -85,7 +84,7 @@ def load_policy(
     elif best:
         raise InputError(f"best=True needs a run's folder, not {path}.")
     else:
-        saved, classes = migrated(load_state(path)), {cls.__name__: cls for cls in AGENTS.values()}
+        saved, classes = load_checkpoint(path), {cls.__name__: cls for cls in AGENTS.values()}
         if saved["agent"] not in classes:
             raise InputError(
                 f"That file holds {saved['agent']}. Register it, or use its load(path).get_policy()."
@@ -113,12 +112,12 @@ def _read(run: str | os.PathLike[str], best: bool) -> tuple[RunConfig, Path, Map
     config, checkpoints = folder.read_config(), folder.checkpoints
     if not best:
         path, saved = checkpoints.newest_whole(
-            lambda _: None, lambda text: print(text, file=sys.stderr), require_sound_policy
+            lambda _: None, lambda text: print(text, file=sys.stderr), require_finite_policy
         )
-        return config, path, migrated(saved)
+        return config, path, saved
     if not checkpoints.best.exists():
         raise InputError(f"{run} has no best checkpoint. A run keeps one if it is trained with eval_every.")
-    return config, checkpoints.best, migrated(load_state(checkpoints.best))
+    return config, checkpoints.best, load_checkpoint(checkpoints.best)
 
 
 def _scores(

@@ -18,9 +18,8 @@ from explore.core.state import PARTIAL, replaced_whole
 from explore.logs.logger import FILE_SUFFIX
 from explore_agents.runs.checkpoints import Checkpoints
 from explore_agents.runs.config import RunConfig, load_config
-from explore_agents.runs.paths import user_path
+from explore_agents.runs.files import dump_yaml, read_yaml, user_path
 from explore_agents.runs.probe_sources import read_probe_file
-from explore_agents.runs.yaml_files import dump_yaml, read_yaml
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from explore.core.arrays import NumpyArray
 from explore.core.errors import InputError, unknown
-from explore_agents.runs.paths import user_path
+from explore_agents.runs.files import user_path
 
 _USUAL_TAGS = (
     "episode/return",

@@ -9,7 +9,7 @@ from explore.core.arrays import NumpyArray
 from explore.core.errors import InputError
 from explore_agents.core.environments import complete_env_options, resolve_env_name
 from explore_agents.runs.config import RunConfig
-from explore_agents.runs.paths import user_path
+from explore_agents.runs.files import user_path
 
 
 def own_probes(config: RunConfig) -> dict[str, Any]:

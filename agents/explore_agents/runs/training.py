@@ -14,9 +14,9 @@ from explore_agents.runs.building import built_agent, completed
 from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig, load_config
 from explore_agents.runs.evaluation import evaluate_in_training
 from explore_agents.runs.folder import RunFolder, config_text, locked
-from explore_agents.runs.soundness import changed_settings, places_with_nan
 from explore_agents.runs.stopping import stop_requests
 from explore_agents.runs.user_code import changed_code, fingerprints
+from explore_agents.runs.validation import changed_settings, places_with_nan
 
 Report = Callable[[Agent, int], None]
 """Called as a run goes on, with its agent and the steps that it is to reach."""

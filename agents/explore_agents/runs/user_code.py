@@ -14,8 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from explore.bonuses.formula import is_formula, parse_formula
-from explore.bonuses.registry import BONUSES, register_bonus
+from explore.bonuses.registry import BONUSES, is_formula, parse_formula, register_bonus
 from explore.core.errors import InputError
 from explore.core.imports import import_object
 from explore_agents.core.checkpoint import code_references

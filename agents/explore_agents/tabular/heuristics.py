@@ -9,7 +9,7 @@ from pydantic import Field
 
 from explore.core.options import Share, Whole
 from explore.core.state import Saved, Stateful
-from explore_agents.tabular.abstraction.stages import Stages
+from explore_agents.tabular.cells import Stages
 from explore_agents.tabular.model import END, Model
 from explore_agents.tabular.planning import LargeCount, PlannerSettings, PlanningAgent
 from explore_agents.tabular.sweeping import Rule

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from explore.core.arrays import NumpyArray
 from explore.core.options import Count, Positive
-from explore_agents.exploration import Exploration, ExplorationSettings
+from explore_agents.choice import Exploration, ExplorationSettings
 from explore_agents.tabular.agent import TabularAgent, TabularSettings
 from explore_agents.tabular.model import END, with_room
 

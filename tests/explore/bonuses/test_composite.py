@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import explore
-from explore.models.return_scale import ReturnScale
+from explore.networks.statistics import ReturnScale
 from tests.helpers import TWO, Constant, visits
 
 STATES = spaces.Discrete(4)

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import explore
-from explore.models.density import pseudo_counts
+from explore.bonuses.counting import pseudo_counts
 from tests.helpers import TWO, visits
 
 

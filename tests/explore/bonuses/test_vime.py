@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 
 import explore
 from explore.core.seeding import seeded_weights
-from explore.models.bayesian import BayesianNetwork
+from explore.bonuses.vime import BayesianNetwork
 from tests.twins import gain_by_autograd, natural_steps
 
 PLANE, PUSH = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))

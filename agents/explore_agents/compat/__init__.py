@@ -1,1 +1,0 @@
-"""Stored files of earlier formats."""

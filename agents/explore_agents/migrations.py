@@ -1,0 +1,89 @@
+"""Checkpoints and settings of earlier format versions, in today's. Files pass through here as they are opened."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from explore.core.arrays import NumpyArray
+from explore.core.state import DamagedFile, State, load_versioned_state
+
+_RENAMED_IN_2 = {
+    "borrow": "prior_count",
+    "caution": "eval_pessimism",
+    "dither": "eval_temperature",
+    "fatal_tries": "min_terminal_visits",
+    "long_odds": "rare_outcome_threshold",
+    "next_life": "life_loss_discount",
+    "task_weight": "extrinsic_coef",
+}
+# What makes an agent behave as it did in format 1, before these were settings.
+_FORMAT_1 = {"reading": 1, "normalize_gamma": 0.99}
+_FORMAT_1_BY_AGENT = {
+    "ppo": {"normalize_observations": False, "normalize_values": False},
+    "dqn": {"layer_norm": False},
+}
+
+
+def renamed_options(options: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """An agent's options from a file of that version, under today's names."""
+    renamed = _RENAMED_IN_2 if version == 1 else {}
+    return {renamed.get(name, name): value for name, value in options.items()}
+
+
+def implied_options(agent: str, version: int) -> dict[str, Any]:
+    """The options that keep the defaults of that version."""
+    if version == 1:
+        return _FORMAT_1 | _FORMAT_1_BY_AGENT.get(agent, {})
+    return {"reading": 2} if version == 2 else {}
+
+
+def load_checkpoint(path: str | os.PathLike[str]) -> State:
+    """An agent's file of any version, as today's agents write it."""
+    version, saved = load_versioned_state(path)
+    if "agent" not in saved:
+        raise DamagedFile(f"{path} holds no agent.")
+    return _from_format_1(saved) if version == 1 else saved
+
+
+def _from_format_1(saved: State) -> State:
+    recipe, state = renamed_options(saved["recipe"], 1), saved["state"]
+    # The saved name may be that of a user's subclass, so an agent is known by its settings.
+    agent = "ppo" if "rollout_steps" in recipe else "dqn" if "duelling" in recipe else "tabular"
+    if agent == "ppo":
+        state |= {"features": {}, "target_moments": None}
+    if "planning_ends" in recipe and "by_score" not in recipe:
+        recipe["by_score"] = False
+        state["cells"] |= {"avatar": None, "stages": None}
+        if "model" in state:
+            state |= {"model": _with_priors(state["model"]), "lender": None}
+    return saved | {"recipe": implied_options(agent, 1) | recipe, "normalizers": {}}
+
+
+def _with_priors(model: State) -> State:
+    """A tabular model from before `by_score`, whose counts were whole numbers and had no prior."""
+    pairs = _recast(
+        model["pairs"],
+        old="visits:i8 rewards:f8 last_visit:i8 first_edge:i8",
+        new="visits:i8 rewards:f8 last_visit:i8 first_edge:i4 prior:i2 survived:i2",
+    )
+    edges = _recast(
+        model["edges"],
+        old="count:i8 state:i4 action:i4 successor:i8 next:i4 next_in:i4",
+        new="count:f8 prior:f4 state:i4 action:i4 successor:i4 next:i4 next_in:i4",
+    )
+    onward = edges[edges["successor"] >= 0]
+    pairs["survived"][onward["state"], onward["action"]] = 1
+    tables = {"pairs": pairs, "edges": edges}
+    return model | {name: torch.from_numpy(table.view(np.uint8)) for name, table in tables.items()}
+
+
+def _recast(table: torch.Tensor, old: str, new: str) -> NumpyArray:
+    old_fields, new_fields = ([tuple(field.split(":")) for field in each.split()] for each in (old, new))
+    records = table.numpy().view(old_fields)
+    recast = np.zeros(records.shape, new_fields)
+    for name, _ in old_fields:
+        recast[name] = records[name]
+    return recast

@@ -1,1 +1,0 @@
-"""Many runs compared: figures over seeds, as pictures and a table."""

@@ -1,1 +1,0 @@
-"""Many runs from one config. Nothing is imported here, so that a Ray worker need not load torch."""

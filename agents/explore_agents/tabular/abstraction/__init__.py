@@ -1,1 +1,0 @@
-"""State abstraction: from observations to numbered cells."""

@@ -1,1 +1,0 @@
-"""Networks, density models and statistics that bonuses are built from."""
