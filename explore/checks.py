@@ -344,16 +344,16 @@ def check_density_model(model: DensityModel | CountingBonus, seen: Tree, unseen:
 
 def sample_transitions(bonus: Bonus, steps: int = 8, envs: int = 3, seed: int = 0) -> Transitions:
     """A walk among five states, so that states repeat, with episode starts and filler rows."""
-    random = np.random.default_rng(seed)
-    walk = random.integers(5, size=(steps + 1, envs))
+    rng = np.random.default_rng(seed)
+    walk = rng.integers(5, size=(steps + 1, envs))
     valid = (np.arange(steps)[:, None] + 2 * np.arange(envs)) % 5 != 4
     first = np.vstack([np.ones((1, envs), bool), ~valid[:-1]])
-    states = sample_values(bonus.observations, 5, random)
+    states = sample_values(bonus.observations, 5, rng)
     return Transitions(
         obs=map_tree(lambda array: array[walk[:-1]], states),
         action=map_tree(
             lambda array: array.reshape(steps, envs, *array.shape[1:]),
-            sample_values(bonus.actions, steps * envs, random),
+            sample_values(bonus.actions, steps * envs, rng),
         ),
         next_obs=map_tree(lambda array: array[walk[1:]], states),
         first=first,
@@ -362,15 +362,15 @@ def sample_transitions(bonus: Bonus, steps: int = 8, envs: int = 3, seed: int = 
     )
 
 
-def sample_values(codec: Codec, count: int, random: np.random.Generator) -> Tree:
+def sample_values(codec: Codec, count: int, rng: np.random.Generator) -> Tree:
     """A batch drawn from the codec's space, whose own generator is left alone."""
     arrays = []
     for leaf in codec.leaves:
         space = copy.deepcopy(leaf.space)
-        space.seed(int(random.integers(2**31)))
+        space.seed(int(rng.integers(2**31)))
         values = np.stack([space.sample() for _ in range(count)])
         if values.dtype.kind == "f":  # a bound of 3e38 stands for "none", and no env goes near it
-            values = np.where(np.abs(values) > 1e30, random.standard_normal(values.shape), values)
+            values = np.where(np.abs(values) > 1e30, rng.standard_normal(values.shape), values)
         arrays.append(values.astype(leaf.dtype))
     return codec.join(arrays)
 

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from explore.core.arrays import Array, NumpyArray, Tree, same_kind, to_numpy
 from explore.core.bonus import Bonus
-from explore.core.errors import InputError, flag, integer, number
-from explore.core.schedule import AUTO, Coefficient, checked_beta
+from explore.core.errors import InputError, number
+from explore.core.options import Count, Flag, Share, checked_options
+from explore.core.schedule import AUTO, Coefficient, checked_beta, plain_coefficient
 from explore.core.state import Saved, State, Stateful
 from explore.core.transitions import Transitions, valid_rows
 from explore.logs.bonus_curves import BonusLog
 from explore.logs.logger import Logger
-from explore.networks.statistics import ReturnScale
+from explore.networks.statistics import ReturnScale, moving_mean
 
 LOG_EVERY = 1000
 """Transitions between points on the curves."""
@@ -40,15 +42,15 @@ class IntrinsicReward(Stateful):
     """
 
     stateful: ClassVar[Saved] = ("bonus", "scale", "steps")
-    _update_is_due = False
 
+    @checked_options
     def __init__(
         self,
         bonus: Bonus,
         beta: Coefficient | None = None,
-        normalize: bool | None = None,
-        gamma: float = 0.99,
-        update_every: int = UPDATE_EVERY,
+        normalize: Flag | None = None,
+        gamma: Share = 0.99,
+        update_every: Count = UPDATE_EVERY,
         log_dir: str | os.PathLike[str] | None = None,
         *,
         probes: Mapping[str, Tree] | None = None,
@@ -59,15 +61,18 @@ class IntrinsicReward(Stateful):
                 f"IntrinsicReward takes a built bonus, not {bonus!r}. "
                 "Build one with explore.make_bonus(name, observation_space, action_space)."
             )
-        self.bonus, self.logger, self._owns_logger = bonus, logger or Logger(log_dir), logger is None
+        self.bonus = bonus
+        self.logger = logger or Logger(log_dir)
+        self._owns_logger = logger is None
         self.beta = checked_beta(bonus.default_beta if beta is None else beta)
-        self.normalize = bonus.normalize_by_default if normalize is None else flag("normalize", normalize)
-        self.update_every = integer("update_every", update_every)
+        self.normalize = bonus.normalize_by_default if normalize is None else normalize
+        self.update_every = update_every
         self.log = BonusLog(bonus, self.logger, probes)
         self.scale = ReturnScale(gamma)
         self._auto = AutoBeta()
         self.steps = 0
         """Valid transitions observed so far."""
+        self._updated_at = 0
         self.last_raw: NumpyArray = np.zeros((0, 0), np.float32)
         """The latest `observe`'s bonuses, before they were scaled."""
 
@@ -88,22 +93,19 @@ class IntrinsicReward(Stateful):
         `update`, an update of the bonus that comes due waits for a later call.
         """
         valid = valid_rows(steps, self.bonus.actions)
-        betas: Any = self._scheduled(valid) if callable(self.beta) else None
+        beta = self._scheduled(valid) if callable(self.beta) else None
         extrinsic = None if self.auto is None else _extrinsic_rewards(steps, valid)
         bonuses = self.bonus.observe(steps)
         raw = self.last_raw = to_numpy(bonuses)
-        scaled = self.scale.advance(raw, valid) if self.normalize else raw
+        normalized = self.scale.advance(raw, valid) if self.normalize else raw
         if extrinsic is not None:
-            self._auto.add(scaled[valid], extrinsic)
-            self.logger.set("bonus/beta", self._auto.beta)
-        rewards = ((np.float64(self.beta_now) if betas is None else betas) * scaled).astype(np.float32)
-        self.log.add_steps(steps, valid, raw, rewards, self.bonus.last_counts)
-        if callable(self.beta):
-            self.logger.set("bonus/beta", betas[-1, 0])
-        before, self.steps = self.steps, self.steps + int(np.count_nonzero(valid))
-        self._update_is_due |= self.steps // self.update_every > before // self.update_every
-        if update and self._update_is_due:
-            self._update_is_due = False
+            self._auto.add(normalized[valid], extrinsic)
+        rewards = self._times_beta(normalized, beta)
+        self.log.add_steps(steps.first, valid, raw, rewards, self.bonus.last_counts)
+        self.log.add_frames(steps.next_obs, raw, valid)
+        before = self.steps
+        self.steps += int(np.count_nonzero(valid))
+        if update and self.take_due_update():
             self.logger.add_losses(self.bonus.update())
         if self._owns_logger and self.steps // LOG_EVERY > before // LOG_EVERY:
             self.logger.write(self.steps)
@@ -121,9 +123,46 @@ class IntrinsicReward(Stateful):
                 "A frozen bonus, or one that has observed nothing, has no scale to be normalised by. Call "
                 "load_state_dict with the training env's state_dict(), or set normalize=False."
             )
-        raw = to_numpy(bonuses := self.bonus.score(steps))
-        rewards = self.beta_now * (self.scale.scale(raw) if self.normalize else raw)
-        return same_kind(rewards.astype(np.float32), bonuses)
+        bonuses = self.bonus.score(steps)
+        raw = to_numpy(bonuses)
+        return same_kind(_product(self.beta_now, self.scale.scale(raw) if self.normalize else raw), bonuses)
+
+    def observe_raw(self, raw: Any, valid: Any = None) -> Any:
+        """For a wrapper's fast path: the intrinsic rewards of a step whose bonuses, [1, N], it has computed.
+
+        This never waits for a device, so every row counts as valid until the step is given to `record`.
+        """
+        self.last_raw = raw
+        rewards = self._times_beta(self.scale.advance(raw, valid) if self.normalize else raw)
+        self.steps += raw.shape[1]
+        return rewards
+
+    def record(
+        self, steps: Transitions, raw: NumpyArray, rewards: NumpyArray, counts: NumpyArray | None
+    ) -> None:
+        """Log the steps that `observe_raw` has had since the last call. They need `first`, `valid` and `reward`."""
+        self.steps -= int(np.count_nonzero(~steps.valid))
+        self.last_raw = raw[-1:]
+        if self.auto is not None:
+            normalized = rewards.astype(float) / self.auto.beta
+            for time, valid in enumerate(steps.valid):
+                self.auto.add(normalized[time, valid], steps.reward[time, valid])
+        self.log.add_steps(steps.first, steps.valid, raw, rewards, counts)
+
+    def take_due_update(self) -> bool:
+        """Whether an update of the bonus has come due, which the caller must then make."""
+        due = self.steps // self.update_every > self._updated_at // self.update_every
+        if due:
+            self._updated_at = self.steps
+        return due
+
+    def settings(self) -> dict[str, Any]:
+        """As a file can hold them. A beta that is the user's own function becomes None."""
+        return {
+            "beta": plain_coefficient(self.beta),
+            "normalize": self.normalize,
+            "update_every": self.update_every,
+        }
 
     def close(self) -> None:
         """Write the last points and pictures."""
@@ -135,8 +174,15 @@ class IntrinsicReward(Stateful):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._auto.load_state_dict(state.get(AUTO) or AutoBeta().state_dict())
+        self._updated_at = self.steps
         if self._owns_logger:
-            self.logger.go_on_from(self.steps)
+            self.logger.resume_from(self.steps)
+
+    def _times_beta(self, bonuses: Any, beta: Any = None) -> Any:
+        beta = self.beta_now if beta is None else beta
+        if not isinstance(self.beta, float):
+            self.logger.set("bonus/beta", np.ravel(beta)[-1])
+        return _product(beta, bonuses)
 
     def _scheduled(self, valid: NumpyArray) -> NumpyArray:
         """The coefficient of each of T steps, as [T, 1]."""
@@ -148,6 +194,13 @@ class IntrinsicReward(Stateful):
         if isinstance(self.beta, str):
             return self._auto.beta
         return number("beta", self.beta(step)) if callable(self.beta) else self.beta
+
+
+def _product(beta: Any, bonuses: Any) -> Any:
+    """β·b, rounded once to float32, so that it is the same on every path."""
+    if isinstance(bonuses, torch.Tensor):
+        return (beta * bonuses.double()).float()
+    return (beta * bonuses.astype(float)).astype(np.float32)
 
 
 def _extrinsic_rewards(steps: Transitions, valid: NumpyArray) -> NumpyArray:
@@ -205,9 +258,8 @@ class AutoBeta(Stateful):
         if not len(bonuses):
             return
         self.steps += len(bonuses)
-        rate = min(1.0, len(bonuses) / min(self.steps, _WINDOW))
-        self.bonus_size += rate * (float(np.abs(bonuses).mean(dtype=float)) - self.bonus_size)
-        self.mean_reward += rate * (float(rewards.mean(dtype=float)) - self.mean_reward)
+        self.bonus_size = moving_mean(self.bonus_size, np.abs(bonuses), self.steps, _WINDOW)
+        self.mean_reward = moving_mean(self.mean_reward, rewards, self.steps, _WINDOW)
         self.highest_cost = max(self.highest_cost, -self.mean_reward)
         self.largest = max(self.largest, float(rewards.max()))
         self.successes += int(np.count_nonzero(rewards > 0))

@@ -53,7 +53,7 @@ def pixelcnn() -> None:
     )
     exact.observe(early)
     approximate.load_state_dict(exact.state_dict()), nudged.load_state_dict(exact.state_dict())
-    weights = nudged.models[0].learned[0]
+    weights = nudged.counter.models[0].learned[0]
     weights *= 1 + 1e-6 * torch.randn(weights.shape, generator=torch.Generator().manual_seed(0)).to(weights)
     exact_bonuses = exact.observe(late)
     report("pixelcnn, approximate, frames 1,025 to 2,048", approximate.observe(late), exact_bonuses)

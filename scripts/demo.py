@@ -8,8 +8,8 @@ import statistics
 import sys
 from pathlib import Path
 
-from explore_agents.core.memory import keep_freed_memory
 from explore_agents import evaluate
+from explore_agents.core.memory import keep_freed_memory
 from explore_agents.runs.progress import progress_display
 from explore_agents.runs.training import run
 

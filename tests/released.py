@@ -19,7 +19,7 @@ from gymnasium import spaces
 import explore
 import explore_agents
 from explore.core.arrays import map_tree
-from explore_agents.runs.building import AGENTS
+from explore_agents.runs.config import AGENTS
 
 # Each is a space, and the range that its values really have.
 VECTORS = {

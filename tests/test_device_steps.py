@@ -8,10 +8,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import explore
-from explore.bonuses.registry import BONUSES
-from explore.wrappers.device import chosen, stays_on
+from explore.bonuses import registry
 from explore.kernels.count_table import CountTable
-from explore.wrappers.device import READ_EVERY, DeviceSteps
+from explore.wrappers.device import SYNC_EVERY, DeviceSteps
 from tests.pretend_gpu import Launches
 
 BONUSES = {
@@ -66,6 +65,10 @@ def wrapped(name, envs, kind, size=5, **settings):
     return env
 
 
+def is_on_device(env):
+    return env._fast_path.decoder is not None
+
+
 def play(env, steps):
     def action():
         drawn = env.unwrapped.draw(env.num_envs, 2).clamp(-1, 1)
@@ -80,7 +83,7 @@ def assert_as_on_the_host(monkeypatch, *arguments, **settings):
     def run():
         env = wrapped(*arguments, **settings)
         rewards = [play(env, 140)]
-        used = env._device_steps is not None
+        used = is_on_device(env)
         env.load_state_dict(env.state_dict())
         rewards.append(play(env, 5))
         env.reset()
@@ -89,7 +92,7 @@ def assert_as_on_the_host(monkeypatch, *arguments, **settings):
         return torch.cat(rewards).cpu(), env.intrinsic, used
 
     ours, intrinsic, used = run()
-    monkeypatch.setattr(DeviceSteps, "suits", lambda *_: False)
+    monkeypatch.setattr(DeviceSteps, "accepts", lambda *_: False)
     usual, reference, _ = run()
     assert used
     assert intrinsic.steps == reference.steps
@@ -120,14 +123,13 @@ def test_exact_keys_of_any_length_are_counted_as_on_the_host(size, chained, gpu,
 
 
 @pytest.mark.parametrize("name", BONUSES)
-def test_the_host_waits_only_when_it_reads_back(name, counted, tmp_path):
+def test_the_host_waits_only_when_it_syncs(name, counted, tmp_path):
     options = {} if name in ("count", "simhash", "auto") else {"batch_size": 4096}
     env = wrapped(name, 4096, "withheld", beta="auto", log_dir=tmp_path, **options)
-    while env._device_steps is None:
+    while not is_on_device(env):
         play(env, 1)
-    play(env, 1)  # the count table moves
     counted.waits = 0
-    play(env, READ_EVERY - 2)
+    play(env, SYNC_EVERY - 2)
     assert counted.waits == 0
     play(env, 1)
     assert 0 < counted.waits <= 6
@@ -135,15 +137,15 @@ def test_the_host_waits_only_when_it_reads_back(name, counted, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:An episode ended")
-@pytest.mark.parametrize("name", sorted(BONUSES.keys() - {"pixelcnn", "bass", "empowerment"}))
+@pytest.mark.parametrize("name", sorted(registry.BONUSES.keys() - {"pixelcnn", "bass", "empowerment"}))
 def test_a_step_launches_few_operations(name, gpu):
     """Those left out take no vector, or no continuous action."""
     env = explore.wrap(Simulator(4096, "withheld", 48), name, device="cuda")
     env.reset()
     play(env, 8)  # to the first update
-    while env._device_steps is None and stays_on(torch.empty(0).cuda().device, chosen(env.bonus)):
+    while not is_on_device(env) and env.bonus.device_part(torch.empty(0).cuda().device):
         play(env, 1)
-    actions, steps = torch.zeros(4096, 2).cuda(), 8 if env._device_steps is None else READ_EVERY
+    actions, steps = torch.zeros(4096, 2).cuda(), SYNC_EVERY if is_on_device(env) else 8
     with Launches() as together:
         for _ in range(steps):
             env.step(actions)
@@ -158,7 +160,7 @@ def test_tiles_that_share_a_slot_are_counted_as_on_the_host(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["rnd", "e3b", "simhash", "auto"])
-def test_nan_is_reported_later_and_spoils_nothing(name, gpu):
+def test_nan_is_reported_later_and_reaches_no_model(name, gpu):
     env = wrapped(name, 16, "next")
     play(env, 80)
     env.unwrapped.spoil = lambda obs: obs * float("nan")
@@ -166,8 +168,8 @@ def test_nan_is_reported_later_and_spoils_nothing(name, gpu):
         assert play(env, 1).isfinite().all()
     env.unwrapped.spoil = None
     with pytest.raises(explore.InputError, match=r"steps ago.*NaN"):
-        play(env, READ_EVERY)
-    assert play(env, READ_EVERY).isfinite().all()
+        play(env, SYNC_EVERY)
+    assert play(env, SYNC_EVERY).isfinite().all()
 
 
 def test_a_step_that_is_not_on_the_device_goes_the_usual_way(gpu):
@@ -229,7 +231,7 @@ def test_an_entry_that_the_bonus_does_not_use_may_be_infinite(gpu, monkeypatch):
     assert_as_on_the_host(monkeypatch, "simhash", 16, "final", keys=["rgb", "sign"])
 
 
-def test_an_entry_that_moves_late_and_seldom_gets_a_unit(gpu):
+def test_an_entry_that_moves_late_and_seldom_gets_a_scale(gpu):
     env = wrapped("simhash", 16, "next")
     env.unwrapped.obs.zero_()
     env.unwrapped.spoil, env.unwrapped.draw = lambda obs: obs * 0, lambda *shape: torch.zeros(shape).cuda()
@@ -238,8 +240,8 @@ def test_an_entry_that_moves_late_and_seldom_gets_a_unit(gpu):
     env.unwrapped.spoil = lambda obs: obs * 0 + 3
     play(env, 1)
     env.unwrapped.spoil = lambda obs: obs * 0
-    play(env, READ_EVERY)
-    assert env._device_steps is not None
+    play(env, SYNC_EVERY)
+    assert is_on_device(env)
     assert env.bonus.observations.leaves[0].range.tolist() == [[-3] * 5, [3] * 5]
 
 
@@ -248,7 +250,7 @@ def test_updates_keep_to_their_interval_where_steps_are_spent_on_resets(gpu, mon
     monkeypatch.setattr(explore.RND, "update", lambda _: updates.append(1) or {})
     play(env, 260)
     env.close()
-    # Only the resets since the last reading, about 90 rows, can have been taken for steps.
+    # Only the resets since the last sync, about 90 rows, can have been taken for steps.
     assert 0 <= len(updates) - env.intrinsic.steps // 50 <= 2
 
 
@@ -259,4 +261,4 @@ def test_nan_just_before_a_save_only_warns(gpu):
     play(env, 2)
     with pytest.warns(UserWarning, match="NaN"):
         env.state_dict()
-    assert all(weights.isfinite().all() for weights in env.bonus.predictor.parameters())
+    assert all(weights.isfinite().all() for weights in env.bonus.distillation.predictor.parameters())

@@ -11,8 +11,7 @@ import pytest
 from explore import Bonus
 from explore.bonuses.registry import BONUSES, option_defaults
 from explore_agents import sweep, train
-from explore_agents.runs.config import AGENTS
-from explore_agents.runs.config import load_config
+from explore_agents.runs.config import AGENTS, load_config
 from explore_agents.runs.sweep_plan import load_sweep
 from tests.helpers import read_curves
 

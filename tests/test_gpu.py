@@ -12,11 +12,11 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from explore import InputError, Transitions, make_bonus
+from explore.bonuses import cts
 from explore.bonuses.registry import BONUSES
 from explore.checks import map_fields, sample_transitions
 from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes
-from explore.models import cts
 from explore.spaces import Codec, Features
 from explore_agents import DQN, DQNSIL, PPO
 from explore_agents.replay.formats import ShrunkFormat

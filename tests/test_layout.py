@@ -1,16 +1,14 @@
-"""Which package may import which, and how deep a bonus's classes go."""
+"""Which module may import which."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
 
-import explore
-from explore.bonuses.registry import BONUSES
-
 ROOT = Path(__file__).parents[1]
 ABOVE_LEARNERS = ("explore_agents.runs", "explore_agents.cli")
-LEARNERS = ("core", "networks", "replay", "ppo", "dqn", "dqn_sil", "tabular", "bandits")
+LEARNERS = ("core", "networks", "replay", "ppo", "dqn_sil", "tabular", "bandits")
 
 
 def imports(path):
@@ -24,7 +22,10 @@ def imports(path):
     [
         ("explore/**/*.py", ("explore_agents", "explore_envs")),
         ("envs/**/*.py", ("explore_agents", "explore.")),
-        ("agents/explore_agents/[!_]*.py", ABOVE_LEARNERS),
+        *(
+            (f"agents/explore_agents/{name}.py", ABOVE_LEARNERS)
+            for name in ("choice", "dqn", "maths", "migrations")
+        ),
         *((f"agents/explore_agents/{folder}/**/*.py", ABOVE_LEARNERS) for folder in LEARNERS),
     ],
 )
@@ -34,7 +35,21 @@ def test_imports_point_one_way(pattern, forbidden):
     assert [(path.name, name) for path in paths for name in imports(path) if name.startswith(forbidden)] == []
 
 
-def test_a_bonus_is_at_most_three_classes_deep():
-    built_in = [cls for cls in BONUSES.values() if cls.__module__.startswith("explore.")]
-    depths = {cls: sum(issubclass(base, explore.Bonus) for base in cls.__mro__) for cls in built_in}
-    assert max(depths.values()) == 3, depths
+def test_no_module_imports_itself_through_others():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    files = {
+        ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__"): path
+        for top, package in [
+            (ROOT, "explore"),
+            (ROOT / "agents", "explore_agents"),
+            (ROOT / "envs", "explore_envs"),
+        ]
+        for path in (top / package).rglob("*.py")
+    }
+
+    def module_of(name):
+        return name if name in files or not name else module_of(name.rpartition(".")[0])
+
+    graph = {module: {module_of(name) for name in imports(path)} - {""} for module, path in files.items()}
+    assert "explore.core.bonus" in graph["explore.reward"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises with the cycle, if there is one

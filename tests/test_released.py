@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose
 import explore
 import explore_agents
 from explore.bonuses.registry import BONUSES
-from explore_agents.runs.sweep_plan import add_to_manifest
-from explore_agents.runs.sweep_plan import load_sweep
+from explore_agents.runs.sweep_plan import add_to_manifest, load_sweep
 from tests import released
 
 ARCHIVES = {1: Path(__file__).parent / "data/0.1.0.zip", 2: Path(__file__).parent / "data/0.2.0.zip"}

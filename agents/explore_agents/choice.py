@@ -13,15 +13,15 @@ from explore.kernels.compiler import kernel
 from explore_agents.core.settings import Lowercase, Settings
 
 
-def greedy(values: NumpyArray, random: np.random.Generator) -> NumpyArray:
+def greedy(values: NumpyArray, rng: np.random.Generator) -> NumpyArray:
     """The largest value, with ties broken uniformly."""
-    return _pick_among_best(np.asarray(values, np.float64), random.random(len(values)))
+    return _pick_among_best(np.asarray(values, np.float64), rng.random(len(values)))
 
 
 def epsilon_greedy(
     values: NumpyArray,
     epsilon: float | NumpyArray,
-    random: np.random.Generator,
+    rng: np.random.Generator,
     temperature: float | None = None,
     mask: NumpyArray | None = None,
 ) -> NumpyArray:
@@ -30,27 +30,25 @@ def epsilon_greedy(
     With a `mask`, bool [B, K], only the actions in it are chosen.
     """
     rows, actions = values.shape
-    explores = random.random(rows) < epsilon
+    explores = rng.random(rows) < epsilon
     if mask is not None:
         values = np.where(mask, values, -np.inf)
     if temperature is not None:
-        others = boltzmann(values, temperature, random)
+        others = boltzmann(values, temperature, rng)
     else:
-        others = np.asarray(random.integers(actions, size=rows) if mask is None else draw(mask, random))
-    return np.where(explores, others, greedy(values, random))
+        others = np.asarray(rng.integers(actions, size=rows) if mask is None else draw(mask, rng))
+    return np.where(explores, others, greedy(values, rng))
 
 
-def boltzmann(values: NumpyArray, temperature: float, random: np.random.Generator) -> NumpyArray:
+def boltzmann(values: NumpyArray, temperature: float, rng: np.random.Generator) -> NumpyArray:
     """Each action with chance ∝ exp(Q/τ)."""
-    return draw(np.exp((values - values.max(axis=1, keepdims=True)) / temperature), random)
+    return draw(np.exp((values - values.max(axis=1, keepdims=True)) / temperature), rng)
 
 
-def draw(weights: NumpyArray, random: np.random.Generator) -> NumpyArray:
+def draw(weights: NumpyArray, rng: np.random.Generator) -> NumpyArray:
     """Each action with chance ∝ its weight."""
     cumulative = weights.cumsum(axis=1)
-    return np.asarray(
-        (cumulative[:, :-1] <= random.random((len(weights), 1)) * cumulative[:, -1:]).sum(axis=1)
-    )
+    return np.asarray((cumulative[:, :-1] <= rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(axis=1))
 
 
 def vdbe(epsilon: float | NumpyArray, change: float | NumpyArray, sigma: float, actions: int) -> NumpyArray:
@@ -113,12 +111,12 @@ class Exploration:
         values: NumpyArray,
         steps: int,
         adaptive: float,
-        random: np.random.Generator,
+        rng: np.random.Generator,
         mask: NumpyArray | None = None,
     ) -> NumpyArray:
         soft = self._settings.exploration in ("boltzmann", "vdbe-softmax")
         return epsilon_greedy(
-            values, self.epsilon(steps, adaptive), random, self._settings.temperature if soft else None, mask
+            values, self.epsilon(steps, adaptive), rng, self._settings.temperature if soft else None, mask
         )
 
     def adapted(self, adaptive: float, change: float) -> float:

@@ -60,7 +60,7 @@ Settings = Annotated[
 ]
 
 
-def _overrides(
+def read_overrides(
     settings: list[str] | None, texts: dict[str, str | None], numbers: dict[str, str | None]
 ) -> dict[str, Any]:
     """Config values from --set and from flags. `texts` stay as typed; the others are read as YAML."""
@@ -106,7 +106,7 @@ def train_command(
     from explore_agents.runs.training import run
 
     texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out}
-    overrides = _overrides(
+    overrides = read_overrides(
         settings, texts, {"steps": steps, "seed": seed, "beta": beta, "eval_every": eval_every}
     )
     keep_freed_memory()
@@ -196,7 +196,7 @@ def check_command(
     from explore_agents.runs.diagnosis import diagnose
 
     chosen = load_config(
-        config, _overrides(settings, {"env": env, "bonus": bonus}, {"beta": beta, "seed": seed})
+        config, read_overrides(settings, {"env": env, "bonus": bonus}, {"beta": beta, "seed": seed})
     )
     played, findings = diagnose(chosen, steps, seconds)
     typer.echo(f"{chosen.bonus} on {chosen.env}, after {played:,} random steps:")
@@ -246,7 +246,7 @@ def sweep_command(
     """Train envs × bonuses × options × seeds, and report. The same command goes on where it stopped."""
     from explore_agents.runs.sweep import sweep
 
-    overrides = _overrides(settings, {"out": out}, {"seeds": seeds, "steps": steps})
+    overrides = read_overrides(settings, {"out": out}, {"seeds": seeds, "steps": steps})
     overrides |= {key: names for key, names in {"envs": envs, "bonuses": bonuses}.items() if names}
     outcome = sweep(config, cores=cores, ray=ray, **overrides)
     if outcome["unfinished"]:

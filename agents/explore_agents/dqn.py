@@ -22,7 +22,7 @@ from explore_agents.core.policy import BuiltInPolicy, Policy, Situation
 from explore_agents.maths import bootstrap_value, duel, mixed_target, n_step
 from explore_agents.networks.encoders import Encoder, relu
 from explore_agents.replay.buffer import ReplayBuffer, Stacks, mask_fields
-from explore_agents.replay.formats import PackedFormat, WholeFormat, as_transitions, why_not_rescorable
+from explore_agents.replay.formats import ShrunkFormat, WholeFormat, as_transitions, why_not_rescorable
 
 
 class DQNSettings(OffPolicySettings, ExplorationSettings):
@@ -64,7 +64,7 @@ _FIELDS = {
 class Sample(NamedTuple):
     records: NumpyArray
     """[n, B]: a step and those that follow it. Past the last one known, that one is repeated."""
-    taken: NumpyArray
+    mask: NumpyArray
     """[n, B]: False for those repeats."""
     returns: NumpyArray
     """[B]: the discounted task reward and bonus to the episode's end; NaN while that is unknown."""
@@ -79,10 +79,10 @@ class Replay(ReplayBuffer):
         super().__init__(example, size, _FIELDS | mask_fields(mask_width, "next_mask"), device, extra_bytes=4)
         self._returns, self._gamma = np.empty(size, np.float32), gamma
 
-    def sample(self, size: int, steps: int, random: np.random.Generator) -> Sample:
+    def sample(self, size: int, steps: int, rng: np.random.Generator) -> Sample:
         """`size` transitions drawn uniformly, each with up to `steps` − 1 that follow it."""
-        records, taken, slots = self.uniform(size, steps, random)
-        return Sample(records, taken, self._returns[slots[0]])
+        records, mask, slots = self.uniform(size, steps, rng)
+        return Sample(records, mask, self._returns[slots[0]])
 
     def _link(self, since: int) -> None:
         super()._link(since)
@@ -131,7 +131,8 @@ class DQN(OffPolicyAgent):
 
     def build(self) -> None:
         super().build()
-        (actions, self._first_action), settings = self.discrete_actions(), self.settings
+        settings = self.settings
+        actions, self._first_action = self.discrete_actions()
         if settings.rescore_bonus and self.can_learn:
             self._check_rescoring()
         with seeded_weights(self.seed, "dqn"):
@@ -140,10 +141,10 @@ class DQN(OffPolicyAgent):
         self.optimise(self.model)
         self.exploration = Exploration(settings, actions)
         self.adaptive_epsilon = 1.0
-        whole = self.collector.decoder.observations
-        self.format = (
-            WholeFormat(self.features, whole) if settings.rescore_bonus else PackedFormat(self.features)
-        )
+        if settings.rescore_bonus:
+            self.format = WholeFormat(self.features, self.collector.decoder.observations)
+        else:
+            self.format = ShrunkFormat(self.features, self.observations, settings.architecture.side)
         size = settings.replay_size if self.can_learn else 1
         self.replay = Replay(self.blank_stacks(), size, settings.gamma, self.device, self.mask_width)
         self._losses: list[torch.Tensor] = []
@@ -169,9 +170,8 @@ class DQN(OffPolicyAgent):
             end_value, truncated = np.zeros(len(action)), step.done & ~step.terminated
             if truncated.any():
                 mask = None if step.next_mask is None else step.next_mask[truncated]
-                end_value[truncated] = masked(self._values(self.inputs(next_frames[truncated])), mask).max(
-                    axis=1
-                )
+                last_values = masked(self._values(self.inputs(next_frames[truncated])), mask)
+                end_value[truncated] = last_values.max(axis=1)
             self.store(
                 step,
                 obs=frames,
@@ -207,7 +207,7 @@ class DQN(OffPolicyAgent):
         settings, records = self.settings, sample.records
         bonus = self._rescored(sample) if settings.rescore_bonus else records["bonus"]
         parts = n_step(
-            records["extrinsic_reward"] + bonus, sample.taken, records["terminated"][-1], settings.gamma
+            records["extrinsic_reward"] + bonus, sample.mask, records["terminated"][-1], settings.gamma
         )
         rewards, discounts, returns = to_tensor(np.array([*parts, sample.returns], np.float32), self.device)
         inputs = self.inputs(records["next_obs"][-1])
@@ -227,12 +227,12 @@ class DQN(OffPolicyAgent):
         with self.computing():
             values = self.model(self.inputs(first["obs"])).gather(1, action[:, None])[:, 0]
         loss = torch.nn.functional.huber_loss(values, targets)
-        self.optimiser.descend(loss)
+        self.optimiser.minimize(loss)
         return torch.stack([loss.detach(), (values.detach() - targets).abs().mean(), values.detach().mean()])
 
     def _rescored(self, sample: Sample) -> NumpyArray:
         assert self.intrinsic is not None
-        steps = as_transitions(sample.records, sample.taken, self.replayed, self._first_action)
+        steps = as_transitions(sample.records, sample.mask, self.replayed, self._first_action)
         with self.timers.phase("bonus"):
             return to_numpy(self.intrinsic.score(steps)).T
 

@@ -8,57 +8,48 @@ from explore.kernels.compiler import kernel
 
 
 def n_step(
-    rewards: NumpyArray, taken: NumpyArray, terminated: NumpyArray, gamma: float
+    rewards: NumpyArray, mask: NumpyArray, terminated: NumpyArray, gamma: float
 ) -> tuple[NumpyArray, NumpyArray]:
     """Σ γᵏ·r over the m steps taken, and the weight of the value after them: γᵐ, or 0 at a true end.
 
     Args:
         rewards: [n, B].
-        taken: [n, B], False past the end of the episode or of what is known of it.
+        mask: [n, B], False past the end of the episode or of what is known of it.
         terminated: [B], of the last step taken.
     """
     discounts = gamma ** np.arange(len(rewards))[:, None]
-    return (discounts * rewards * taken).sum(axis=0), np.where(terminated, 0, gamma ** taken.sum(axis=0))
+    return (discounts * rewards * mask).sum(axis=0), np.where(terminated, 0, gamma ** mask.sum(axis=0))
 
 
 def lambda_returns(
     rewards: NumpyArray,
     discounts: NumpyArray,
     next_values: NumpyArray,
-    taken: NumpyArray,
-    trace: float,
-    trace_if_better: float | None = None,
+    lambdas: NumpyArray,
+    lambdas_if_better: NumpyArray | None = None,
 ) -> NumpyArray:
-    """G_t = r_t + γ_t·[(1 − λ)·V(s_{t+1}) + λ·G_{t+1}] (Peng and Williams 1996). All arrays are [T, B].
+    """G_t = r_t + γ_t·[(1 − λ_t)·V(s_{t+1}) + λ_t·G_{t+1}] (Peng and Williams 1996). All arrays are [T, B].
 
     Args:
         discounts: γ, or 0 where the step is terminal.
-        taken: False for steps that no earlier return may run through. It bootstraps there instead.
-        trace: λ.
-        trace_if_better: λ where G_{t+1} is above V(s_{t+1}). A larger one carries good news back
+        lambdas: λ, or 0 where the return must bootstrap, as at a time limit. It always does at the last step.
+        lambdas_if_better: λ where G_{t+1} is above V(s_{t+1}). A larger one carries good news back
             quickly, and blames the random actions that came later for bad news.
     """
-    rewards, discounts, next_values, taken = (
-        np.ascontiguousarray(array, float) for array in (rewards, discounts, next_values, taken)
-    )
-    better = trace if trace_if_better is None else trace_if_better
-    return _lambda_returns(rewards, discounts, next_values, taken, float(trace), float(better))
+    better = lambdas if lambdas_if_better is None else lambdas_if_better
+    arrays = rewards, discounts, next_values, lambdas, better
+    return _lambda_returns(*(np.ascontiguousarray(array, float) for array in arrays))
 
 
 @kernel
 def _lambda_returns(
-    rewards: NumpyArray,
-    discounts: NumpyArray,
-    next_values: NumpyArray,
-    taken: NumpyArray,
-    trace: float,
-    trace_if_better: float,
+    rewards: NumpyArray, discounts: NumpyArray, next_values: NumpyArray, worse: NumpyArray, better: NumpyArray
 ) -> NumpyArray:
     returns: NumpyArray = rewards + discounts * next_values
     for t in range(len(rewards) - 2, -1, -1):
         for b in range(rewards.shape[1]):
-            surplus = (returns[t + 1, b] - next_values[t, b]) * taken[t + 1, b]
-            returns[t, b] += discounts[t, b] * (trace_if_better if surplus > 0 else trace) * surplus
+            surplus = returns[t + 1, b] - next_values[t, b]
+            returns[t, b] += discounts[t, b] * (better[t, b] if surplus > 0 else worse[t, b]) * surplus
     return returns
 
 
@@ -72,44 +63,23 @@ def advantages(
     gamma: float,
     gae_lambda: float,
 ) -> NumpyArray:
-    """Generalised advantage estimates (Schulman et al. 2016): A_t = δ_t + γλ·A_{t+1}, δ_t = r_t + γV′ − V.
+    """Generalised advantage estimates (Schulman et al. 2016): the λ-returns less the values.
 
     Args:
         rewards: [T, N].
         values: [T + 1, N], of each step's observation and then of the one after the last.
-        ended: [T, N], where the return stops. All False gives a return that runs across episodes.
+        done: [T, N], where the return stops. All False gives a return that runs across episodes.
         end_values: [T, N], V′ where it stops: 0 at a true end, the last state's value at a time limit.
-        valid: [T, N]. Other steps are passed over as if they took no time, and get 0.
+        valid: [T, N]. Reset steps are passed over as if they took no time, and get 0.
     """
-    rewards, values, end_values = (
-        np.ascontiguousarray(array, float) for array in (rewards, values, end_values)
-    )
-    done, valid = (np.ascontiguousarray(array, bool) for array in (done, valid))
-    return _advantages(rewards, values, end_values, done, valid, float(gamma), float(gae_lambda))
-
-
-@kernel
-def _advantages(
-    rewards: NumpyArray,
-    values: NumpyArray,
-    end_values: NumpyArray,
-    done: NumpyArray,
-    valid: NumpyArray,
-    gamma: float,
-    gae_lambda: float,
-) -> NumpyArray:
-    result = np.zeros(rewards.shape, np.float32)
-    for env in range(rewards.shape[1]):
-        next_value, advantage = values[-1, env], 0.0
-        for t in range(len(rewards) - 1, -1, -1):
-            if valid[t, env]:
-                if done[t, env]:
-                    next_value, advantage = end_values[t, env], 0.0
-                advantage = (
-                    rewards[t, env] + gamma * next_value - values[t, env] + gamma * gae_lambda * advantage
-                )
-                result[t, env], next_value = advantage, values[t, env]
-    return result
+    values = values.astype(float)
+    for time in np.flatnonzero(~valid.all(axis=1))[::-1]:
+        values[time] = np.where(valid[time], values[time], values[time + 1])
+    done = done & valid
+    next_values = np.where(done, end_values, values[1:])
+    lambdas = np.where(valid, gae_lambda * ~done, 1)
+    returns = lambda_returns(np.where(valid, rewards, 0), np.where(valid, gamma, 1), next_values, lambdas)
+    return np.where(valid, returns - values[:-1], 0).astype(np.float32)
 
 
 def clipped_policy_loss(ratio: torch.Tensor, advantage: torch.Tensor, clip: float) -> torch.Tensor:

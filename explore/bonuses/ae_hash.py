@@ -14,7 +14,8 @@ from torch import nn
 from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
 from explore.bonuses.simhash import Hyperplanes
 from explore.core.arrays import Array, NumpyArray, Tree, to_tensor
-from explore.core.options import Count, Weight, checked_options
+from explore.core.bonus import Reads
+from explore.core.options import Count, Weight
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import SMALL_CONVS, Stem, in_chunks, mlp
@@ -45,7 +46,6 @@ class AEHash(CountingBonus):
     """
 
     tensors = learned_keys = True
-    _linear_range, _reads_pixels = math.inf, True
     stateful = (
         *TRAINER_STATE,
         "trainer.pool",
@@ -57,7 +57,6 @@ class AEHash(CountingBonus):
         "planes",
     )
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -76,7 +75,8 @@ class AEHash(CountingBonus):
         pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=math.inf, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
         self.default_beta = 0.01 if self.observations.images else 0.1
         self.code_size, self.bits, self.retrain_every = code_size, bits, retrain_every
@@ -113,7 +113,6 @@ class AEHash(CountingBonus):
             1, min(self.standardise.count, self.retrain_every, trainer.buffer.capacity)
         ):
             return {}
-        self._end_warm_up()
         for *packed, _ in trainer.new_rows():
             self.standardise.add(self.features.unpack(packed))
         losses = trainer.fit(self.losses)

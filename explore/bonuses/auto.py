@@ -31,6 +31,8 @@ class Auto(Composite):
         chosen: that choice, as a run records it. If it is left out, the choice is made and printed.
     """
 
+    has_fast_paths = True
+
     def __init__(
         self,
         observation_space: Space[Any],
@@ -52,6 +54,9 @@ class Auto(Composite):
         part = _CHOICES[chosen](observation_space, action_space, seed=seed, device=device, **seen_as)
         super().__init__(part)
         self.chosen, self.default_beta, self.normalize_by_default = chosen, AUTO, part.normalize_by_default
+
+    def device_part(self, device: torch.device) -> Bonus | None:
+        return self.parts[0].device_part(device) if self.has_fast_paths else None
 
     def combine(self, rewards: NumpyArray) -> NumpyArray:
         return np.asarray(rewards[0])

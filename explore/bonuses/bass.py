@@ -9,7 +9,8 @@ from torch.nn.functional import avg_pool2d
 
 from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
 from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
-from explore.core.options import Count, checked_options
+from explore.core.bonus import Reads
+from explore.core.options import Count
 
 
 class BASS(CountingBonus):
@@ -26,10 +27,7 @@ class BASS(CountingBonus):
     default_beta = 0.01
     tensors = True
     stateful = ("counter.table",)
-    _linear_range = 1.0  # for the actions of state_action
-    _reads_pixels = _needs_an_image = True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -40,7 +38,10 @@ class BASS(CountingBonus):
         sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(
+            linear_range=1.0, frames=True, only_images=True
+        )  # the range is for the actions of state_action
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
         self.image = image = self.observations.require_one_image("bass")
         self.cell, self.levels = cell or max(1, round(max(image.height, image.width) * 20 / 210)), levels

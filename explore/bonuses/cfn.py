@@ -1,7 +1,7 @@
 """The coin-flip network."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,14 +9,27 @@ from gymnasium import Space
 from torch import nn
 
 from explore.core.arrays import Array, to_numpy, to_tensor
-from explore.core.bonus import Bonus
-from explore.core.options import Count, Share, Weight, Width, checked_options
+from explore.core.bonus import Bonus, Reads
+from explore.core.options import Count, Share, Weight, Width
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import SMALL_CONVS, Stem, in_chunks, mlp
 from explore.networks.statistics import Moments
 from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
+
+
+class _Rows(NamedTuple):
+    """The last columns of the trainer's rows. Those before them are the packed observation."""
+
+    prior: torch.Tensor
+    flips: torch.Tensor
+    novelty: torch.Tensor
+    draws: torch.Tensor
+
+
+def _named(columns: Sequence[torch.Tensor]) -> _Rows:
+    return _Rows(*columns[-len(_Rows._fields) :])
 
 
 class CFN(Bonus):
@@ -37,9 +50,7 @@ class CFN(Bonus):
     default_beta = 0.1
     tensors = True
     stateful = (*TRAINER_STATE, "trainer.pool", "features", "network", "prior", "prior_moments")
-    _linear_range, _reads_pixels = 10.0, True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -56,7 +67,8 @@ class CFN(Bonus):
         pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=10.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.coins, self.hidden, self.prioritised = coins, hidden, prioritised
         self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=True)
         with seeded_weights(self.seed, "cfn"):
@@ -72,30 +84,29 @@ class CFN(Bonus):
     def visit(self, batch: Batch) -> Array:
         packed = self.features.pack(batch.next_obs)
         novelty, prior = in_chunks(self._novelty_and_prior, packed)
-        flips = to_tensor(
-            np.where(self.trainer.random.random(prior.shape) < 0.5, 1, -1).astype(np.int8), self.device
-        )
-        self.trainer.buffer.add([*packed, prior, flips, novelty, torch.zeros_like(novelty)])
+        heads = self.trainer.random.random(prior.shape) < 0.5
+        flips = to_tensor(np.where(heads, 1, -1).astype(np.int8), self.device)
+        self.trainer.buffer.add([*packed, *_Rows(prior, flips, novelty, draws=torch.zeros_like(novelty))])
         return novelty.sqrt()
 
     def update(self) -> dict[str, float]:
-        self._end_warm_up()
         return self.trainer.fit(self.losses, self._by_priority())
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         *packed, prior, flips, _, draws, places = rows
         outputs = self._outputs(self.features.unpack(packed), prior)
-        *_, all_novelty, all_draws = self.trainer.pool.rows()
-        all_novelty[places], all_draws[places] = outputs.detach().square().mean(dim=1), draws + 1
+        pool = _named(self.trainer.pool.rows())
+        pool.novelty[places] = outputs.detach().square().mean(dim=1)
+        pool.draws[places] = draws + 1
         return {"cfn": nn.functional.mse_loss(outputs, flips.float())}
 
     def _by_priority(self) -> Iterator[list[torch.Tensor]]:
         """Minibatches from the pool, with each row's place in it."""
         trainer, rows = self.trainer, self.trainer.buffer.rows()
-        self.prior_moments.add(rows[-4])
+        self.prior_moments.add(_named(rows).prior)
         trainer.pool.add(rows)
-        *_, novelty, draws = trainer.pool.rows()
-        priority = to_numpy(self.prioritised * novelty + (1 - self.prioritised) / (draws + 1))
+        pool = _named(trainer.pool.rows())
+        priority = to_numpy(self.prioritised * pool.novelty + (1 - self.prioritised) / (pool.draws + 1))
         priority = priority.astype(float) + 1e-12
         shape = trainer.steps_due, trainer.batch_size
         for places in trainer.random.choice(len(priority), shape, p=priority / priority.sum()):

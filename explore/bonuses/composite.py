@@ -5,16 +5,17 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from explore.core.arrays import Array, NumpyArray, Tree, to_numpy
 from explore.core.bonus import Bonus
-from explore.core.errors import InputError, integer, number
+from explore.core.errors import InputError
+from explore.core.options import Count, Real, Share, checked
 from explore.core.transitions import Batch, Transitions
 from explore.networks.statistics import ReturnScale
-from explore.spaces import Codec
 
 Value = TypeVar("Value")
 
@@ -36,28 +37,34 @@ class Composite(Bonus, ABC):
         self.parts = list(parts)
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.seed, self.device, self.actions = first.seed, first.device, first.actions
-        # Whatever any part reads is checked here, before the first of them changes.
-        paths = [leaf.path for part in parts for leaf in part.observations.leaves]
-        keys = [path[0] for path in paths if path and isinstance(path[0], str)]
-        self.observations = Codec(first.observation_space, keys=keys or None, layout="vector", warn=False)
+        self._read_as_parts()
         self.default_beta = first.default_beta
         self.episodic = any(part.episodic for part in parts)
         self.rescorable = all(part.rescorable for part in parts)
         self.counts_states = any(part.counts_states for part in parts)
         self.lifelong = self.normalized or any(part.lifelong or not part.episodic for part in parts)
 
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._read_as_parts()  # a state of an earlier format changes how they read
+
+    def _read_as_parts(self) -> None:
+        """Whatever any part reads is checked here, once, before the first of them changes."""
+        first, *others = (part.observations for part in self.parts)
+        self.observations = first.union(others)
+
     @abstractmethod
     def combine(self, rewards: NumpyArray) -> NumpyArray:
         """[parts, B] to [B]."""
 
     def reward(self, batch: Batch) -> Array:
-        return self.combine(_valid_rows(batch, [part.score(batch.steps) for part in self.parts]))
+        return self.combine(_valid_rows(batch, [part.score(batch.checked_steps()) for part in self.parts]))
 
     def visit(self, batch: Batch) -> Array:
         return self.combine(self.observe_parts(batch))
 
     def observe_parts(self, batch: Batch) -> NumpyArray:
-        rewards = _valid_rows(batch, [part.observe(batch.steps) for part in self.parts])
+        rewards = _valid_rows(batch, [part.observe(batch.checked_steps()) for part in self.parts])
         self.last_counts = next((p.last_counts for p in self.parts if p.last_counts is not None), None)
         return rewards
 
@@ -93,7 +100,7 @@ class Sum(Composite):
         weights = [1.0] * len(parts) if weights is None else weights
         if len(weights) != len(parts):
             raise InputError(f"There are {len(weights)} weights for {len(parts)} parts.")
-        self.weights = np.array([number("Each weight", weight) for weight in weights])
+        self.weights = np.array([checked("Each weight", weight, Real) for weight in weights])
 
     def combine(self, rewards: NumpyArray) -> NumpyArray:
         return np.asarray((self.weights[:, None] * rewards).sum(axis=0))
@@ -109,10 +116,10 @@ class Product(Composite):
 class Clipped(Composite):
     """b = the part's bonus, limited to [low, high]."""
 
-    def __init__(self, part: Bonus, low: float | None = None, high: float | None = None) -> None:
+    def __init__(self, part: Bonus, low: Real | None = None, high: Real | None = None) -> None:
         super().__init__(part)
-        self.low = -math.inf if low is None else number("low", low)
-        self.high = math.inf if high is None else number("high", high, low=self.low)
+        self.low = -math.inf if low is None else low
+        self.high = math.inf if high is None else checked("high", high, Annotated[Real, Field(ge=self.low)])
 
     def combine(self, rewards: NumpyArray) -> NumpyArray:
         return np.asarray(rewards[0].clip(self.low, self.high))
@@ -145,20 +152,17 @@ class Normalized(Composite):
     normalized = True
     stateful = ("scale",)
 
-    def __init__(self, part: Bonus, gamma: float = 0.99) -> None:
+    def __init__(self, part: Bonus, gamma: Share = 0.99) -> None:
         super().__init__(part)
         self.scale = ReturnScale(gamma)
 
     def combine(self, rewards: NumpyArray) -> NumpyArray:
-        return self.scale.scale(rewards[0])
+        return np.asarray(self.scale.scale(rewards[0]))
 
     def visit(self, batch: Batch) -> Array:
         rewards, valid = np.zeros(batch.shape), np.zeros(batch.shape, bool)
         rewards[batch.time, batch.env], valid[batch.time, batch.env] = self.observe_parts(batch)[0], True
         return batch.select(self.scale.advance(rewards, valid))
-
-
-_MOST_COPIES = 256
 
 
 class PerReward(Composite):
@@ -174,10 +178,9 @@ class PerReward(Composite):
 
     stateful = ("latest_copy",)
 
-    def __init__(self, bonus: Bonus, copies: int = 12) -> None:
-        count = integer("copies", copies, 1, _MOST_COPIES)
-        super().__init__(bonus, *(copy.deepcopy(bonus) for _ in range(count - 1)))
-        self.observations, self.lifelong = bonus.observations, bonus.lifelong
+    def __init__(self, bonus: Bonus, copies: Annotated[Count, Field(le=256)] = 12) -> None:
+        super().__init__(bonus, *(copy.deepcopy(bonus) for _ in range(copies - 1)))
+        self.lifelong = bonus.lifelong
         self.normalize_by_default, self.normalized = bonus.normalize_by_default, bonus.normalized
         self.latest_copy = np.zeros(0, np.int64)
         """For an episodic bonus, the copy that each env's last step went to."""
@@ -251,7 +254,10 @@ class PerReward(Composite):
         owner, opens = np.full(batch.shape, -1), np.zeros(batch.shape, bool)
         owner[batch.time, batch.env], opens[batch.time, batch.env] = copies, first
         for index in np.unique(copies):
-            yield self.parts[index], dataclasses.replace(batch.steps, first=opens, valid=owner == index)
+            yield (
+                self.parts[index],
+                dataclasses.replace(batch.checked_steps(), first=opens, valid=owner == index),
+            )
 
 
 def _by_name(results: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -1,14 +1,16 @@
 """Exact visit counts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from gymnasium import Space
 
 from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
-from explore.bonuses.keys import KeyFunction, Keys, holds_frames
+from explore.bonuses.keys import Bins, KeyFunction, Keys, holds_frames
 from explore.core.arrays import NumpyArray, Tree
-from explore.core.options import Whole, checked_options
+from explore.core.bonus import Bonus, Reads
+from explore.core.options import Flag, Whole
 
 
 class Count(CountingBonus):
@@ -25,24 +27,24 @@ class Count(CountingBonus):
     """
 
     default_beta = 0.1
+    has_fast_paths = True
     counter: KeyCounter
     stateful = ("counter.table",)
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
         key: KeyFunction | str | None = None,
-        batched: bool = False,
-        bins: int | None = None,
+        batched: Flag = False,
+        bins: Bins | None = None,
         downscale: Whole | None = None,
         sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
-        self._linear_range = 1.0 if bins is not None or common.get("state_action") else None
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=1.0 if bins is not None or common.get("state_action") else None)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
         has_frames = key is None and any(map(holds_frames, self.observations.leaves))
         self._depends_on_reading |= has_frames
@@ -53,13 +55,20 @@ class Count(CountingBonus):
     def state_keys(self, obs: Tree) -> NumpyArray:
         return self._keys(obs)
 
+    def device_part(self, device: torch.device) -> Bonus | None:
+        """A sketch and the first reading's bins have no twin in torch."""
+        exact = self.counter.sketch_megabytes is None
+        return self if self._is_plain and exact and self.observations.reading > 1 else None
+
+    def visits_one(self) -> Callable[[NumpyArray], NumpyArray] | None:
+        return self._visit_one if self._is_plain else None
+
     @property
-    def has_tensor_keys(self) -> bool:
-        """A `key` function is promised NumPy arrays, and the first reading's bins have no twin in torch."""
-        return self._keys.key is None and self.observations.reading > 1
+    def _is_plain(self) -> bool:
+        """A `key` function is promised NumPy arrays, and torch's default modes."""
+        return self.has_fast_paths and self.counts_states and self._keys.key is None
 
     def tensor_keys(self, obs: Tree) -> torch.Tensor:
-        """`state_keys`, on the device."""
         return self._keys.on_device(obs)
 
     def identity(self) -> dict[str, Any]:

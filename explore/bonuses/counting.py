@@ -1,6 +1,7 @@
 """What the count family shares: a bonus from visits, which a table or a density model counts."""
 
 import copy
+import functools
 import math
 from abc import ABC, abstractmethod
 from typing import Annotated, Any
@@ -11,10 +12,10 @@ from gymnasium import Space
 from pydantic import Field
 
 from explore.core.arrays import Array, NumpyArray, Tree, map_tree, same_kind, to_numpy
-from explore.core.bonus import Bonus
+from explore.core.bonus import Bonus, DeviceVisit
 from explore.core.errors import InputError
 from explore.core.modes import in_default_modes
-from explore.core.options import Flag, Real, Weight, checked_options
+from explore.core.options import Flag, Real, Weight
 from explore.core.state import Stateful
 from explore.core.transitions import Batch
 from explore.kernels.count_table import CountSketch, CountTable
@@ -183,6 +184,20 @@ class DensityCounter(Counter):
         return np.asarray(np.ravel_multi_index(tuple(digits.astype(int).T), self._choices))
 
 
+def inverse_root(counts: Any, offset: float) -> Any:
+    """1/√(N + offset) as float32, of an array or a tensor."""
+    if isinstance(counts, torch.Tensor):
+        return 1 / (counts.float() + offset).sqrt()
+    return 1 / np.sqrt(counts.astype(np.float32) + offset)
+
+
+@functools.lru_cache(4096)
+def _count_and_bonus(earlier: int) -> tuple[NumpyArray, NumpyArray]:
+    """[1] and [1, 1]. They are shared, and so read-only."""
+    counts = np.broadcast_to(earlier, 1)
+    return counts, np.broadcast_to(inverse_root(counts, KeyCounter.offset), (1, 1))
+
+
 class CountingBonus(Bonus):
     """b = 1/√(N + offset), where N is the number of earlier visits by the subclass's `counter`.
 
@@ -194,7 +209,6 @@ class CountingBonus(Bonus):
     learned_keys = False
     """Whether `update` may change which states share a count. It still adds to none."""
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -232,11 +246,12 @@ class CountingBonus(Bonus):
             return same_kind((log_total if log else np.exp(log_total)).astype(np.float32), model)
 
     def reward(self, batch: Batch) -> Array:
-        return self._bonus(self.visits(*self._counted(batch), record=False))
+        counts = self.visits(*self._counted(batch), record=False)
+        return np.asarray(inverse_root(counts, self.counter.offset))
 
     def visit(self, batch: Batch) -> Array:
         self.last_counts = self.visits(*self._counted(batch), record=True)
-        return self._bonus(self.last_counts)
+        return np.asarray(inverse_root(self.last_counts, self.counter.offset))
 
     def metrics(self) -> dict[str, float]:
         return self.counter.metrics()
@@ -244,14 +259,26 @@ class CountingBonus(Bonus):
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "state_action": self.state_action, **self.counter.identity()}
 
-    def _bonus(self, counts: NumpyArray) -> NumpyArray:
-        return np.asarray(1 / np.sqrt(counts.astype(np.float32) + self.counter.offset))
+    def tensor_keys(self, obs: Tree) -> torch.Tensor:
+        """Hook, for a table of keys with fast paths: `state_keys`, on the device."""
+        raise NotImplementedError
+
+    def visit_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> DeviceVisit:
+        counter: Any = self.counter
+        counts = counter.visits_on_device(self.tensor_keys(batch.next_obs), valid)
+        return DeviceVisit(inverse_root(counts, counter.offset), counts)
+
+    def _visit_one(self, obs: NumpyArray) -> NumpyArray:
+        counter: Any = self.counter
+        self.last_counts, bonus = _count_and_bonus(counter.table.add_one(self.state_keys(obs)) - 1)
+        return bonus
 
     def _counted(self, batch: Batch) -> tuple[Tree, Tree]:
+        batch = batch.with_frames_in_place()
         return (batch.obs, batch.action) if self.state_action else (batch.next_obs, None)
 
     def _checked_query(self, obs: Tree, action: Tree) -> tuple[Tree, Tree, Array]:
-        """The query if it is sound, and one of its arrays, which the answer's kind follows."""
+        """The query if it is valid, and one of its arrays, which the answer's kind follows."""
         if self.state_action and action is None:
             raise InputError("This bonus counts state-action pairs: give action= as well.")
         if not self.state_action and action is not None:
@@ -274,7 +301,6 @@ class PseudoCount(CountingBonus):
     default_beta = 0.05
     stateful = ("counter.models", "counter.steps_learned")
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],

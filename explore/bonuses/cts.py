@@ -11,7 +11,8 @@ from gymnasium import Space
 
 from explore.bonuses.counting import CountingBonus, DensityCounter, DensityModel
 from explore.core.arrays import Array, NumpyArray, Tree, moved, to_numpy, to_tensor
-from explore.core.options import Count, Weight, checked_options
+from explore.core.bonus import Reads
+from explore.core.options import Count, Weight
 from explore.kernels.context_trees import ContextTrees
 from explore.kernels.contexts import pixel_codes, pixel_codes_on_device, sequence_codes
 from explore.spaces import Codec
@@ -31,10 +32,7 @@ class CTS(CountingBonus):
     tensors = True
     counter: DensityCounter
     stateful = ("counter.models", "counter.steps_learned")
-    _linear_range = 1.0
-    _reads_pixels = _uploads_frames = True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -44,9 +42,9 @@ class CTS(CountingBonus):
         gain_decay: Weight | None = None,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=1.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.default_beta, self.side = 0.01 if self.observations.images else 0.05, side
-        self._convolves = False
         model = CTSModel(self.observations, side, self.device)
         self.counter = DensityCounter(self, model, self.state_action, gain_decay)
 

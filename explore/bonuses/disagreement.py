@@ -12,9 +12,9 @@ from torch import nn
 
 from explore.bonuses.embedding import FixedEncoder
 from explore.core.arrays import Array, to_tensor
-from explore.core.bonus import Bonus
+from explore.core.bonus import Bonus, Reads
 from explore.core.errors import limit_weights
-from explore.core.options import Count, Weight, Width, checked_options
+from explore.core.options import Count, Weight, Width
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import in_chunks
@@ -38,11 +38,9 @@ class Disagreement(Bonus):
     """
 
     default_beta = 0.5
-    normalize_by_default = tensors = True
+    normalize_by_default = tensors = has_fast_paths = True
     stateful = (*TRAINER_STATE, "encode", "moments", "ensemble")
-    _linear_range, _reads_pixels = 10.0, True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -57,7 +55,8 @@ class Disagreement(Bonus):
         buffer_size: Count = 32_768,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=10.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.models, self.hidden = models, hidden
         self.action_features = Features(self.actions, self.device, centred=True)
         with seeded_weights(self.seed, "disagreement"):
@@ -76,9 +75,9 @@ class Disagreement(Bonus):
         return self._variance(state, action)
 
     def update(self) -> dict[str, float]:
-        self._end_warm_up()
         if self.trainer.buffer:
-            self.moments.add(self.trainer.buffer.rows()[2])
+            *_, successors = self.trainer.buffer.rows()
+            self.moments.add(successors)
         return self.trainer.fit(self.losses)
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:

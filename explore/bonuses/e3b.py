@@ -10,8 +10,8 @@ from pydantic import Field
 from explore.bonuses.embedding import EmbeddedBonus
 from explore.bonuses.keys import Episodes
 from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
-from explore.core.errors import integer
-from explore.core.options import Real, checked_options
+from explore.core.bonus import DeviceVisit
+from explore.core.options import Count, Real, checked
 from explore.core.state import State
 from explore.core.transitions import Batch
 from explore.kernels.compiler import kernel, run_in_threads
@@ -29,11 +29,10 @@ class E3B(EmbeddedBonus):
 
     name = "e3b"
     default_beta = 0.1
-    episodic = True
+    episodic = has_fast_paths = True
     usual_widths = (64, 128)
     stateful = ("episodes", "inverses")
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -43,13 +42,13 @@ class E3B(EmbeddedBonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        integer("width", self.width, 2, 4096)  # each env keeps a matrix of this size squared
+        checked("width", self.width, Annotated[Count, Field(ge=2, le=4096)])  # each env keeps its square
         self.ridge, self.episodes = ridge, Episodes()
         self.inverses: Array = np.zeros((0, self.width, self.width))
         """Each env's C⁻¹, in float64: each step takes a small difference of large numbers."""
 
     def visit(self, batch: Batch) -> Array:
-        embedded = to_numpy(self.embed(self.pack(batch, keep=True)[2])).astype(float) / self.width**0.5
+        embedded = to_numpy(self.embed(self.pack(batch, keep=True).next_obs)).astype(float) / self.width**0.5
         opens, _ = self.episodes.advance(batch)
         self.inverses = to_numpy(self.inverses)
         if len(self.inverses) != batch.num_envs:
@@ -61,9 +60,9 @@ class E3B(EmbeddedBonus):
         )
         return bonuses
 
-    def visit_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
-        """`visit`, for one step of each env. The matrices move to the device, and stay until the host needs them."""
-        phi = self.embed(self.pack(batch, keep=True)[2]).double() * valid[:, None] / self.width**0.5
+    def visit_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> DeviceVisit:
+        """The matrices move to the device, and stay until the host needs them."""
+        phi = self.embed(self.pack(batch, keep=True).next_obs).double() * valid[:, None] / self.width**0.5
         if len(self.inverses) != batch.num_envs:
             self.inverses = np.zeros((batch.num_envs, self.width, self.width))
             self.episodes.current = np.zeros(batch.num_envs, np.int64)
@@ -75,7 +74,7 @@ class E3B(EmbeddedBonus):
         w = inverses @ phi[:, :, None]
         bonuses: torch.Tensor = phi[:, None] @ w
         self.inverses = inverses.baddbmm_(w / (1 + bonuses), w.mT, alpha=-1)
-        return bonuses.flatten().float().where(~first, 0)
+        return DeviceVisit(bonuses.flatten().float().where(~first, 0))
 
     def state_dict(self) -> State:
         self.inverses = to_numpy(self.inverses)

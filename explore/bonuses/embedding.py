@@ -2,24 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch import nn
 
 from explore.core.arrays import NumpyArray, Tree, moved, to_tensor
-from explore.core.bonus import Bonus
-from explore.core.errors import integer
-from explore.core.options import Count, Weight, checked_options
+from explore.core.bonus import Bonus, Reads
+from explore.core.options import Count, Weight, Width
 from explore.core.seeding import seeded_weights
 from explore.core.state import Saved, Stateful
 from explore.core.transitions import Batch
 from explore.kernels.compiler import kernel
 from explore.networks.layers import (
     SMALL_CONVS,
-    WIDEST_LAYER,
     Conv,
     RandomReduction,
     Stem,
@@ -106,9 +105,7 @@ class Embedding(Stateful):
         self.has_frames = any(is_frame(image.frame_shape(42, newest=False)) for image in codec.images)
         # Finding equal states would make a GPU wait, and costs a small network more than it saves.
         self.shares_successors = self.has_frames and device.type == "cpu"
-        self.width = (
-            usual_widths[self.has_frames] if width is None else integer("width", width, 2, WIDEST_LAYER)
-        )
+        self.width = width or usual_widths[self.has_frames]
         convs = SMALL_CONVS if codec.reading > 2 else _CONVS
         stem = Stem(shapes, convs, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
         hidden = [] if self.has_frames or encoder is not None else [128]
@@ -186,6 +183,20 @@ class InverseModel(nn.Module):
 _RUN = 16  # consecutive steps that stay together in a minibatch of frames, to share their embeddings
 
 
+class PackedSteps(NamedTuple):
+    """Rows as the networks take them."""
+
+    obs: Packed
+    action: torch.Tensor
+    next_obs: Packed
+
+    @classmethod
+    def of_columns(cls, columns: Packed) -> "PackedSteps":
+        """From the trainer's buffer, whose last column is each row's env."""
+        leaves = len(columns) // 2 - 1
+        return cls(columns[:leaves], columns[leaves], columns[leaves + 1 : -1])
+
+
 class EmbeddedBonus(Bonus):
     """Trains φ to tell a from φ(s) and φ(s′), so that it keeps what actions change and can ignore the rest.
 
@@ -204,16 +215,14 @@ class EmbeddedBonus(Bonus):
     forward_loss_trains_embedding = False
     """If so, that keeps φ small, and it is not normalised."""
     normalize_by_default = tensors = True
-    _linear_range, _reads_pixels = math.inf, True
     stateful: ClassVar[Saved] = (*TRAINER_STATE, "embedding", "inverse_model")
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        width: int | None = None,
+        width: Annotated[Width, Field(ge=2)] | None = None,
         learning_rate: Weight | None = None,
         precision: str = "fp32",
         encoder: nn.Module | None = None,
@@ -222,7 +231,8 @@ class EmbeddedBonus(Bonus):
         buffer_size: Count = 32_768,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=math.inf, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.action_features = Features(self.actions, self.device, centred=True)
         self.forward_loss_trains_embedding &= self.observations.reading > 2
         layer_norm = not self.forward_loss_trains_embedding
@@ -243,13 +253,13 @@ class EmbeddedBonus(Bonus):
         """Hook: build whatever else `losses` trains."""
         return []
 
-    def pack(self, batch: Batch, keep: bool) -> tuple[Packed, torch.Tensor, Packed]:
-        """The batch's obs, action and next_obs as the networks take them. With `keep`, `update` will fit on them."""
+    def pack(self, batch: Batch, keep: bool) -> PackedSteps:
+        """With `keep`, the next `update` fits on these rows."""
         obs, next_obs = self.embedding.pack(batch.obs), self.embedding.pack(batch.next_obs)
         [action] = self.action_features(batch.action)
         if keep:
             self.trainer.buffer.add([*obs, action, *next_obs, to_tensor(batch.env, self.device)])
-        return obs, action, next_obs
+        return PackedSteps(obs, action, next_obs)
 
     def embed(self, packed: Packed) -> torch.Tensor:
         with self.trainer.computing():
@@ -260,13 +270,12 @@ class EmbeddedBonus(Bonus):
         return at_starts(self.embed, obs, next_obs, env, after), after
 
     def update(self) -> dict[str, float]:
-        self._end_warm_up()
         for rows in self.trainer.new_rows():
-            self.embedding.add_statistics(_parts(rows)[2])
+            self.embedding.add_statistics(PackedSteps.of_columns(rows).next_obs)
         return self.trainer.fit(self.losses, self._in_runs() if self.embedding.shares_successors else None)
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        obs, action, next_obs = _parts(rows)
+        obs, action, next_obs = PackedSteps.of_columns(rows)
         before, after = self.embedding.pairs(obs, next_obs)
         return self.embedded_losses(before, action, after)
 
@@ -281,11 +290,6 @@ class EmbeddedBonus(Bonus):
         for _ in range(trainer.epochs):
             order = np.concatenate([runs[i] for i in trainer.random.permutation(len(runs))])
             yield from map(trainer.buffer.take, split_evenly(order, trainer.batch_size))
-
-
-def _parts(rows: Sequence[torch.Tensor]) -> tuple[Packed, torch.Tensor, Packed]:
-    middle = len(rows) // 2 - 1
-    return rows[:middle], rows[middle], rows[middle + 1 : -1]
 
 
 class FixedEncoder(Stateful):

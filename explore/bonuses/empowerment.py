@@ -11,9 +11,9 @@ from pydantic import Field
 from torch import nn
 
 from explore.core.arrays import Array, Tree, to_tensor
-from explore.core.bonus import Bonus
+from explore.core.bonus import Bonus, Reads
 from explore.core.errors import InputError
-from explore.core.options import Count, Weight, Width, checked_options
+from explore.core.options import Count, Weight, Width
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import SMALL_CONVS, RandomReduction, in_chunks, mlp
@@ -44,9 +44,7 @@ class Empowerment(Bonus):
     default_beta = 0.01
     tensors = True
     stateful = (*TRAINER_STATE, "trainer.pool", "reduce", "networks")
-    _linear_range, _reads_pixels = 10.0, True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -61,7 +59,8 @@ class Empowerment(Bonus):
         pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=10.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         if not isinstance(action_space, Discrete):
             raise InputError(f"empowerment takes a Discrete action space, not {action_space}.")
         self.horizon, self.hidden, self._choices = horizon, hidden, int(action_space.n)
@@ -100,7 +99,6 @@ class Empowerment(Bonus):
         return self._estimate(successor)
 
     def update(self) -> dict[str, float]:
-        self._end_warm_up()
         return self.trainer.fit(self.losses)
 
     def losses(self, rows: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -156,9 +154,9 @@ class Empowerment(Bonus):
 _LEAST_NOISE = 0.02
 
 
-def gumbel_choice(logits: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+def gumbel_choice(logits: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
     """One draw from each row's softmax, one-hot."""
-    noise = to_tensor(random.gumbel(size=logits.shape).astype(np.float32), logits.device)
+    noise = to_tensor(rng.gumbel(size=logits.shape).astype(np.float32), logits.device)
     return torch.zeros_like(logits).scatter_(1, (logits + noise).argmax(dim=1, keepdim=True), 1.0)
 
 
@@ -182,10 +180,10 @@ class OneStepModel(nn.Module):
         loss = (((numbers - mean) / noise).square() / 2 + noise.log()).sum(dim=1).mean()
         return sum((nn.functional.cross_entropy(*pair) for pair in zip(logits, blocks, strict=True)), loss)
 
-    def sample(self, state: torch.Tensor, action: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    def sample(self, state: torch.Tensor, action: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         logits, mean, noise = self._predict(state, action)
-        numbers = mean + noise * to_tensor(random.standard_normal(mean.shape, np.float32), mean.device)
-        return torch.cat([*(gumbel_choice(block, random) for block in logits), numbers], dim=1)
+        numbers = mean + noise * to_tensor(rng.standard_normal(mean.shape, np.float32), mean.device)
+        return torch.cat([*(gumbel_choice(block, rng) for block in logits), numbers], dim=1)
 
     def _predict(
         self, state: torch.Tensor, action: torch.Tensor

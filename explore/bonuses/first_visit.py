@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from explore.bonuses.keys import EpisodeCounts, KeyFunction
+from explore.bonuses.keys import Bins, EpisodeCounts, KeyFunction
 from explore.core.arrays import Array
-from explore.core.bonus import Bonus
-from explore.core.options import checked_options
+from explore.core.bonus import Bonus, Reads
+from explore.core.options import Flag
 from explore.core.transitions import Batch
 
 
@@ -23,19 +23,18 @@ class FirstVisit(Bonus):
     episodic = True
     stateful = ("counts",)
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
         key: KeyFunction | str | None = None,
-        batched: bool = False,
-        bins: int | None = None,
+        batched: Flag = False,
+        bins: Bins | None = None,
         **common: Any,
     ) -> None:
-        self._linear_range = 1.0 if key is None or bins is not None else None
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=1.0 if key is None or bins is not None else None)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.counts = EpisodeCounts(self.observations, key, batched, bins)
         self.bins = self.counts.keys.bins
 

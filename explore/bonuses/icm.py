@@ -8,7 +8,7 @@ from torch import nn
 
 from explore.bonuses.embedding import EmbeddedBonus, ForwardModel
 from explore.core.arrays import Array
-from explore.core.options import Share, checked_options
+from explore.core.options import Share
 from explore.core.transitions import Batch
 from explore.networks.layers import in_chunks
 
@@ -25,10 +25,9 @@ class ICM(EmbeddedBonus):
 
     name = "icm"
     default_beta = 0.5
-    forward_loss_trains_embedding = True
+    forward_loss_trains_embedding = has_fast_paths = True
     stateful = ("forward_model",)
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],

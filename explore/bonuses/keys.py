@@ -7,14 +7,16 @@ from collections.abc import Callable, Mapping, Set
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from typing import Any, TypeGuard
+from typing import Annotated, Any, TypeGuard
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from explore.core.arrays import Array, NumpyArray, Tree, map_tree, to_numpy, to_tensor
-from explore.core.errors import InputError, flag, integer
+from explore.core.errors import InputError
 from explore.core.imports import import_object
+from explore.core.options import Count
 from explore.core.state import Stateful
 from explore.core.transitions import Batch
 from explore.kernels.count_table import CountTable, digests
@@ -22,6 +24,7 @@ from explore.networks.layers import is_frame
 from explore.spaces import Codec, Leaf
 from explore.spaces.images import Image
 
+Bins = Annotated[Count, Field(ge=2, le=2**30)]
 KeyFunction = Callable[[Any], Any]
 
 _GREY_STEP = 8  # 32 greys
@@ -45,8 +48,8 @@ class Keys:
             raise InputError("Give key or downscale, not both: a key function gets the whole frame.")
         self._codec, self.downscale = codec, downscale
         self.key: KeyFunction | None = key
-        self.batched = flag("batched", batched)
-        self.bins = None if bins is None else integer("bins", bins, 2, 2**30)
+        self.batched = batched
+        self.bins = bins
 
     def __call__(self, obs: Tree) -> NumpyArray:
         codec = self._codec

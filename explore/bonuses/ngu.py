@@ -1,6 +1,7 @@
 """The bonus of Never Give Up."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,12 +10,13 @@ from pydantic import Field
 
 from explore.bonuses.embedding import EmbeddedBonus
 from explore.bonuses.keys import Episodes
-from explore.bonuses.rnd import RND
+from explore.bonuses.rnd import Distillation
 from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
-from explore.core.options import Count, Real, checked_options
-from explore.core.state import Stateful
+from explore.core.options import Count, Real
+from explore.core.state import restore
 from explore.core.transitions import Batch
 from explore.kernels.neighbours import EpisodeNeighbours
+from explore.networks.statistics import Moments
 
 _CLUSTER, _EPSILON, _FLOOR, _MOST_SIMILAR = 0.008, 1e-4, 0.001, 8.0
 
@@ -24,6 +26,14 @@ def episodic_novelty(squared_distances: NumpyArray) -> NumpyArray:
     kernels = _EPSILON / (np.maximum(squared_distances - _CLUSTER, 0) + _EPSILON)
     similarity = np.sqrt(kernels.sum(axis=1)) + _FLOOR
     return np.where(similarity > _MOST_SIMILAR, 0.0, 1 / similarity)
+
+
+class _Published(NamedTuple):
+    """The means of distances and of RND's errors, and the deviation of those, as of the latest update."""
+
+    distance: float = 1.0
+    error: float = 1.0
+    deviation: float = np.inf
 
 
 class NGU(EmbeddedBonus):
@@ -42,9 +52,8 @@ class NGU(EmbeddedBonus):
     default_beta = 0.1
     episodic = True
     usual_widths = (32, 32)
-    stateful = ("episodes", "memory", "distances", "rnd", "errors")
+    stateful = ("episodes", "memory", "distances", "rnd", "errors", "published")
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -58,63 +67,51 @@ class NGU(EmbeddedBonus):
         super().__init__(observation_space, action_space, **common)
         self.neighbours, self.largest_factor = neighbours, largest_factor
         self.episodes, self.memory = Episodes(), EpisodeNeighbours(self.width, memory_size)
-        self.distances, self.errors = _Statistics(), _Statistics()
-        common.pop("width", None)
-        common["reading"] = self.observations.reading
-        self.rnd = RND(observation_space, action_space, width=128, **common)
-        self.rnd.features.codec = self.observations  # whose ranges are the ones that get measured
+        self.distances = Moments(())
+        self.errors = Moments(())
+        self.published = _Published()
+        sizes = self.trainer.batch_size, self.trainer.epochs, self.trainer.buffer.capacity
+        options = common.get("learning_rate"), common.get("precision", "fp32"), common.get("encoder")
+        self.rnd = Distillation(self, None, 128, *options, *sizes)
 
     def visit(self, batch: Batch) -> Array:
         obs, _, next_obs = self.pack(batch, keep=True)
         opens, _ = self.episodes.advance(batch)
         opening = to_tensor(np.flatnonzero(opens), self.device)
-        embedded = to_numpy(
-            self.embed(
-                [torch.cat([ends, starts[opening]]) for starts, ends in zip(obs, next_obs, strict=True)]
-            )
-        )
+        both = [torch.cat([ends, starts[opening]]) for starts, ends in zip(obs, next_obs, strict=True)]
+        embedded = to_numpy(self.embed(both))
         reached, starts = embedded[: len(batch)], np.zeros((len(batch), self.width), np.float32)
         starts[opens] = embedded[len(batch) :]
-        nearest = self.memory.add(reached, batch.env, opens, starts, batch.num_envs, self.neighbours).astype(
-            float
-        )
+        nearest = self.memory.add(reached, batch.env, opens, starts, batch.num_envs, self.neighbours)
+        nearest = nearest.astype(float)
         self.distances.add(nearest[np.isfinite(nearest)])
-        return np.asarray(
-            episodic_novelty(nearest / max(self.distances.mean, 1e-6)) * self._lifelong_factor(batch)
-        )
+        novelty = episodic_novelty(nearest / max(self.published.distance, 1e-6))
+        return np.asarray(novelty * self._lifelong_factor(batch))
 
     def update(self) -> dict[str, float]:
-        self.distances.publish()
-        self.errors.publish()
-        return super().update() | self.rnd.update()
+        if self.distances.count:
+            self.published = self.published._replace(distance=float(self.distances.mean))
+        if self.errors.count:
+            deviation = max(float(self.errors.variance), 1e-30) ** 0.5
+            self.published = self.published._replace(error=float(self.errors.mean), deviation=deviation)
+        return super().update() | self.rnd.fit()
+
+    def from_format_2(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Its statistics were a count, a sum and a sum of squares, beside what was published of them."""
+        changed: dict[str, Any] = {}
+        for name in ("distances", "errors"):
+            count, total, squares = restore(None, state[name]["sums"]).tolist()
+            mean = total / max(count, 1)
+            changed[name] = {"count": int(count), "mean": mean, "variance": squares / max(count, 1) - mean**2}
+        published = state["distances"]["mean"], state["errors"]["mean"], state["errors"]["deviation"]
+        return {**state, **changed, "published": published}
 
     def _lifelong_factor(self, batch: Batch) -> NumpyArray | float:
         if self.largest_factor == 1:
             return 1.0
-        errors = to_numpy(self.rnd.visit(batch)).astype(float)
-        if (
-            not self.rnd.standardise.count
-        ):  # errors on inputs that are not yet standardised would skew the rest
+        errors = to_numpy(self.rnd.of_successors(batch, keep=True)).astype(float)
+        if not self.rnd.standardise.count:  # errors on unstandardised inputs would skew the rest
             return 1.0
         self.errors.add(errors)
-        return np.asarray(1 + (errors - self.errors.mean) / self.errors.deviation).clip(
-            1, self.largest_factor
-        )
-
-
-class _Statistics(Stateful):
-    """The mean and deviation of all values up to the latest `publish`. Before that, 1 and infinity."""
-
-    stateful = ("sums", "mean", "deviation")
-
-    def __init__(self) -> None:
-        self.sums, self.mean, self.deviation = np.zeros(3), 1.0, np.inf
-
-    def add(self, values: NumpyArray) -> None:
-        self.sums += len(values), values.sum(), np.square(values).sum()
-
-    def publish(self) -> None:
-        count, total, squares = self.sums.tolist()
-        if count:
-            self.mean = total / count
-            self.deviation = max(squares / count - self.mean**2, 1e-30) ** 0.5
+        z_scores = (errors - self.published.error) / self.published.deviation
+        return np.asarray(1 + z_scores).clip(1, self.largest_factor)

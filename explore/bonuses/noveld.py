@@ -7,10 +7,10 @@ import torch
 from gymnasium import Space
 
 from explore.bonuses.embedding import at_starts
-from explore.bonuses.keys import EpisodeCounts, KeyFunction
+from explore.bonuses.keys import Bins, EpisodeCounts, KeyFunction
 from explore.bonuses.rnd import RND
 from explore.core.arrays import Array, to_numpy
-from explore.core.options import Share, checked_options
+from explore.core.options import Flag, Share
 from explore.core.transitions import Batch
 
 
@@ -28,7 +28,6 @@ class NovelD(RND):
     episodic = True
     stateful = ("counts",)
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -36,8 +35,8 @@ class NovelD(RND):
         *,
         alpha: Share = 0.5,
         key: KeyFunction | str | None = None,
-        batched: bool = False,
-        bins: int | None = None,
+        batched: Flag = False,
+        bins: Bins | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
@@ -47,9 +46,11 @@ class NovelD(RND):
 
     def visit(self, batch: Batch) -> Array:
         first_visit = self.counts.add(batch) == 1
-        obs, next_obs = self.features.pack(batch.obs), self.features.pack(batch.next_obs)
-        after = self.errors(next_obs, keep=True)
-        before = at_starts(self.errors, obs, next_obs, batch.env, after)
+        networks = self.distillation
+        obs = networks.features.pack(batch.obs)
+        next_obs = networks.features.pack(batch.next_obs)
+        after = networks.errors(next_obs, keep=True)
+        before = at_starts(networks.errors, obs, next_obs, batch.env, after)
         left, reached = np.sqrt(self.width * to_numpy(torch.stack([before, after])))
         return np.asarray(np.maximum(reached - self.alpha * left, 0) * first_visit)
 

@@ -9,7 +9,8 @@ from gymnasium import Space
 
 from explore.bonuses.counting import CountingBonus, DensityCounter, DensityModel
 from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
-from explore.core.options import Count, Flag, Weight, checked_options
+from explore.core.bonus import Reads
+from explore.core.options import Count, Flag, Weight
 from explore.core.seeding import generator
 from explore.kernels.compiler import aligned_zeros, kernel, run_in_threads
 from explore.kernels.pixelcnn import BANDS, CHANNELS, REACH, Matrices, new_band, run_bands, shapes, transpose
@@ -33,9 +34,7 @@ class PixelCNN(CountingBonus):
     tensors = True
     rescorable = False
     stateful = ("counter.models", "counter.steps_learned")
-    _reads_pixels = _needs_an_image = _uploads_frames = True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -47,11 +46,12 @@ class PixelCNN(CountingBonus):
         approximate: Flag = False,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(frames=True, only_images=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.observations.require_one_image("pixelcnn")
         self.side, self.learning_rate, self.approximate = side, learning_rate, approximate
-        random = generator(self.seed, "pixelcnn")
-        model = PixelCNNModel(self.observations, side, learning_rate, approximate, random)
+        rng = generator(self.seed, "pixelcnn")
+        model = PixelCNNModel(self.observations, side, learning_rate, approximate, rng)
         self.counter = DensityCounter(self, model, self.state_action, gain_decay)
 
     def identity(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class PixelCNNModel(DensityModel):
     stateful = ("learned",)
 
     def __init__(
-        self, codec: Codec, side: int, learning_rate: float, approximate: bool, random: np.random.Generator
+        self, codec: Codec, side: int, learning_rate: float, approximate: bool, rng: np.random.Generator
     ) -> None:
         self._codec, self._side, self._learning_rate = codec, side, learning_rate
         self._approximate = approximate
@@ -78,7 +78,7 @@ class PixelCNNModel(DensityModel):
         parts = []
         for name, shape in self.shapes.items():
             bound = 0.0 if name.endswith("bias") else 1.0 if name == "map" else 1 / math.sqrt(shape[1])
-            parts.append(random.uniform(-bound, bound, shape).ravel())
+            parts.append(rng.uniform(-bound, bound, shape).ravel())
         weights = torch.tensor(np.concatenate(parts), dtype=torch.float32)
         self.learned = torch.stack([weights, torch.ones_like(weights), torch.zeros_like(weights)])
         """The flat weights, and RMSProp's mean square and velocity."""

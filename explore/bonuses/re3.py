@@ -1,17 +1,17 @@
 """Random encoders for efficient exploration."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch import nn
 
 from explore.bonuses.embedding import FixedEncoder
 from explore.core.arrays import Array
-from explore.core.bonus import Bonus
-from explore.core.errors import integer
-from explore.core.options import Count, checked_options
+from explore.core.bonus import Bonus, Reads
+from explore.core.options import Count, checked
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import in_chunks
@@ -37,10 +37,7 @@ class RE3(Bonus):
     default_beta = 0.1
     normalize_by_default = True
     stateful = ("encode", "waiting", "memory")
-    _linear_range = 10.0
-    _reads_pixels = True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -51,8 +48,10 @@ class RE3(Bonus):
         encoder: nn.Module | None = None,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
-        self.neighbours, size = neighbours, integer("memory_size", memory_size, low=neighbours)
+        reads = Reads(linear_range=10.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
+        self.neighbours = neighbours
+        size = checked("memory_size", memory_size, Annotated[Count, Field(ge=neighbours)])
         with seeded_weights(self.seed, "re3"):
             self.encode = FixedEncoder(self.observations, self.device, encoder)
         self.waiting, self.memory = RowBuffer(size, self.device), RowBuffer(size, self.device)
@@ -66,7 +65,6 @@ class RE3(Bonus):
         return self._bonus(points)
 
     def update(self) -> dict[str, float]:
-        self._end_warm_up()
         for rows in self.waiting.chunks(self.waiting.capacity):
             self.memory.add(rows)
         self.waiting.clear()

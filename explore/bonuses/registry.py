@@ -3,8 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from gymnasium import Space
@@ -33,7 +32,6 @@ from explore.bonuses.vime import VIME
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer, unknown
 from explore.core.imports import import_object
-from explore.core.seeding import seeded_globals
 
 BONUSES: dict[str, type[Bonus]] = {
     "count": Count,
@@ -98,39 +96,6 @@ def make_bonus(
         if default is inspect.Parameter.empty and option not in options:
             raise InputError(f"{cls.__name__} needs the option {option!r}.")
     return cls(observation_space, action_space, **options)
-
-
-def resolve_bonus(
-    bonus: BonusChoice,
-    observation_space: Space[Any],
-    action_space: Space[Any],
-    options: dict[str, Any],
-    caller_options: Sequence[str] = (),
-    **defaults: Any,
-) -> Bonus:
-    """A ready bonus for these spaces. One built here is also given those `defaults` that it takes.
-
-    `caller_options` are the keywords that sat beside `options`, which a misspelt one may have meant.
-    """
-    if not isinstance(bonus, Bonus):
-        known = known_options(bonus)
-        for option in () if is_formula(bonus) else options.keys() - known:
-            raise unknown("option", option, [*known, *caller_options])
-        taken = {name: value for name, value in defaults.items() if name in known}
-        # A constructor without `**common` takes no seed, and is seeded from outside.
-        with nullcontext() if "seed" in known else seeded_globals(defaults.get("seed", 0), "bonus"):
-            return make_bonus(bonus, observation_space, action_space, **taken | options)
-    if options:
-        raise InputError(
-            f"{', '.join(options)} cannot be set on a bonus that is already built. Give its name."
-        )
-    for role, own, given in (
-        ("observations", bonus.observation_space, observation_space),
-        ("actions", bonus.action_space, action_space),
-    ):
-        if own != given and (own.shape != given.shape or type(own) is not type(given)):
-            raise InputError(f"The bonus was built for {role} in {own}, but one env's are in {given}.")
-    return bonus
 
 
 def known_options(name: str | type[Bonus]) -> dict[str, Any]:
@@ -206,6 +171,7 @@ def option_defaults(cls: type, after: int = 2) -> dict[str, Any]:
             options = {p.name: p.default for p in named} | options
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 break
+    options.pop("reads", None)  # a subclass's to pass, and not a user's
     return options
 
 

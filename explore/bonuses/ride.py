@@ -9,8 +9,9 @@ from gymnasium import Space
 from torch import nn
 
 from explore.bonuses.embedding import EmbeddedBonus, ForwardModel
-from explore.bonuses.keys import EpisodeCounts, KeyFunction
+from explore.bonuses.keys import Bins, EpisodeCounts, KeyFunction
 from explore.core.arrays import Array, to_numpy
+from explore.core.options import Flag
 from explore.core.transitions import Batch
 
 
@@ -36,8 +37,8 @@ class RIDE(EmbeddedBonus):
         action_space: Space[Any],
         *,
         key: KeyFunction | str | None = None,
-        batched: bool = False,
-        bins: int | None = None,
+        batched: Flag = False,
+        bins: Bins | None = None,
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
@@ -68,8 +69,8 @@ class RIDE(EmbeddedBonus):
         before, after = self.embed_both(obs, next_obs, batch.env)
         return np.asarray(to_numpy((after - before).norm(dim=1)) / np.sqrt(visits))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict({"forward_model": None, **state})  # it came with format 3
+    def from_format_2(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"forward_model": None, **state}
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | self.counts.keys.identity()

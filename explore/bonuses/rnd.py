@@ -9,15 +9,17 @@ from gymnasium import Space
 from torch import nn
 
 from explore.core.arrays import Array
-from explore.core.bonus import Bonus
-from explore.core.options import Count, Weight, Width, checked_options
+from explore.core.bonus import Bonus, Reads
+from explore.core.options import Count, Weight, Width
 from explore.core.seeding import seeded_weights
-from explore.core.state import Saved
+from explore.core.state import Saved, Stateful
 from explore.core.transitions import Batch
 from explore.networks.layers import NATURE_CONVS, SMALL_CONVS, Stem, in_chunks, is_frame, mlp
 from explore.networks.statistics import Standardiser
 from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
+
+_NETWORKS = ("features", "standardise", "target", "predictor")
 
 
 class RND(Bonus):
@@ -37,12 +39,9 @@ class RND(Bonus):
     """
 
     default_beta = 1.0
-    normalize_by_default = tensors = True
-    _uploads_frames = True
-    _linear_range, _reads_pixels = math.inf, True
-    stateful: ClassVar[Saved] = (*TRAINER_STATE, "features", "standardise", "target", "predictor")
+    normalize_by_default = tensors = has_fast_paths = True
+    stateful: ClassVar[Saved] = (*TRAINER_STATE, *(f"distillation.{name}" for name in _NETWORKS))
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -58,29 +57,59 @@ class RND(Bonus):
         buffer_size: Count = 32_768,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
-        small_networks = self.observations.reading > 2
+        reads = Reads(linear_range=math.inf, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
+        self.distillation = Distillation(
+            self, side, width, learning_rate, precision, encoder, batch_size, epochs, buffer_size
+        )
+        self.trainer = self.distillation.trainer
+        self.side = self.distillation.side
+        self.width = self.distillation.width
+        self.learning_rate = self.trainer.optimiser.learning_rate
+
+    def reward(self, batch: Batch) -> Array:
+        return self.distillation.of_successors(batch, keep=False)
+
+    def visit(self, batch: Batch) -> Array:
+        return self.distillation.of_successors(batch, keep=True)
+
+    def update(self) -> dict[str, float]:
+        return self.distillation.fit()
+
+
+class Distillation(Stateful):
+    """RND's two networks, on the observations of `bonus`. `RND` describes the options."""
+
+    stateful = (*TRAINER_STATE, *_NETWORKS)
+
+    def __init__(
+        self,
+        bonus: Bonus,
+        side: int | None,
+        width: int | None,
+        learning_rate: float | None,
+        precision: str,
+        encoder: nn.Module | None,
+        *sizes: int,
+    ) -> None:
+        small_networks = bonus.observations.reading > 2
         self.side = side = side or (42 if small_networks else 84)
-        self.features = fixed_features(self.observations, self.device, encoder, side=side, newest=True)
-        self.standardise = Standardiser(self.features.shapes, self.device)
+        self.features = fixed_features(bonus.observations, bonus.device, encoder, side=side, newest=True)
+        self.standardise = Standardiser(self.features.shapes, bonus.device)
         has_frames = any(map(is_frame, self.features.shapes))
         large = has_frames and (side > 42 or not small_networks)
         self._convs = NATURE_CONVS if large else SMALL_CONVS
         self.width = width or (512 if large else 128)
-        self.learning_rate = (1e-4 if large else 1e-3) if learning_rate is None else learning_rate
-        with seeded_weights(self.seed, "rnd"):
+        if learning_rate is None:
+            learning_rate = 1e-4 if large else 1e-3
+        with seeded_weights(bonus.seed, "rnd"):
             # Without convolutions the target needs a hidden layer, or it would be linear and learned at once.
             self.target = self._network([self.width] * (1 if has_frames else 2)).requires_grad_(False)
             self.predictor = self._network([self.width] * 3)
-        self.trainer = Trainer(
-            self, self.predictor, self.learning_rate, batch_size, epochs, buffer_size, precision=precision
-        )
+        self.trainer = Trainer(bonus, self.predictor, learning_rate, *sizes, precision=precision)
 
-    def reward(self, batch: Batch) -> Array:
-        return self.errors(self.features.pack(batch.next_obs))
-
-    def visit(self, batch: Batch) -> Array:
-        return self.errors(self.features.pack(batch.next_obs), keep=True)
+    def of_successors(self, batch: Batch, keep: bool) -> torch.Tensor:
+        return self.errors(self.features.pack(batch.with_frames_in_place().next_obs), keep)
 
     def errors(self, packed: Sequence[torch.Tensor], keep: bool = False) -> torch.Tensor:
         """[B] mean squared errors. With `keep`, the next update fits on these rows."""
@@ -89,8 +118,7 @@ class RND(Bonus):
             self.trainer.buffer.add([*packed, target])
         return error
 
-    def update(self) -> dict[str, float]:
-        self._end_warm_up()
+    def fit(self) -> dict[str, float]:
         chunks, losses = self.trainer.new_rows(), None
         if self.standardise.count:  # the kept targets belong to these statistics, which must not move yet
             losses = self.trainer.fit(self.losses)
@@ -118,4 +146,4 @@ class RND(Bonus):
 
     def _network(self, widths: list[int]) -> nn.Module:
         stem = Stem(self.features.shapes, self._convs, lambda: nn.LeakyReLU(0.2, inplace=True))
-        return nn.Sequential(stem, mlp([stem.width, *widths], last_gain=2**0.5)).to(self.device)
+        return nn.Sequential(stem, mlp([stem.width, *widths], last_gain=2**0.5)).to(self.features.device)

@@ -1,6 +1,7 @@
 """Counts of SimHash codes."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from torch import nn
 from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
 from explore.bonuses.keys import holds_frames
 from explore.core.arrays import NumpyArray, Tree
+from explore.core.bonus import Bonus, Reads
 from explore.core.errors import limit_weights
-from explore.core.options import Count, checked_options
+from explore.core.options import Count
 from explore.core.seeding import generator
 from explore.core.state import Stateful
 from explore.kernels.vectors import sign_bits
@@ -38,13 +40,10 @@ class SimHash(CountingBonus):
         sketch_megabytes: count in this much memory, however many states come. Counts may then be too high.
     """
 
-    tensors = True
+    tensors = has_fast_paths = True
     counter: KeyCounter
     stateful = ("counter.table", "features", "planes")
-    _linear_range = 1.0
-    _reads_pixels = _uploads_frames = True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -56,18 +55,19 @@ class SimHash(CountingBonus):
         sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=1.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
         has_frames = any(map(holds_frames, self.observations.leaves))
         self.downscale = side = downscale or (7 if has_frames and self.observations.reading > 2 else 42)
         self.default_beta = 0.01 if self.observations.images and side > 7 else 0.1
         self.features = fixed_features(self.observations, self.device, encoder, side=side, newest=True)
-        random = generator(self.seed, "simhash")
+        rng = generator(self.seed, "simhash")
         self.planes = []
         for shape in self.features.shapes:
             width, is_frame = math.prod(shape), len(shape) > 1
             length = bits or (256 if is_frame or width > 512 else 32)
-            self.planes.append(Hyperplanes(width, length, random, self.device, byte_inputs=is_frame))
+            self.planes.append(Hyperplanes(width, length, rng, self.device, byte_inputs=is_frame))
         lengths = {planes.normals.shape[1] for planes in self.planes}
         self.bits = lengths.pop() if len(lengths) == 1 else None
         self.reads_arrays = (
@@ -82,8 +82,14 @@ class SimHash(CountingBonus):
         codes = [planes(inputs) for planes, inputs in self._inputs(obs)]
         return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
 
+    def device_part(self, device: torch.device) -> Bonus | None:
+        exact = self.counter.sketch_megabytes is None
+        return super().device_part(device) if self.counts_states and exact else None
+
+    def visits_one(self) -> Callable[[NumpyArray], NumpyArray] | None:
+        return self._visit_one if self.has_fast_paths and self.counts_states and self.reads_arrays else None
+
     def tensor_keys(self, obs: Tree) -> torch.Tensor:
-        """`state_keys`, on the device."""
         return torch.cat([planes.on_device(inputs) for planes, inputs in self._inputs(obs)], dim=1)
 
     def _inputs(self, obs: Tree) -> list[tuple["Hyperplanes", torch.Tensor]]:
@@ -110,10 +116,10 @@ class Hyperplanes(Stateful):
     stateful = ("normals", "offsets")
 
     def __init__(
-        self, width: int, bits: int, random: np.random.Generator, device: torch.device, *, byte_inputs: bool
+        self, width: int, bits: int, rng: np.random.Generator, device: torch.device, *, byte_inputs: bool
     ) -> None:
         limit_weights(width * bits, "bits")
-        normals, offsets = random.standard_normal((width, bits)), random.standard_normal(bits)
+        normals, offsets = rng.standard_normal((width, bits)), rng.standard_normal(bits)
         if byte_inputs:
             normals, offsets = np.round(16 * normals).astype(np.float32), np.zeros(bits, np.float32)
         self.normals, self.offsets = (

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from explore.bonuses.keys import Episodes
 from explore.core.arrays import Array, Constants, NumpyArray, Tree, same_kind, to_numpy, to_tensor
-from explore.core.bonus import Bonus
-from explore.core.options import Count, Width, checked_options
+from explore.core.bonus import Bonus, DeviceVisit, Reads
+from explore.core.options import Count, Width
 from explore.core.schedule import AUTO
 from explore.core.state import State
 from explore.core.transitions import Batch
@@ -37,14 +37,11 @@ class Tiles(Bonus):
     """
 
     default_beta = AUTO
-    episodic = lifelong = True
+    episodic = lifelong = has_fast_paths = True
     stateful = ("counts", "last_episodes", "episodes")
     counts: Any
     last_episodes: Any
-    _linear_range = 1.0
-    _reads_pixels = True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -54,7 +51,8 @@ class Tiles(Bonus):
         side: Width = 42,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=1.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.bins, self.side = bins, side
         self.episodes = Episodes()
         self.counts, self.last_episodes = np.zeros((2, _SLOTS), np.int32)
@@ -74,20 +72,19 @@ class Tiles(Bonus):
         self.last_counts = visits - 1
         return np.asarray(new / visits)
 
-    def visit_on_device(
-        self, batch: Batch, first: torch.Tensor, valid: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """`visit` and `last_counts`, for one step of each env. The tables stay there until the host needs them."""
+    def device_part(self, device: torch.device) -> Bonus | None:
+        return self if self.has_fast_paths and self.observations.reading > 1 else None
+
+    def visit_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> DeviceVisit:
+        """The tables stay on the device until the host needs them."""
         if isinstance(self.counts, np.ndarray):
             tables = np.pad([self.counts, self.last_episodes], [(0, 0), (0, 1)])
             self.counts, self.last_episodes = to_tensor(tables, valid.device)
         levels = torch.cat([part.long() for part in self._levels(batch.next_obs)], dim=1)
-        [pairs], episodes = (
-            self._uploaded_pairs.on(valid.device),
-            self.episodes.advance_on_device(batch, first, valid),
-        )
+        [pairs] = self._uploaded_pairs.on(valid.device)
+        episodes = self.episodes.advance_on_device(batch, first, valid)
         visits, new = visit_tiles_on_device(self.counts, self.last_episodes, pairs, levels, valid, episodes)
-        return new / visits, visits - 1
+        return DeviceVisit(new / visits, visits - 1)
 
     def state_dict(self) -> State:
         self._to_host()

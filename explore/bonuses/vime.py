@@ -13,9 +13,9 @@ from torch.nn.functional import pad, softplus
 
 from explore.bonuses.embedding import FixedEncoder
 from explore.core.arrays import Array, to_tensor
-from explore.core.bonus import Bonus
+from explore.core.bonus import Bonus, Reads
 from explore.core.errors import limit_weights
-from explore.core.options import Count, Real, Weight, Width, checked_options
+from explore.core.options import Count, Real, Weight, Width
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import in_chunks
@@ -24,6 +24,14 @@ from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import Features
 
 _STEP, _LARGEST_GAIN, _MEDIANS_KEPT = 0.01, 1000.0, 10
+
+
+class _Rows(NamedTuple):
+    """Encoded transitions. The trainer keeps each one's gain after these."""
+
+    state: torch.Tensor
+    action: torch.Tensor
+    successor: torch.Tensor
 
 
 class VIME(Bonus):
@@ -44,9 +52,7 @@ class VIME(Bonus):
     default_beta = 0.0003
     normalized = tensors = True
     stateful = (*TRAINER_STATE, "trainer.pool", "encode", "moments", "network", "noise", "medians")
-    _linear_range, _reads_pixels = 10.0, True
 
-    @checked_options
     def __init__(
         self,
         observation_space: Space[Any],
@@ -63,7 +69,8 @@ class VIME(Bonus):
         pool_size: Count = 100_000,
         **common: Any,
     ) -> None:
-        super().__init__(observation_space, action_space, **common)
+        reads = Reads(linear_range=10.0, frames=True)
+        super().__init__(observation_space, action_space, reads=reads, **common)
         self.hidden, self.samples = hidden, samples
         self.action_features = Features(self.actions, self.device, centred=True)
         with seeded_weights(self.seed, "vime"):
@@ -91,10 +98,9 @@ class VIME(Bonus):
     def update(self) -> dict[str, float]:
         if not self.trainer.buffer:
             return {}
-        self._end_warm_up()
         *rows, gain = self.trainer.buffer.rows()
         first_update = not self.moments.count
-        self.moments.add(rows[2])
+        self.moments.add(_Rows(*rows).successor)
         losses = self.trainer.fit(self.losses)
         self.noise = self._draw_noise()
         if first_update:  # those gains came from inputs that were not yet standardised
@@ -108,22 +114,21 @@ class VIME(Bonus):
         return {"vime_nll": nll.mean(), "vime_kl": self.network.kl_from_prior() / len(self.trainer.pool)}
 
     def _gain(self, rows: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        return [
-            self.network.information_gain(*self._example(rows), self.noise, _STEP).clamp_(max=_LARGEST_GAIN)
-        ]
+        gain = self.network.information_gain(*self._example(rows), self.noise, _STEP)
+        return [gain.clamp_(max=_LARGEST_GAIN)]
 
     def _normalised(self, gain: torch.Tensor) -> torch.Tensor:
         return gain / max(float(np.mean(self.medians)), 1e-30) if self.medians else torch.zeros_like(gain)
 
     def _example(self, rows: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        state, action, successor = rows[:3]
-        return torch.cat([self.moments.standardise(state), action], dim=1), self.moments.standardise(
-            successor
-        )
+        state, action, successor = _Rows(*rows[: len(_Rows._fields)])
+        inputs = torch.cat([self.moments.standardise(state), action], dim=1)
+        return inputs, self.moments.standardise(successor)
 
-    def _rows(self, batch: Batch) -> list[torch.Tensor]:
+    def _rows(self, batch: Batch) -> _Rows:
         state, successor = self.encode.both(batch)
-        return [state, *self.action_features(batch.action), successor]
+        [action] = self.action_features(batch.action)
+        return _Rows(state, action, successor)
 
     def _draw_noise(self, *rows: int) -> list[torch.Tensor]:
         shapes = [(*rows, self.samples, width) for width in (self.hidden, self.encode.width)]
@@ -164,25 +169,25 @@ class BayesianLayer(nn.Module):
             (sigma.square() + self.mu.square()) / (2 * PRIOR_STD**2) - (sigma / PRIOR_STD).log() - 0.5
         ).sum()
 
-    def natural_gradient_norm(self, done: _Pass, noise: torch.Tensor, slope: torch.Tensor) -> torch.Tensor:
-        """Σ g²/H for each row, given the slope of its loss at this layer's outputs.
+    def natural_gradient_norm(self, done: _Pass, noise: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
+        """Σ g²/H for each row, given the gradient of its loss at this layer's outputs.
 
         H is the curvature of the KL: 1/σ² for μ, and 2·sigmoid(ρ)²/σ² for ρ. By the chain rule
         g_ρ = 2σ·sigmoid(ρ)·g_σ², so the two terms are σ²·g_μ² and 2σ⁴·(g_σ²)².
         """
         variance = softplus(self.rho).square()
-        by_mean = _weighted_square(done.inputs, slope, variance)
+        by_mean = _weighted_square(done.inputs, grad, variance)
         by_variance = _weighted_square(
-            done.inputs.square(), slope * noise / (2 * done.deviation), variance.square()
+            done.inputs.square(), grad * noise / (2 * done.deviation), variance.square()
         )
         return by_mean + 2 * by_variance
 
 
-def _weighted_square(inputs: torch.Tensor, slope: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """Σ weights·g² for each row, where g = Σ over samples of inputs ⊗ slope is that row's own gradient."""
+def _weighted_square(inputs: torch.Tensor, grad: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """Σ weights·g² for each row, where g = Σ over samples of inputs ⊗ grad is that row's own gradient."""
     if inputs.shape[1] == 1:  # g has rank one, so it never needs forming
-        return ((inputs[:, 0].square() @ weights) * slope.sum(dim=1).square()).sum(dim=1)
-    return (inputs.mT @ slope).square_().flatten(1) @ weights.flatten()
+        return ((inputs[:, 0].square() @ weights) * grad.sum(dim=1).square()).sum(dim=1)
+    return (inputs.mT @ grad).square_().flatten(1) @ weights.flatten()
 
 
 class BayesianNetwork(nn.Module):
@@ -216,16 +221,14 @@ class BayesianNetwork(nn.Module):
         Backpropagation is written out: autograd would sum the rows' gradients before they are squared.
         """
         first, second = self._passes(inputs, noise)
-        second_slope = (second.outputs - targets[:, None]) / (
-            self.likelihood_std**2 * second.outputs.shape[1]
-        )
-        through_means = second_slope @ self.second.mu.T
-        through_deviations = (second_slope * noise[1] / second.deviation) @ softplus(
+        second_grad = (second.outputs - targets[:, None]) / (self.likelihood_std**2 * second.outputs.shape[1])
+        through_means = second_grad @ self.second.mu.T
+        through_deviations = (second_grad * noise[1] / second.deviation) @ softplus(
             self.second.rho
         ).square().T
-        first_slope = (through_means + through_deviations * second.inputs)[..., :-1] * (first.outputs > 0)
-        norms = self.first.natural_gradient_norm(first, noise[0], first_slope)
-        return step**2 / 2 * (norms + self.second.natural_gradient_norm(second, noise[1], second_slope))
+        first_grad = (through_means + through_deviations * second.inputs)[..., :-1] * (first.outputs > 0)
+        norms = self.first.natural_gradient_norm(first, noise[0], first_grad)
+        return step**2 / 2 * (norms + self.second.natural_gradient_norm(second, noise[1], second_grad))
 
     def _passes(self, inputs: torch.Tensor, noise: Sequence[torch.Tensor]) -> tuple[_Pass, _Pass]:
         first = self.first(inputs[:, None], noise[0])

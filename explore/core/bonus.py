@@ -4,27 +4,52 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import Space
 
 from explore.core.arrays import Array, NumpyArray, Tree, all_true, resolve_device, to_numpy
-from explore.core.errors import InputError, integer
+from explore.core.errors import InputError
 from explore.core.modes import in_default_modes
+from explore.core.options import Whole, checked, checked_options
 from explore.core.seeding import seeded_globals
-from explore.core.state import State, Stateful
+from explore.core.state import FORMAT_VERSION, State, Stateful
 from explore.core.transitions import Batch, Transitions
-from explore.core.warm_up import WarmUp
+from explore.core.warm_up import Learner, WarmUp
 from explore.spaces import Codec, Layout
 from explore.spaces.codec import READING
 
-_UNDER_WAY, _ARGUMENTS = "_under_construction", "_constructed_with"
+_UNDER_WAY = "_under_construction"
+_ARGUMENTS = "_constructed_with"
+_CALLS = ("observe", "score", "update", "pseudo_count", "metrics", "maps", "state_dict", "load_state_dict")
 
 
-def constructor(init: Callable[..., None]) -> Callable[..., None]:
-    """`init`, run in torch's default modes, and with the global generators following its `seed=` if it has one."""
+class Reads(NamedTuple):
+    """What a bonus makes of its observations. By default it takes them as they are."""
+
+    linear_range: float | None = None
+    """If set, numbers are scaled by their bounds, or by a measured range where those cannot be trusted. They are
+    linear up to this many half-ranges from the centre, and logarithmic beyond."""
+    frames: bool = False
+    """Whether images become frames, so that their layout and brightness matter."""
+    only_images: bool = False
+    """Whether every Box that could be an image is taken for one."""
+
+
+AS_GIVEN = Reads()
+
+
+class DeviceVisit(NamedTuple):
+    bonuses: torch.Tensor
+    counts: torch.Tensor | None = None
+    """As `Bonus.last_counts`, but of every row."""
+
+
+def _constructor(init: Callable[..., None]) -> Callable[..., None]:
+    """`init` with its options checked, in torch's default modes, and with global generators following its `seed`."""
+    init = checked_options(init)
 
     @functools.wraps(init)
     def wrapped(bonus: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -36,16 +61,12 @@ def constructor(init: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-def construct_again(bonus: Any) -> None:
-    args, kwargs = vars(bonus)[_ARGUMENTS]
-    type(bonus).__init__(bonus, *args, **kwargs)
-
-
 @in_default_modes
 def _construct(init: Callable[..., None], bonus: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    seed, vars(bonus)[_UNDER_WAY] = kwargs.get("seed"), True
+    seed = checked("seed", kwargs.get("seed"), Whole | None)
+    vars(bonus)[_UNDER_WAY] = True
     try:
-        with nullcontext() if seed is None else seeded_globals(integer("seed", seed, low=0), "bonus"):
+        with nullcontext() if seed is None else seeded_globals(seed, "bonus"):
             init(bonus, *args, **kwargs)
     finally:
         del vars(bonus)[_UNDER_WAY]
@@ -53,7 +74,16 @@ def _construct(init: Callable[..., None], bonus: Any, args: tuple[Any, ...], kwa
         vars(bonus)[_ARGUMENTS] = args, kwargs
 
 
-_CALLS = ("observe", "score", "update", "pseudo_count", "metrics", "maps", "state_dict", "load_state_dict")
+def _ending_warm_up(update: Callable[[Any], dict[str, float]]) -> Callable[[Any], dict[str, float]]:
+    """A model cannot forget what it has been fitted on, so the ranges of its inputs must not move afterwards."""
+
+    @functools.wraps(update)
+    def wrapped(bonus: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
+        if bonus.range_warm_up is not None:
+            bonus.range_warm_up.end()
+        return update(bonus, *args, **kwargs)
+
+    return wrapped
 
 
 class Bonus(Stateful):
@@ -70,6 +100,7 @@ class Bonus(Stateful):
         keys: the entries of a Dict observation to use.
         layout: how to read an image, where the guess from its shape is wrong.
         reading: an earlier format version, to read observations as that did. A loaded state brings its own.
+        reads: for a subclass to pass: how `self.observations` is to scale numbers and treat images.
     """
 
     default_beta: float | str = 0.1
@@ -91,64 +122,58 @@ class Bonus(Stateful):
     last_counts: NumpyArray | None = None
     """Count family: the visits that each valid row of the latest `observe` had before it."""
 
-    _linear_range: float | None = None
-    """Set by bonuses that scale numbers: `MeasuredNumbers`' argument `linear`."""
-    _reads_pixels = False
-    _needs_an_image = False
-    _uploads_frames = False
-    """Whether it shrinks frames where they are, and uploads only the result. A subclass says so afresh."""
+    has_fast_paths = False
+    """Whether a wrapper may go round the hooks, by `device_part` and `visits_one`. No subclass inherits this."""
+    range_warm_up: WarmUp | None = None
+
     _depends_on_reading = False
-    # Mangled, to stay clear of a subclass's own names.
-    __saved_reading: int | None = None
-    __warm_up: WarmUp | None = None
+    __saved_reading: int | None = None  # mangled, to stay clear of a subclass's own names
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Whatever callers call runs in the default modes, however a subclass overrides it."""
         super().__init_subclass__(**kwargs)
+        cls.has_fast_paths = vars(cls).get("has_fast_paths", False)
         for name in _CALLS:
             method = inspect.getattr_static(cls, name, None)
             inherited = method is vars(Bonus).get(name)
             if inspect.isfunction(method) and not inherited and not hasattr(method, "in_default_modes"):
-                setattr(cls, name, in_default_modes(method))
+                setattr(cls, name, in_default_modes(_ending_warm_up(method) if name == "update" else method))
         if "__init__" in vars(cls):
-            cls.__init__ = constructor(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = _constructor(cls.__init__)  # type: ignore[method-assign]
 
-    @constructor
+    @_constructor
     def __init__(
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
         *,
-        seed: int = 0,
+        seed: Whole = 0,
         device: str | torch.device = "auto",
         keys: Sequence[str] | None = None,
         layout: Layout = None,
         reading: int = READING,
+        reads: Reads = AS_GIVEN,
     ) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
-        self.seed = integer("seed", seed, low=0)
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.seed = seed
         self.device = resolve_device(device)
         reading = self.__saved_reading or reading
         self.observations = Codec(observation_space, keys=keys, layout=layout, reading=reading)
         self.actions = Codec(action_space, layout="vector", role="action", reading=reading)
-        if self._needs_an_image:
+        if reads.only_images:
             self.observations = self.observations.as_pixels()
-        if self._linear_range is not None:
-            self.observations = self.observations.measuring(self._linear_range)
-            self.actions = self.actions.measuring(self._linear_range, bounded=False)
-        self.__warm_up = WarmUp(self.observations, self.actions, pixels=self._reads_pixels and reading > 1)
-        self._convolves = self.tensors and bool(self.observations.images)
-        self._depends_on_reading = (
-            self._linear_range is not None or self._reads_pixels or not self.observations.has_one_reading()
-        )
+        if reads.linear_range is not None:
+            self.observations = self.observations.measuring(reads.linear_range)
+            self.actions = self.actions.measuring(reads.linear_range, bounded=False)
+        self.range_warm_up = WarmUp(self.observations, self.actions, frames=reads.frames and reading > 1)
+        self._depends_on_reading = reads != AS_GIVEN or not self.observations.has_one_reading()
 
     @in_default_modes
     def observe(self, steps: Transitions) -> Array:
         """The bonuses of `steps`, which are then remembered. Give every step exactly once, in order. Returns [T, N]."""
         self.last_counts = None
-        return self._rewards(
-            self.visit if self.__warm_up is None else functools.partial(self.__warm_up.visit, self), steps
-        )
+        return self._rewards(self.__visit, steps)
 
     @in_default_modes
     def score(self, steps: Transitions) -> Array:
@@ -183,16 +208,35 @@ class Bonus(Stateful):
         """Hook: the settings that a saved state must share with this bonus to be loaded into it."""
         return {"bonus": type(self).__name__, "observations": self.observations.describe()}
 
+    def from_format_2(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Hook: a state of format 1 or 2 as it is saved today, for a bonus whose saved keys have changed."""
+        return state
+
+    def device_part(self, device: torch.device) -> "Bonus | None":
+        """Fast path: the bonus whose `visit_on_device` stands for this one's `observe` on `device`, if any does."""
+        is_there = torch.empty(0, device=self.device).device == device
+        return self if self.has_fast_paths and is_there else None
+
+    def visit_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> DeviceVisit:
+        """Fast path: `visit` for a row of each env, with no wait for the device. Invalid rows may get anything."""
+        return DeviceVisit(torch.as_tensor(self.visit(batch)))
+
+    def visits_one(self) -> Callable[[NumpyArray], NumpyArray] | None:
+        """Fast path: a function that observes one checked successor, [1, ...], and returns its bonus as [1, 1]."""
+        return None
+
     def state_dict(self) -> State:
-        state = {"identity": self.identity() | {"reading": self.observations.reading}, **super().state_dict()}
-        if self.__warm_up is not None and self.__warm_up.ranges.leaves:
-            state["_warm_up"] = self.__warm_up.state_dict()
+        versions = {"reading": self.observations.reading, "format": FORMAT_VERSION}
+        state = {"identity": self.identity() | versions, **super().state_dict()}
+        if self.range_warm_up is not None and self.range_warm_up.ranges.leaves:
+            state["_warm_up"] = self.range_warm_up.state_dict()
         return state
 
     @in_default_modes
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take over a saved state. One that does not fit is refused, and nothing changes."""
-        attributes, saved = dict(vars(self)), state.get("identity", {})
+        """Load a saved state. One that does not fit is refused, and nothing changes."""
+        attributes = dict(vars(self))
+        saved = state.get("identity", {})
         try:
             if saved.get("bonus") == self.identity().get("bonus"):
                 self.__read_as(saved.get("reading", 1))
@@ -201,56 +245,48 @@ class Bonus(Stateful):
                     raise InputError(
                         f"That state has {name} = {saved.get(name)}, but this bonus has {value}."
                     )
-            self.__load(state)
+            self.__load(state, saved.get("format", 2))
         except InputError:
             vars(self).update(attributes)
             raise
 
-    @property
-    def _is_warmed_up(self) -> bool:
-        return self.__warm_up is None or self.__warm_up.is_over
+    def __visit(self, batch: Batch) -> Array:
+        if self.range_warm_up is None or self.range_warm_up.is_over:
+            return self.visit(batch)
 
-    @property
-    def _has_its_ranges(self) -> bool:
-        """As `_is_warmed_up`, but an entry that has not moved yet may still lack its unit."""
-        return self.__warm_up is None or self.__warm_up.has_ranges
+        def visit_and_count(part: Batch) -> tuple[Array, NumpyArray | None]:
+            return self.visit(part), self.last_counts
 
-    def _watch(self, batch: Batch) -> None:
-        if self.__warm_up is not None:
-            self.__warm_up.watch(batch)
-
-    def _take_units(self) -> None:
-        if self.__warm_up is not None:
-            self.__warm_up.take_units()
-
-    def _end_warm_up(self) -> None:
-        if self.__warm_up is not None:
-            self.__warm_up.end()
+        save = functools.partial(Stateful.state_dict, self)
+        load = functools.partial(Stateful.load_state_dict, self)
+        learner = Learner(visit_and_count, save, load, self.episodic)
+        bonuses, self.last_counts = self.range_warm_up.visit(learner, batch)
+        return bonuses
 
     def __read_as(self, reading: int) -> None:
         """Another reading may need other networks and tables, so the bonus is built again."""
         if reading != self.observations.reading and self._depends_on_reading:
             self.__saved_reading = reading
-            construct_again(self)
+            args, kwargs = vars(self)[_ARGUMENTS]
+            type(self).__init__(self, *args, **kwargs)
 
-    def __load(self, state: Mapping[str, Any]) -> None:
-        def take_over(state: Mapping[str, Any]) -> None:
+    def __load(self, state: Mapping[str, Any], version: int) -> None:
+        def load(state: Mapping[str, Any]) -> None:
             super(Bonus, self).load_state_dict(state)
-            if self.__warm_up is not None and self.__warm_up.ranges.leaves:
-                self.__warm_up.load_state_dict(state["_warm_up"])
+            if self.range_warm_up is not None and self.range_warm_up.ranges.leaves:
+                self.range_warm_up.load_state_dict(state["_warm_up"])
 
         before = Bonus.state_dict(self)
         try:
-            take_over(state)
+            load(self.from_format_2(state) if version < 3 else state)
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
-            take_over(before)
+            load(before)
             raise InputError(f"That state does not fit this {type(self).__name__}: {error}") from error
 
     def _rewards(self, hook: Callable[[Batch], Array], steps: Transitions) -> Array:
         batch = Batch(steps, self.observations, self.actions, self.device if self.tensors else None)
-        batch.moves_images = not vars(type(self)).get("_uploads_frames")
-        if self.__warm_up is not None:
-            self.__warm_up.begin()
+        if self.range_warm_up is not None:
+            self.range_warm_up.begin()
         rewards = to_numpy(hook(batch)) if len(batch) else np.zeros(0)
         if rewards.shape != (len(batch),):
             raise InputError(f"{type(self).__name__} returned shape {rewards.shape} for {len(batch)} rows.")

@@ -1,4 +1,4 @@
-"""The error raised for bad input, and the checks that word it."""
+"""The error raised for bad input, and checks of a function's arguments. Options have types, in `options`."""
 
 import difflib
 import math
@@ -67,5 +67,5 @@ def flag(name: str, value: object) -> bool:
 
 def span(low: float, high: float) -> str:
     if high < math.inf:
-        return f" from {low:g} to {high:g}"
+        return f" from {low:g} to {high:g}" if low > -math.inf else f" of at most {high:g}"
     return f" of at least {low:g}" if low > -math.inf else ""

@@ -19,7 +19,7 @@ _REDUCED = ("tf32", "bf16")
 def in_default_modes(method: Method) -> Method:
     """`method`, run with gradients on, inference mode and autocast off, and float32 on the CPU as the default.
 
-    float32 is not rounded to TF32. For a bonus with convolutions, cuDNN is repeatable too.
+    float32 is not rounded to TF32. On a GPU, cuDNN is repeatable too.
     """
 
     @functools.wraps(method)
@@ -47,12 +47,12 @@ def _has_default_device() -> bool:
 
 
 def _may_round(bonus: Any) -> bool:
-    """cuDNN rounds by default, and an encoder of the user's may convolve anything. Products round if told to."""
+    """cuDNN rounds by default, and an encoder of the user's may convolve anything. The rest round if told to."""
     return (
-        getattr(bonus, "_convolves", False)
-        or (getattr(bonus, "tensors", False) and "cuda" in str(getattr(bonus, "device", "")))
+        (getattr(bonus, "tensors", False) and "cuda" in str(getattr(bonus, "device", "")))
         or _PRODUCTS[0].fp32_precision in _REDUCED
         or _PRODUCTS[1].fp32_precision in _REDUCED
+        or _BACKENDS.mkldnn.conv.fp32_precision in _REDUCED
     )
 
 

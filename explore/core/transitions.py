@@ -23,7 +23,7 @@ class Transitions:
         action: the action as the env received it.
         next_obs: the true successor, never a reset observation. This is the state that is scored.
         first: whether `obs` opens an episode. By default none does.
-        valid: False on autoreset filler steps. By default every row is valid.
+        valid: False on the steps that autoreset spends on a reset. By default every row is valid.
         reward_count: how many positive extrinsic rewards the episode has had, this step's included.
             Only `PerReward` reads it.
         reward: the extrinsic reward. No bonus reads it, but beta="auto" does.
@@ -39,7 +39,7 @@ class Transitions:
 
     @staticmethod
     def concatenate(parts: Sequence["Transitions"]) -> "Transitions":
-        """Consecutive stretches of steps of the same envs, as one. They are all NumPy, or all torch."""
+        """Consecutive steps of the same envs, as one. They are all NumPy, or all torch."""
 
         def join(*arrays: Any) -> Any:
             if arrays[0] is None:
@@ -53,6 +53,10 @@ class HostTransitions(Transitions):
     """Steps whose rewards are wanted as NumPy wherever the steps are, which saves a trip to a GPU and back."""
 
 
+class CheckedTransitions(HostTransitions):
+    """Steps that are known to fit their spaces, so that no `Batch` checks them again."""
+
+
 class Batch:
     """The valid rows of a `Transitions`, checked and flattened to [B, ...]: time first, then env index.
 
@@ -64,19 +68,16 @@ class Batch:
         num_envs: N.
     """
 
-    moves_images = True
+    _moves_frames = True
 
     def __init__(
-        self,
-        steps: Transitions,
-        observations: Codec,
-        actions: Codec,
-        device: torch.device | None = None,
-        *,
-        check: bool = True,
+        self, steps: Transitions, observations: Codec, actions: Codec, device: torch.device | None = None
     ) -> None:
         self.steps = steps
-        self._observations, self._actions, self._device = observations, actions, device
+        self.device = device
+        self._observations = observations
+        self._actions = actions
+        check = not isinstance(steps, CheckedTransitions)
         self.shape = _leading_shape(steps, actions)
         self.num_envs = self.shape[1]
         self._first = _flags(steps.first, self.shape, "first")
@@ -134,6 +135,21 @@ class Batch:
             vars(part).pop(cached, None)
         return part
 
+    def with_frames_in_place(self) -> "Batch":
+        """The same rows with images left where the caller has them, for a bonus that shrinks them before moving."""
+        if self.device is None:
+            return self
+        twin = copy.copy(self)
+        twin._moves_frames = False
+        return twin
+
+    def checked_steps(self) -> CheckedTransitions:
+        """`steps`, for the parts of a composite bonus."""
+        obs, action, next_obs = self.given
+        join = self._observations.join
+        fields = {"obs": join(obs), "action": self._actions.join(action), "next_obs": join(next_obs)}
+        return CheckedTransitions(**vars(self.steps) | fields)
+
     def select(self, array: Array) -> Array:
         """The valid rows of [T, N, ...], as [B, ...]."""
         flat = array.reshape(self.shape[0] * self.shape[1], *array.shape[2:])
@@ -160,14 +176,14 @@ class Batch:
     def _states(self, arrays: list[Array]) -> Tree:
         pairs = zip(self._observations.leaves, arrays, strict=True)
         return self._observations.join(
-            [self._field(array, self.moves_images or not isinstance(leaf, Image)) for leaf, array in pairs]
+            [self._field(array, self._moves_frames or not isinstance(leaf, Image)) for leaf, array in pairs]
         )
 
     def _field(self, array: Array, move: bool = True) -> Array:
         rows = self.select(array)
-        if self._device is None:
+        if self.device is None:
             return to_numpy(rows)
-        tensor = to_tensor(rows, self._device if move else None)
+        tensor = to_tensor(rows, self.device if move else None)
         # What was made in inference mode cannot take part in a backward pass.
         return tensor.clone() if not isinstance(rows, np.ndarray) and tensor.is_inference() else tensor
 

@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,24 +16,33 @@ from explore.spaces import Codec, Image
 from explore.spaces.features import GREY_PER_LEVEL
 from explore.spaces.ranges import MeasuredNumbers, Ranges
 
-if TYPE_CHECKING:
-    from explore.core.bonus import Bonus
+Visit = tuple[Array, NumpyArray | None]
+"""The bonuses of a batch, and its earlier visits if the bonus counts."""
+
+
+class Learner(NamedTuple):
+    """What the warm-up needs of a bonus."""
+
+    visit: Callable[[Batch], Visit]
+    save: Callable[[], State]
+    load: Callable[[State], None]
+    episodic: bool
 
 
 class WarmUp(Stateful):
     """Measures ranges as a bonus visits steps. Whenever they move, the bonus forgets and is shown the steps again."""
 
-    def __init__(self, observations: Codec, actions: Codec, *, pixels: bool) -> None:
+    def __init__(self, observations: Codec, actions: Codec, *, frames: bool) -> None:
         self._observations, self._actions = observations, actions
         leaves = [*observations.leaves, *actions.leaves]
         self.ranges = Ranges(
             [leaf for leaf in leaves if isinstance(leaf, MeasuredNumbers)],
             row_bytes=2 * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves),
         )
-        self._doubts = {
-            index: ImageDoubts(leaf)
+        self._image_checks = {
+            index: ImageChecks(leaf)
             for index, leaf in enumerate(observations.leaves)
-            if pixels and isinstance(leaf, Image)
+            if frames and isinstance(leaf, Image)
         }
         self._kept: list[dict[str, Any]] = []
         self._watched: list[list[torch.Tensor]] = []
@@ -43,14 +52,14 @@ class WarmUp(Stateful):
     @property
     def is_over(self) -> bool:
         """Whether no later step can change how observations are read, or has to be looked at."""
-        return not (self._doubts or self.ranges.may_move)
+        return not (self._image_checks or self.ranges.may_move)
 
     @property
     def has_ranges(self) -> bool:
-        return self.ranges.settled and not self._doubts
+        return self.ranges.settled and not self._image_checks
 
     def watch(self, batch: Batch) -> None:
-        """For tensors that bypass `visit`: note each entry's extremes on the device, while some have no unit."""
+        """For tensors that bypass `visit`: note each entry's extremes on the device, while some have no scale."""
         if self.ranges.may_move:
             _, action, next_obs = batch.given
             pairs = zip(
@@ -63,10 +72,10 @@ class WarmUp(Stateful):
             ]
             self._watched.append([torch.stack(each.aminmax(dim=0)) for each in rows])
 
-    def take_units(self) -> None:
-        """An entry's largest move in the steps watched since the last call becomes its unit."""
+    def take_scales(self) -> None:
+        """An entry's largest move in the steps watched since the last call becomes its scale."""
         for leaf, extremes in zip(self.ranges.leaves, zip(*self._watched, strict=True), strict=False):
-            leaf.take_units(to_numpy(torch.stack(extremes)).astype(float))
+            leaf.take_scales(to_numpy(torch.stack(extremes)).astype(float))
         self._watched = []
 
     def begin(self) -> None:
@@ -74,21 +83,21 @@ class WarmUp(Stateful):
         for leaf in self.ranges.leaves:
             leaf.measuring = True
 
-    def visit(self, bonus: "Bonus", batch: Batch) -> Array:
+    def visit(self, bonus: Learner, batch: Batch) -> Visit:
         """What `bonus.visit` gives for the batch."""
-        if self._doubts:
+        if self._image_checks:
             self._look_at_images(batch)
         if not self.ranges.may_move:
             return bonus.visit(batch)
         values = self._measured_values(batch)
-        if not self.ranges.are_uneventful(values, batch.num_envs):
+        if not self.ranges.are_unchanged_by(values, batch.num_envs):
             return self._visit_in_pieces(bonus, batch, values)
-        bonuses = self._visit_and_keep(bonus, batch)
-        self.ranges.add_uneventful(values)
-        return bonuses
+        visit = self._visit_and_keep(bonus, batch)
+        self.ranges.add_quickly(values)
+        return visit
 
     def end(self) -> None:
-        """A bonus calls this before it learns what it could not forget."""
+        """Hold the ranges still from now on."""
         self.ranges.settled = self.ranges.settled or self.ranges.rows > 0
         self._kept, self._blank = [], None
 
@@ -103,29 +112,29 @@ class WarmUp(Stateful):
         self.ranges.load_state_dict(state["ranges"])
         self._kept, self._blank = restore(None, (state["kept"], state["blank"]))
 
-    def _visit_in_pieces(self, bonus: "Bonus", batch: Batch, values: list[NumpyArray]) -> Array:
+    def _visit_in_pieces(self, bonus: Learner, batch: Batch, values: list[NumpyArray]) -> Visit:
         if bonus.episodic and not self.ranges.rows:  # any other must give its first row what `score` would
             for leaf, part in zip(self.ranges.leaves, values, strict=True):
                 leaf.start_at(part[0, 0])
-        bonuses, counts = [], []
+        visits = []
         for rows in self.ranges.pieces(values, batch.num_envs):
-            bonuses.append(to_numpy(self._visit_and_keep(bonus, batch.part(rows))))
-            counts += [] if bonus.last_counts is None else [bonus.last_counts]
+            visits.append(self._visit_and_keep(bonus, batch.part(rows)))
             if self.ranges.add([part[:, rows] for part in values], batch.num_envs):
-                self._show_again(bonus)
+                self._show_again(bonus, batch.device)
             if self.ranges.settled:
                 self.end()
-        bonus.last_counts = np.concatenate(counts) if counts else None
-        return np.concatenate(bonuses)
+        bonuses = np.concatenate([to_numpy(bonuses) for bonuses, _ in visits])
+        counts = [counts for _, counts in visits if counts is not None]
+        return bonuses, np.concatenate(counts) if counts else None
 
-    def _visit_and_keep(self, bonus: "Bonus", batch: Batch) -> Array:
+    def _visit_and_keep(self, bonus: Learner, batch: Batch) -> Visit:
         if self.ranges.settled:
             return bonus.visit(batch)
         if self._blank is None:
-            self._blank = restore(None, Stateful.state_dict(bonus))
-        bonuses = bonus.visit(batch)
+            self._blank = restore(None, bonus.save())
+        visit = bonus.visit(batch)
         self._kept.append(_copied_rows(batch))
-        return bonuses
+        return visit
 
     def _measured_values(self, batch: Batch) -> list[NumpyArray]:
         obs, action, next_obs = batch.given
@@ -138,13 +147,11 @@ class WarmUp(Stateful):
             if isinstance(leaf, MeasuredNumbers)
         ]
 
-    def _show_again(self, bonus: "Bonus") -> None:
-        Stateful.load_state_dict(bonus, snapshot(self._blank))
+    def _show_again(self, bonus: Learner, device: torch.device | None) -> None:
+        bonus.load(snapshot(self._blank))
         for num_envs, pieces in itertools.groupby(self._kept, lambda piece: piece["num_envs"]):
             steps = self._as_steps(list(pieces), num_envs)
-            bonus.visit(
-                Batch(steps, self._observations, self._actions, bonus.device if bonus.tensors else None)
-            )
+            bonus.visit(Batch(steps, self._observations, self._actions, device))
 
     def _as_steps(self, pieces: list[dict[str, Any]], num_envs: int) -> Transitions:
         env = np.concatenate([piece["env"] for piece in pieces])
@@ -169,10 +176,12 @@ class WarmUp(Stateful):
 
     def _look_at_images(self, batch: Batch) -> None:
         obs, _, next_obs = batch.given
-        for index, doubts in self._doubts.items():
-            rows = batch.time[: doubts.rows_wanted], batch.env[: doubts.rows_wanted]
-            doubts.look(*(_first_rows(field[index], *rows) for field in (obs, next_obs)))
-        self._doubts = {index: doubts for index, doubts in self._doubts.items() if doubts.rows_wanted}
+        for index, checks in self._image_checks.items():
+            rows = batch.time[: checks.rows_wanted], batch.env[: checks.rows_wanted]
+            checks.look(*(_first_rows(field[index], *rows) for field in (obs, next_obs)))
+        self._image_checks = {
+            index: checks for index, checks in self._image_checks.items() if checks.rows_wanted
+        }
 
 
 def _first_rows(array: Array, time: NumpyArray, env: NumpyArray) -> NumpyArray:
@@ -190,7 +199,7 @@ def _copied_rows(batch: Batch) -> dict[str, Any]:
 _ROWS_JUDGED, _MOST_ROWS = 8, 256
 
 
-class ImageDoubts:
+class ImageChecks:
     """Looks at an image's first frames, and says which reading was taken if they speak against it."""
 
     def __init__(self, image: Image) -> None:
@@ -239,9 +248,9 @@ class ImageDoubts:
             )
         return bool(changed.any())
 
-    def _warn(self, doubt: str) -> None:
+    def _warn(self, finding: str) -> None:
         image = self._image
         message = (
-            f"obs{image.label}, {image.space}, is read as an image with axes {image.layout}. It {doubt}."
+            f"obs{image.label}, {image.space}, is read as an image with axes {image.layout}. It {finding}."
         )
         warnings.warn(message, ReadingWarning, stacklevel=1)

@@ -48,7 +48,7 @@ def bare_kernel(function: Function) -> Function:
 
 def helper_kernel(function: Function) -> Function:
     """A `bare_kernel` that only kernels can call. With many arguments, it compiles several times as fast."""
-    return cast(Function, register_jitable(**_BARE_OPTIONS)(function))
+    return register_jitable(**_BARE_OPTIONS)(function)
 
 
 def exact_kernel(function: Function) -> Function:

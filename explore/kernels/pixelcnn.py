@@ -299,7 +299,7 @@ def _softmax(logits: NumpyArray, levels: NumpyArray) -> float:
         inverse = np.float32(1) / normaliser
         for level in range(LEVELS):
             logits[pixel, level] *= inverse
-        product *= normaliser
+        product *= float(normaliser)
         if product > 1e300:
             total, product = total - math.log(product), 1.0
     return total - math.log(product)

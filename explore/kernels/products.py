@@ -17,8 +17,7 @@ _FLOAT = ir.FloatType()
 _MATRIX = types.Array(types.float32, 2, "A")
 
 
-@intrinsic
-def add_product(_: Any, out: Any, start: Any, a: Any, b: Any) -> Any:
+def _add_product(_: Any, out: Any, start: Any, a: Any, b: Any) -> Any:
     """out = start + a @ b. `start` may be `out`, or one row that stands for all.
 
     `a` may have any strides. The rows of the others must be contiguous, and a multiple of 4 long.
@@ -38,6 +37,9 @@ def add_product(_: Any, out: Any, start: Any, a: Any, b: Any) -> Any:
         builder.call(function, pointers)
 
     return types.void(*[_MATRIX] * 4), call
+
+
+add_product: Any = intrinsic(_add_product)
 
 
 def _write_loops(builder: Any, out: "_Matrix", start: "_Matrix", a: "_Matrix", b: "_Matrix") -> None:

@@ -10,7 +10,6 @@ import torch
 from explore.core.arrays import NumpyArray, Tree, map_tree, to_numpy, to_tensor
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError
-from explore.core.transitions import Transitions
 from explore.logs.drawing import heat, tiled
 from explore.logs.episodes import IntrinsicReturns
 from explore.logs.logger import Logger
@@ -32,30 +31,26 @@ class BonusLog:
         self._pending: list[tuple[NumpyArray, NumpyArray, NumpyArray]] = []
         self._episodes = IntrinsicReturns(logger)
         logger.before_writing.append(self._add_pending)
-        logger.painters.append(self._paint)
+        logger.image_callbacks.append(self._pictures)
 
     def add_steps(
-        self,
-        steps: Transitions,
-        valid: NumpyArray,
-        raw: NumpyArray,
-        scaled: NumpyArray,
-        counts: NumpyArray | None,
+        self, first: Any, valid: NumpyArray, raw: NumpyArray, scaled: NumpyArray, counts: NumpyArray | None
     ) -> None:
         """Log steps that the bonus has observed. Arrays are [T, N], apart from the valid rows' earlier visits."""
-        self._pending.append(
-            (bonuses := raw[valid], scaled[valid], np.array(() if counts is None else counts))
-        )
-        self._episodes.add(scaled, steps.first)
+        bonuses = raw[valid]
+        self._pending.append((bonuses, scaled[valid], np.array(() if counts is None else counts)))
+        self._episodes.add(scaled, first)
         if len(self._pending) >= _MOST_PENDING:
             self._add_pending()
-        if self._novel is not None and steps.next_obs is not None:
-            self._novel.add(steps.next_obs, raw, valid)
         self._since_probing += len(bonuses)
         if self._since_probing >= _PROBE_EVERY:
             self._since_probing = 0
             for tag, value in self.probes.read().items():
                 self._logger.set(tag, value)
+
+    def add_frames(self, next_obs: Tree, raw: NumpyArray, valid: NumpyArray) -> None:
+        if self._novel is not None:
+            self._novel.add(next_obs, raw, valid)
 
     def _add_pending(self) -> None:
         if not self._pending:
@@ -71,10 +66,10 @@ class BonusLog:
         for tag, value in self._bonus.metrics().items():
             logger.set(tag, value)
 
-    def _paint(self) -> dict[str, NumpyArray]:
+    def _pictures(self) -> dict[str, NumpyArray]:
         # Counts span many powers of ten. The bonus barely tells those under 0.001 apart, so they share a bin.
         histogram = {"pseudo_count/log10": np.log10(np.maximum(self._counts, 1e-3))}
-        return histogram | ({} if self._novel is None else self._novel.paint())
+        return histogram | ({} if self._novel is None else self._novel.pictures())
 
 
 def log_scaled(logger: Logger, scaled: NumpyArray) -> None:
@@ -114,12 +109,12 @@ class Probes:
 
     def read(self) -> dict[str, float]:
         """Each probe's mean pseudo-count, by tag. Infinite ones are left out."""
-        readings = {}
+        counts_by_tag = {}
         for name, batch in self.batches.items():
             counts = self._bonus.pseudo_count(batch)
             if np.isfinite(counts).any():
-                readings[f"pseudo_count/{name}"] = float(counts[np.isfinite(counts)].mean())
-        return readings
+                counts_by_tag[f"pseudo_count/{name}"] = float(counts[np.isfinite(counts)].mean())
+        return counts_by_tag
 
 
 _SHOWN = 6
@@ -144,11 +139,11 @@ class NovelFrames:
                 arrays = [
                     to_tensor(array[time, env]).clone() for array in self._bonus.observations.split(next_obs)
                 ]
-                self._best = sorted([*self._best, (bonuses[time, env], arrays)], key=lambda kept: -kept[0])[
-                    :_SHOWN
-                ]
+                self._best.append((bonuses[time, env], arrays))
+                self._best.sort(key=lambda kept: -kept[0])
+                del self._best[_SHOWN:]
 
-    def paint(self) -> dict[str, NumpyArray]:
+    def pictures(self) -> dict[str, NumpyArray]:
         if not self._best:
             return {}
         codec, image = self._bonus.observations, self._bonus.observations.images[0]

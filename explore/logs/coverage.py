@@ -10,7 +10,7 @@ from gymnasium import Space
 from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.state import State, Stateful
 from explore.kernels.count_table import hashes
-from explore.logs.drawing import Axis, heat, with_axes
+from explore.logs.drawing import heat_map
 from explore.logs.logger import Logger
 from explore.spaces import Categories, Codec, Image, Leaf
 from explore.steps.infos import reached
@@ -29,16 +29,19 @@ class Coverage(Stateful):
 
     def __init__(self, codec: Codec, logger: Logger) -> None:
         self._codec, self._logger = codec, logger
-        self._leaf, self._locate, shape = 0, None, (0, 0)
+        self._leaf = 0
+        self._locate = None
+        shape = (0, 0)
         for index, leaf in enumerate(codec.leaves):
             if self._locate is None and (found := _locator(leaf)) is not None:
                 self._leaf, (self._locate, shape) = index, found
         self.visits = np.zeros(shape, np.int64)
         self.rooms: set[int] = set()
-        self._distinct, self._plane = DistinctObservations(codec.space), False
+        self._distinct = DistinctObservations(codec.space)
+        self._plane = False
         self._fresh = False
         logger.before_writing.append(self._count)
-        logger.painters.append(self._paint)
+        logger.image_callbacks.append(self._pictures)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"distinct": self._distinct.state_dict()}
@@ -71,14 +74,14 @@ class Coverage(Stateful):
             np.add.at(self.visits, tuple(cells.T), 1)
             self._logger.set("coverage/cells", int(np.count_nonzero(self.visits)))
 
-    def _paint(self) -> dict[str, NumpyArray]:
+    def _pictures(self) -> dict[str, NumpyArray]:
         if not self.visits.any():
             return {}
-        colours = heat(np.log1p(self.visits), blank=self.visits == 0)
-        axes = _plane_axes(self._codec.leaves[self._leaf]) if self._plane else _grid_axes(*self.visits.shape)
-        return {
-            "coverage/visits": with_axes(colours, *axes, f"visits, log scale, up to {self.visits.max():,}")
-        }
+        label = (
+            functools.partial(_label_plane, self._codec.leaves[self._leaf]) if self._plane else _label_grid
+        )
+        title = f"visits, log scale, up to {self.visits.max():,}"
+        return {"coverage/visits": heat_map(np.log1p(self.visits), title, label)}
 
     def _count(self) -> None:
         if self._fresh:
@@ -86,29 +89,21 @@ class Coverage(Stateful):
             self._fresh = False
 
 
-def _grid_axes(rows: int, columns: int) -> tuple[Axis, Axis]:
-    def axis(name: str, cells: int) -> Axis:
-        return Axis(
-            name, cells, {(cell + 0.5) / cells: str(cell) for cell in range(0, cells, -(-cells // 8))}
-        )
-
-    return axis("column", columns), axis("row", rows)
+def _label_grid(axes: Any) -> None:
+    axes.set(xlabel="column", ylabel="row")
+    axes.locator_params(integer=True, min_n_ticks=1)
 
 
-def _plane_axes(leaf: Leaf) -> tuple[Axis, Axis]:
+def _label_plane(leaf: Leaf, axes: Any) -> None:
     """Two ranges that differ by more than eight times are taken to have different units, and drawn square."""
     bounded, low, high = _plane_bounds(leaf)
-    spans = high - low if bounded.all() and max(high - low) <= 8 * min(high - low) else np.ones(2)
-    axes = []
-    for entry in range(2):
-        values = np.linspace(low[entry], high[entry], 5) if bounded[entry] else np.array([-10, -1, 0, 1, 10])
-        shares = np.linspace(0, 1, 5) if bounded[entry] else (1 + values / (1 + np.abs(values))) / 2
-        ticks = {
-            1 - share if entry else share: f"{value:.3g}"
-            for share, value in zip(shares, values.round(12), strict=True)
-        }
-        axes.append(Axis(f"obs{leaf.label}[{entry}]", spans[entry], ticks))
-    return axes[0], axes[1]
+    axes.images[0].set_extent((low[0], high[0], low[1], high[1]))
+    axes.set_aspect("equal" if bounded.all() and max(high - low) <= 8 * min(high - low) else "auto")
+    for entry, axis in enumerate((axes.xaxis, axes.yaxis)):
+        axis.set_label_text(f"obs{leaf.label}[{entry}]", parse_math=False)
+        if not bounded[entry]:
+            values = np.array([-10, -1, 0, 1, 10])
+            axis.set_ticks(values / (1 + np.abs(values)), values)
 
 
 def _plane_bounds(leaf: Leaf) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
@@ -209,9 +204,8 @@ def _cells(leaf: Leaf, values: NumpyArray) -> NumpyArray:
     if leaf.dtype.kind != "f" or leaf.size <= _MOST_ENTRIES:
         return leaf.key_bytes(values, _BINS)
     levels = leaf.cells(values.reshape(len(values), -1), 1024) / 512 - 1
-    directions = np.random.RandomState(0).standard_normal(
-        (leaf.size, _MOST_ENTRIES)
-    )  # a stream that never changes
+    stream = np.random.RandomState(0)  # the one whose draws NumPy never changes
+    directions = stream.standard_normal((leaf.size, _MOST_ENTRIES))
     # Rows of flags, such as one-hot ones, are discrete already, and would all fall into one bin.
     flags = np.isin(values, (0, 1)).reshape(len(values), -1).all(axis=1, keepdims=True)
     scale = np.where(flags, 1000, _BINS / 4 / leaf.size**0.5)

@@ -1,16 +1,13 @@
 """Arrays as RGB pictures, uint8 [H, W, 3]."""
 
-import functools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 from explore.core.arrays import NumpyArray
 
 _UNVISITED = (235, 235, 235)
-_MAP_SIDE = 400
 
 
 def heat(values: NumpyArray, blank: NumpyArray | None = None) -> NumpyArray:
@@ -29,32 +26,17 @@ def enlarged(picture: NumpyArray, side: int) -> NumpyArray:
     return picture.repeat(factor, axis=0).repeat(factor, axis=1)
 
 
-class Axis(NamedTuple):
-    name: str
-    length: float
-    """In the same units as the other axis."""
-    ticks: Mapping[float, str]
-    """Each label, by its share of the way from the left or from the top."""
+def heat_map(values: NumpyArray, title: str, draw: Callable[[Any], None]) -> NumpyArray:
+    """A figure with `heat` of the `values`, where cells of 0 are blank. `draw` is given its axes to label."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
 
-
-def with_axes(picture: NumpyArray, x: Axis, y: Axis, title: str) -> NumpyArray:
-    """A map in its true proportions. Matplotlib would take as long over it as a thousand steps of a small env."""
-    width, height = (max(1, round(_MAP_SIDE * axis.length / max(x.length, y.length))) for axis in (x, y))
-    left, top = 70, 45
-    canvas = Image.new("RGB", (left + max(width, 220) + 25, top + height + 45), "white")
-    canvas.paste(Image.fromarray(picture).resize((width, height), Image.Resampling.NEAREST), (left, top))
-    draw = ImageDraw.Draw(canvas)
-    text = functools.partial(draw.text, fill="black", font=ImageFont.load_default(12))
-    for share, label in x.ticks.items():
-        draw.line([(left + share * (width - 1), top + height + depth) for depth in (0, 4)], "black")
-        text((left + share * width, top + height + 7), label, anchor="mt")
-    for share, label in y.ticks.items():
-        draw.line([(left - depth, top + share * (height - 1)) for depth in (1, 5)], "black")
-        text((left - 8, top + share * height), label, anchor="rm")
-    text((left + width / 2, top + height + 25), x.name, anchor="mt")
-    text((6, top - 22), y.name)
-    text((left, 5), title)
-    return np.array(canvas)
+    canvas: Any = FigureCanvasAgg(Figure((5, 5), dpi=100))
+    axes = canvas.figure.add_axes((0.16, 0.12, 0.8, 0.8), title=title)
+    axes.imshow(heat(values, blank=values == 0), interpolation="nearest")
+    draw(axes)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
 
 
 def tiled(pictures: Sequence[NumpyArray], columns: int = 3) -> NumpyArray:

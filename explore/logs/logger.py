@@ -1,10 +1,12 @@
 """Curves and pictures for TensorBoard."""
 
-import io
 import os
+import tempfile
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from explore.core.arrays import NumpyArray
 from explore.core.errors import InputError
 
-Painter = Callable[[], Mapping[str, NumpyArray]]
+ImageCallback = Callable[[], Mapping[str, NumpyArray]]
 """Returns pictures by tag: RGB uint8 [H, W, 3], or the values [n] of a histogram."""
 
 _LAYOUT = {
@@ -43,10 +45,10 @@ class Logger:
         self.unaveraged: set[str] = set()
         """The tags whose points are `set`, and not averaged."""
         self.before_writing: list[Callable[[], None]] = []
-        self.painters: list[Painter] = []
+        self.image_callbacks: list[ImageCallback] = []
         self._resumed_at = 0
         self._totals: dict[str, list[float]] = {}
-        self._painted_at: int | None = None
+        self._drawn_at: int | None = None
         self._file: EventFile | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -58,10 +60,11 @@ class Logger:
         twin = memo[id(self)] = Logger()
         return twin
 
-    def go_on_from(self, step: int) -> None:
+    def resume_from(self, step: int) -> None:
         """Continue the latest run in `log_dir`, and have TensorBoard drop what that wrote after `step`."""
         self.flush()
-        self._resumed_at, self._file, self._painted_at = step, None, None
+        self._resumed_at = step
+        self._file = self._drawn_at = None
 
     def add(self, tag: str, values: NumpyArray | float) -> None:
         """Count `values` towards the tag's next point."""
@@ -92,27 +95,25 @@ class Logger:
             del self._totals[tag]
         self.latest.update(points)
         if self.log_dir is not None and points:
-            self._file = self._file or EventFile(self.log_dir, self._resumed_at, _LAYOUT)
+            self._file = self._file or EventFile(self.log_dir, self._resumed_at)
             self._file.add_scalars(points, step)
         if self._file is not None and self._pictures_are_due(step, last):
-            self._painted_at = step
-            for painter in self.painters:
-                self._file.add_pictures(painter(), step)
+            self._drawn_at = step
+            for callback in self.image_callbacks:
+                self._file.add_pictures(callback(), step)
         self.flush()
         return points
 
     def flush(self) -> None:
-        """Try again to write what a full disk refused. No file is held open, so closing is the same."""
+        """Try again to write what a full disk refused. No file is held open between writes."""
         if self._file is not None:
             self._file.flush()
 
-    close = flush
-
     def _pictures_are_due(self, step: int, last: bool) -> bool:
         """They grow rarer as a run goes on, so a long run's files stay small."""
-        if self._painted_at is None:
+        if self._drawn_at is None:
             return True
-        return step - self._painted_at >= (1 if last else max(10_000, step // 20))
+        return step - self._drawn_at >= (1 if last else max(10_000, step // 20))
 
 
 def _checked_folder(log_dir: str | os.PathLike[str]) -> Path:
@@ -126,41 +127,40 @@ def _checked_folder(log_dir: str | os.PathLike[str]) -> Path:
 
 
 FILE_SUFFIX = ".explore"
-_VERSION = "brain.Event:2"
+_FRAMING = 64  # bytes, for a record's checksums and a file's header
 
 
 class EventFile:
-    """Gathers records until `flush` appends them.
+    """Gathers events until `flush` hands them to TensorBoard's writer, where trackers find them too.
+
+    That writer's thread dies with a traceback on a full disk, so it is given events only when there is room.
 
     Args:
-        resumed_at: the step that the latest run in `log_dir` goes on from. With 0, a new run starts.
-        layout: the tags of each chart of each section, for the Custom Scalars tab.
+        resumed_at: the step that the latest run in `log_dir` resumes from. With 0, a new run starts.
     """
 
-    def __init__(self, log_dir: Path, resumed_at: int, layout: Mapping[str, Mapping[str, list[str]]]) -> None:
+    def __init__(self, log_dir: Path, resumed_at: int) -> None:
         from torch.utils.tensorboard import summary  # slow, and most runs without curves never need it
 
-        # TensorBoard reads a folder's files in the order of their names.
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        name = f"events.out.tfevents.{seconds:010d}.{nanoseconds:09d}.{os.getpid()}{FILE_SUFFIX}"
-        self.path = _run_folder(log_dir, resumed=resumed_at > 0) / name
-        self._unwritten, self._warned = bytearray(), False
-        self._add(file_version=_VERSION)
+        self._folder = _run_folder(log_dir, resumed=resumed_at > 0)
+        self._writer: Any = None
+        self._process = os.getpid()
+        self._unwritten: list[Any] = []
+        self._warned = False
         if resumed_at:
             self._add(step=resumed_at + 1, session_log={"status": "START"})  # drops the points from there on
         else:
             charts = {
                 section: {title: ["Multiline", tags] for title, tags in own.items()}
-                for section, own in layout.items()
+                for section, own in _LAYOUT.items()
             }
             self._add(summary=summary.custom_scalars(charts))
 
     def add_scalars(self, points: Mapping[str, float], step: int) -> None:
-        for tag, value in points.items():
-            self._add(step=step, summary={"value": [{"tag": tag, "simple_value": value}]})
+        values = [{"tag": tag, "simple_value": value} for tag, value in points.items()]
+        self._add(step=step, summary={"value": values})
 
     def add_pictures(self, pictures: Mapping[str, NumpyArray], step: int) -> None:
-        """Each is RGB uint8 [H, W, 3], or the values [n] of a histogram."""
         from torch.utils.tensorboard import summary
 
         for tag, picture in pictures.items():
@@ -171,27 +171,56 @@ class EventFile:
 
     def flush(self) -> None:
         """Whatever the disk does not take waits for the next call. Curves are no reason to stop training."""
+        if not self._unwritten:
+            return
         try:
-            while self._unwritten:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                with self.path.open("ab", buffering=0) as file:
-                    del self._unwritten[: file.write(self._unwritten)]
+            self._require_room()
+            self._write()
         except OSError as error:
             if not self._warned:
                 self._warned = True
                 warnings.warn(
-                    f"Cannot write curves to {self.path.parent}: {error.strerror}. They are kept in memory, "
+                    f"Cannot write curves to {self._folder}: {error.strerror}. They are kept in memory, "
                     "and written once that can be done.",
                     stacklevel=1,
                 )
 
+    def _require_room(self) -> None:
+        """Write as much to a scratch file, and as far into it, for systems that limit a file's size."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        sizes = [path.stat().st_size for path in self._folder.glob(f"*{FILE_SUFFIX}")]
+        with tempfile.TemporaryFile(dir=self._folder) as scratch:
+            scratch.seek(max(sizes, default=0))
+            scratch.write(bytes(sum(event.ByteSize() + _FRAMING for event in self._unwritten)))
+
+    def _write(self) -> None:
+        from torch.utils.tensorboard import FileWriter
+
+        writer = self._writer
+        self._writer = None  # one that fails is not used again
+        if writer is None or self._process != os.getpid():  # a forked process has no writer's thread
+            # Files are read in the order of their names, which tell the time only to the second.
+            if any(self._folder.glob(f"events.out.tfevents.{int(time.time()):010d}.*")):
+                time.sleep(1 - time.time() % 1)
+            writer = FileWriter(self._folder, filename_suffix=FILE_SUFFIX)
+            self._process = os.getpid()
+            weakref.finalize(self, _close, writer, self._process)
+        for event in self._unwritten:
+            writer.add_event(event, walltime=event.wall_time)
+        writer.flush()
+        self._writer = writer
+        self._unwritten = []
+
     def _add(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
-        from torch.utils.tensorboard import RecordWriter
 
-        record = io.BytesIO()
-        RecordWriter(record).write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._unwritten += record.getvalue()
+        self._unwritten.append(Event(wall_time=time.time(), **fields))
+
+
+def _close(writer: Any, process: int) -> None:
+    if process == os.getpid():
+        with suppress(OSError):  # `flush` has warned of it
+            writer.close()
 
 
 def _run_folder(log_dir: Path, resumed: bool) -> Path:

@@ -13,9 +13,7 @@ from torch import nn
 from explore.core.errors import limit_weights, unknown
 
 _LARGE = 1 << 17  # weights
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)  # private
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def runs_eagerly() -> bool:
@@ -27,11 +25,8 @@ class Linear(nn.Linear):
     """On a CPU, a large float32 layer runs in oneDNN. torch's own choice, MKL, is half as fast on AMD's."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        large = (
-            self.in_features * self.out_features >= _LARGE
-            and input.ndim == 2
-            and input.dtype == torch.float32
-        )
+        large = self.in_features * self.out_features >= _LARGE
+        large = large and input.ndim == 2 and input.dtype == torch.float32
         if large and input.is_cpu and _HAS_ONEDNN and not torch.is_autocast_enabled("cpu") and runs_eagerly():
             output: torch.Tensor = _OneDNNLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return output
@@ -44,9 +39,7 @@ class Output(Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not torch.is_autocast_enabled(input.device.type):
             return super().forward(input)
-        if (
-            self.in_features * self.out_features >= _LARGE
-        ):  # too costly for that, so only its result is widened
+        if self.weight.numel() >= _LARGE:  # too costly for that, so only its result is widened
             return super().forward(input).float()
         with torch.autocast(input.device.type, enabled=False):
             return super().forward(input.float())
@@ -59,10 +52,10 @@ class _OneDNNLinear(torch.autograd.Function):
         return _linear(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, slope: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(context: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inputs, weight = context.saved_tensors
-        by_inputs = _linear(slope, weight.T) if context.needs_input_grad[0] else None
-        return by_inputs, _linear(slope.T, inputs.contiguous().T), slope.sum(dim=0)
+        by_inputs = _linear(grad, weight.T) if context.needs_input_grad[0] else None
+        return by_inputs, _linear(grad.T, inputs.contiguous().T), grad.sum(dim=0)
 
 
 def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -80,13 +73,8 @@ class Conv2d(nn.Conv2d):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         slow = self.in_channels == 1 and input.is_cpu and not torch.is_autocast_enabled("cpu")
-        if (
-            slow
-            and input.ndim == 4
-            and torch.is_grad_enabled()
-            and not input.requires_grad
-            and runs_eagerly()
-        ):
+        only_weights_learn = torch.is_grad_enabled() and not input.requires_grad
+        if slow and input.ndim == 4 and only_weights_learn and runs_eagerly():
             output: torch.Tensor = _OfOneChannel.apply(
                 input, self.weight, self.bias, self.stride, self.padding
             )  # type: ignore[no-untyped-call]
@@ -110,16 +98,14 @@ class _OfOneChannel(torch.autograd.Function):
         context.geometry = weight.shape[2:], stride, padding
 
     @staticmethod
-    def backward(context: Any, slope: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(context: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         [inputs], ((height, width), stride, padding) = context.saved_tensors, context.geometry
-        sums = torch.conv2d(inputs.transpose(0, 1), slope.transpose(0, 1), padding=padding, dilation=stride)
-        return None, sums.transpose(0, 1)[..., :height, :width], slope.sum(dim=(0, 2, 3)), None, None
+        sums = torch.conv2d(inputs.transpose(0, 1), grad.transpose(0, 1), padding=padding, dilation=stride)
+        return None, sums.transpose(0, 1)[..., :height, :width], grad.sum(dim=(0, 2, 3)), None, None
 
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 Activation = Callable[[], nn.Module]
-
-WIDEST_LAYER = 65_536
 
 
 class Conv(NamedTuple):

@@ -1,38 +1,46 @@
 """Running means and variances, and scaling by them."""
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from explore.core.arrays import NumpyArray
-from explore.core.errors import number
-from explore.core.state import Stateful
+from explore.core.arrays import Array, NumpyArray, same_kind, to_numpy, to_tensor
+from explore.core.state import State, Stateful
+
+
+def pooled(mean: Any, variance: Any, new_mean: Any, new_variance: Any, share: Any) -> tuple[Any, Any]:
+    """The mean and variance of two groups together, of which the new is this `share` (Chan, Golub and LeVeque)."""
+    shift = new_mean - mean
+    return mean + share * shift, (1 - share) * (variance + share * shift**2) + share * new_variance
+
+
+def moving_mean(mean: float, values: NumpyArray, count: int, window: int) -> float:
+    """`mean` after new `values`, which make `count` in all: a plain mean at first, then one over `window` values."""
+    rate = min(1.0, len(values) / min(count, window))
+    return mean + rate * (float(values.mean(dtype=float)) - mean)
 
 
 class Moments(Stateful):
-    """The mean and variance of every row seen, entry by entry. Until the first, 0 and 1."""
+    """The mean and variance of every row seen, entry by entry. Until the first, 0 and 1.
+
+    With a `device` it takes and keeps tensors, and otherwise NumPy's arrays.
+    """
 
     stateful = ("count", "mean", "variance")
 
-    def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
+    def __init__(self, shape: tuple[int, ...], device: torch.device | None = None) -> None:
         self.count = 0
-        self.mean = torch.zeros(shape, dtype=torch.float64, device=device)
-        self.variance = torch.ones(shape, dtype=torch.float64, device=device)
+        self.mean: Any = np.zeros(shape) if device is None else to_tensor(np.zeros(shape), device)
+        self.variance: Any = self.mean + 1
 
-    def add(self, rows: torch.Tensor) -> None:
-        """Merge in [B, ...] by the pairwise rule of Chan, Golub and LeVeque."""
-        if (
-            rows.ndim == 4
-        ):  # frames are channels-last, and torch sums across another order at a third of the speed
-            mean, variance = (part.permute(2, 0, 1) for part in _moments(rows.permute(0, 2, 3, 1)))
-        else:
-            mean, variance = _moments(rows)
-        self.count += len(rows)
-        share, shift = len(rows) / self.count, mean - self.mean
-        self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance.double()
-        self.mean = self.mean + share * shift
+    def add(self, rows: Array) -> None:
+        if len(rows):
+            self.count += len(rows)
+            self.mean, self.variance = pooled(
+                self.mean, self.variance, *_moments(rows), len(rows) / self.count
+            )
 
     def standardise(self, rows: torch.Tensor, clip: float = 5.0) -> torch.Tensor:
         mean, scale = (
@@ -42,9 +50,16 @@ class Moments(Stateful):
         return (rows - mean).mul_(scale).clamp_(-clip, clip)
 
 
-def _moments(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _moments(rows: Array) -> tuple[Any, Any]:
+    if isinstance(rows, np.ndarray):
+        return rows.mean(axis=0), rows.var(axis=0)
+    if (
+        rows.ndim == 4
+    ):  # frames are channels-last, and torch sums across another order at a third of the speed
+        mean, variance = _moments(rows.permute(0, 2, 3, 1).flatten(1, 2))
+        return mean.T.unflatten(1, rows.shape[2:]), variance.T.unflatten(1, rows.shape[2:])
     mean = rows.mean(dim=0)
-    return mean, (rows - mean).square_().mean(dim=0)
+    return mean, (rows - mean).square_().mean(dim=0).double()
 
 
 class Standardiser(Stateful):
@@ -77,30 +92,63 @@ class ReturnScale(Stateful):
     stateful = ("returns", "count", "mean", "squared_deviations", "squared_rewards")
 
     def __init__(self, gamma: float = 0.99) -> None:
-        self.gamma = number("gamma", gamma, 0, 1)
-        self.returns = np.zeros(0)
-        self.count = 0
-        self.mean = self.squared_deviations = self.squared_rewards = 0.0
+        self.gamma = gamma
+        self.returns: Any = np.zeros(0)
+        self.count: Any = 0
+        self.mean: Any = 0.0
+        self.squared_deviations: Any = 0.0
+        self.squared_rewards: Any = 0.0
 
-    def scale(self, rewards: NumpyArray) -> NumpyArray:
+    def scale(self, rewards: Any) -> Any:
         """What `advance` would make of each reward next. Changes nothing."""
-        deviation = math.sqrt(self.squared_deviations / max(self.count, 1))
-        floor = np.sqrt((self.squared_rewards + np.square(rewards, dtype=float)) / (self.count + 1))
-        return np.asarray(rewards / np.maximum(floor, max(deviation, 1e-30)))
+        library = self._follow(rewards)
+        rewards = rewards.double() if library is torch else rewards.astype(float, copy=False)
+        floor = (self.squared_rewards + rewards**2) / (self.count + 1)
+        return rewards / library.sqrt(library.maximum(floor, self._variance) + 1e-60)
 
-    def advance(self, rewards: NumpyArray, valid: NumpyArray) -> NumpyArray:
-        """Scale [T, N] rewards a step at a time, learning from the valid ones."""
-        scaled = np.zeros(rewards.shape)
-        if len(self.returns) != rewards.shape[1] and valid.any():
-            self.returns = np.zeros(rewards.shape[1])
-        for time in np.flatnonzero(valid.any(axis=1)):
-            envs = valid[time]
-            values = rewards[time, envs].astype(float)
-            scaled[time, envs] = self.scale(values)
-            returns = self.returns[envs] = self.gamma * self.returns[envs] + values
-            shifts = returns - self.mean
-            self.count += len(values)
-            self.mean += float(shifts.sum()) / self.count
-            self.squared_deviations += float((shifts * (returns - self.mean)).sum())
-            self.squared_rewards += float((values * values).sum())
+    def advance(self, rewards: Any, valid: Any) -> Any:
+        """Scale [T, N] rewards a step at a time, learning from the valid ones. The others must be 0.
+
+        Given tensors, it keeps its state beside them and never makes the host wait.
+        """
+        library = self._follow(rewards)
+        rewards = rewards.double() if library is torch else rewards.astype(float)
+        scaled = library.zeros_like(rewards)
+        for time in range(len(rewards)) if library is torch else np.flatnonzero(valid.any(axis=1)):
+            if len(self.returns) != rewards.shape[1]:
+                self.returns = library.zeros_like(rewards[time])
+            scaled[time] = self.scale(rewards[time])
+            self.returns = library.where(valid[time], self.gamma * self.returns + rewards[time], self.returns)
+            self.squared_rewards = self.squared_rewards + (rewards[time] ** 2).sum()
+            self._add_returns(valid[time])
         return scaled
+
+    def state_dict(self) -> State:
+        self._follow(np.zeros(0))
+        return super().state_dict()
+
+    @property
+    def _variance(self) -> Any:
+        return self.squared_deviations / _nonzero(self.count)
+
+    def _add_returns(self, valid: Any) -> None:
+        rows = valid.sum(dtype=self.returns.dtype)
+        mean = (self.returns * valid).sum() / _nonzero(rows)
+        variance = ((self.returns - mean) ** 2 * valid).sum() / _nonzero(rows)
+        count = self.count + rows
+        self.mean, variance = pooled(self.mean, self._variance, mean, variance, rows / _nonzero(count))
+        self.count = count
+        self.squared_deviations = variance * count
+
+    def _follow(self, rewards: Array) -> Any:
+        """Move the state to where `rewards` are. Returns their library."""
+        on_device = isinstance(rewards, torch.Tensor)
+        if on_device != isinstance(self.returns, torch.Tensor):
+            for name in self.stateful:
+                value = to_numpy(getattr(self, name)).astype(float)
+                setattr(self, name, same_kind(value, rewards) if on_device else value[()])
+        return torch if on_device else np
+
+
+def _nonzero(count: Any) -> Any:
+    return count + (count == 0)

@@ -15,6 +15,7 @@ from torch.optim.adam import adam
 from explore.core.arrays import NumpyArray, to_tensor
 from explore.core.bonus import Bonus
 from explore.core.options import Count
+from explore.core.ring import Ring
 from explore.core.seeding import generator
 from explore.core.state import State, Stateful
 from explore.networks.layers import computing_in, resolve_precision
@@ -43,7 +44,7 @@ class Adam(Stateful):
         self._mean_squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._steps = self.parameters[0].new_zeros(())
 
-    def descend(self, loss: torch.Tensor) -> None:
+    def minimize(self, loss: torch.Tensor) -> None:
         self.step(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
 
     @torch.no_grad()
@@ -62,9 +63,8 @@ class Adam(Stateful):
             )
             excess = torch.linalg.vector_norm(torch.stack(norms)).div_(self._max_grad_norm).clamp_(min=1)
         self._steps.add_(1)
-        steps = [
-            self._steps if _HAS_KERNELS else self._steps - 1 for _ in laid_out
-        ]  # the public call adds its own 1
+        # The public call adds its own 1.
+        steps = [self._steps if _HAS_KERNELS else self._steps - 1 for _ in laid_out]
         (torch._fused_adam_ if _HAS_KERNELS else functools.partial(adam, fused=True))(
             self.parameters,
             laid_out,
@@ -109,75 +109,63 @@ class RowBuffer(Stateful):
     """Copies of the newest `capacity` rows of several tensors. Memory is taken as it is needed."""
 
     def __init__(self, capacity: int, device: torch.device) -> None:
-        self.capacity, self._device = capacity, device
-        self._columns: list[torch.Tensor] = []
-        self._added = 0
+        self.capacity = capacity
+        self._device = device
+        self._columns: list[Ring] = []
 
     def __len__(self) -> int:
-        return min(self._added, self.capacity)
+        return len(self._columns[0]) if self._columns else 0
 
     def add(self, tensors: Sequence[torch.Tensor]) -> None:
-        rows = len(tensors[0])
-        self._reserve(min(self._added + rows, self.capacity), tensors)
-        done = max(0, rows - self.capacity)
-        while done < rows:
-            start = (self._added + done) % self.capacity
-            length = min(rows - done, self.capacity - start)
-            for column, tensor in zip(self._columns, tensors, strict=True):
-                column[start : start + length] = tensor[done : done + length]
-            done += length
-        self._added += rows
+        self._columns = self._columns or [self._ring_for(tensor) for tensor in tensors]
+        for column, tensor in zip(self._columns, tensors, strict=True):
+            column.append(tensor)
 
     def clear(self) -> None:
-        self._added = 0
+        for column in self._columns:
+            column.start = column.end = 0
 
     def rows(self) -> list[torch.Tensor]:
         """A view of each column. Writing to it changes the buffer."""
-        return [column[: len(self)] for column in self._columns]
+        return [column.slots[: len(column)] for column in self._columns]
 
     def chunks(self, size: int) -> Iterator[list[torch.Tensor]]:
         """The same, `size` rows at a time."""
         for start in range(0, len(self), size):
-            yield [column[start : min(start + size, len(self))] for column in self._columns]
+            yield [column[start : start + size] for column in self.rows()]
 
-    def shuffled(self, size: int, random: np.random.Generator) -> Iterator[list[torch.Tensor]]:
+    def shuffled(self, size: int, rng: np.random.Generator) -> Iterator[list[torch.Tensor]]:
         """Every row once, in minibatches of nearly equal length, at most `size`."""
-        for rows in split_evenly(random.permutation(len(self)), size):
+        for rows in split_evenly(rng.permutation(len(self)), size):
             yield self.take(rows)
 
-    def sample(self, size: int, random: np.random.Generator) -> list[torch.Tensor]:
-        return self.take(random.integers(len(self), size=size))
+    def sample(self, size: int, rng: np.random.Generator) -> list[torch.Tensor]:
+        return self.take(rng.integers(len(self), size=size))
 
     def state_dict(self) -> dict[str, Any]:
-        columns = [column[: len(self)].to("cpu", copy=True) for column in self._columns if len(self)]
-        return {"columns": columns, "added": self._added}
+        columns = [column.to("cpu", copy=True) for column in self.rows() if len(column)]
+        return {"columns": columns, "added": self._columns[0].end if columns else 0}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        columns = [column.to(self._device, copy=True) for column in state["columns"]]
-        if columns and len(columns[0]) != min(state["added"], self.capacity):
+        if state["columns"] and len(state["columns"][0]) != min(state["added"], self.capacity):
             raise ValueError(f"it was saved with another buffer size than {self.capacity}")
-        self._columns, self._added = columns, state["added"]
+        self._columns = []
+        self.add(state["columns"])  # they were saved slot by slot, and come back so
+        for column in self._columns:
+            column.start, column.end = state["added"] - len(column), state["added"]
 
     def take(self, rows: Any) -> list[torch.Tensor]:
         index = to_tensor(rows, self._device)
-        return [column.index_select(0, index) for column in self._columns]
+        return [column.slots.index_select(0, index) for column in self._columns]
 
-    def _reserve(self, rows: int, tensors: Sequence[torch.Tensor]) -> None:
-        if self._columns and len(self._columns[0]) >= rows:
-            return
-        length = min(max(rows, 2 * len(self)), self.capacity)
-        columns = [
-            tensor.new_empty((length, *tensor.shape[1:]), dtype=_KEPT_AS.get(tensor.dtype))
-            for tensor in tensors
-        ]
-        for column, old in zip(columns, self._columns, strict=False):
-            column[: len(self)] = old[: len(self)]
-        self._columns = columns
+    def _ring_for(self, tensor: torch.Tensor) -> Ring:
+        dtype = _KEPT_AS.get(tensor.dtype, tensor.dtype)
+        return Ring(self.capacity, tensor.shape[1:], dtype, self._device, grows=True)
 
 
 Rows = Sequence[torch.Tensor]
 Losses = Callable[[Rows], dict[str, torch.Tensor]]
-"""From a minibatch to the named terms whose sum is descended."""
+"""From a minibatch to the named terms whose sum is minimised."""
 
 BatchSize = Annotated[Count, Field(le=1_000_000)]
 Epochs = Annotated[Count, Field(le=10_000)]
@@ -238,7 +226,7 @@ class Trainer:
                 yield from self.buffer.shuffled(self.batch_size, self.random)
 
     def fit(self, losses: Losses, minibatches: Iterable[Rows] | None = None) -> dict[str, float]:
-        """Descend `losses`, and empty the buffer. Returns the mean of each term."""
+        """Minimise `losses`, and empty the buffer. Returns the mean of each term."""
         if not self.buffer:
             return {}
         history = []
@@ -246,7 +234,7 @@ class Trainer:
             with self.computing():
                 terms = losses(rows)
             values = torch.stack(list(terms.values()))
-            self.optimiser.descend(values.sum())
+            self.optimiser.minimize(values.sum())
             history.append(values.detach())
         self.buffer.clear()
         means = torch.stack(history).mean(dim=0)

@@ -1,7 +1,7 @@
 """`attach`: a bonus for a built model, which is saved with it."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -11,9 +11,7 @@ from explore.core.errors import InputError, flag
 from explore.core.schedule import LinearSchedule, takes_progress
 from explore.core.state import State
 from explore.sb3.layer import BonusVecEnv, insert, layer_beneath_bonus
-from explore.sb3.replay import Rescorer
-from explore.wrappers import find_wrapper, refuse_second_bonus
-from explore.wrappers.base import OWN_OPTIONS, pack_state, unpack_state
+from explore.wrappers.base import find_wrapper, pack_state, refuse_second_bonus, unpack_state
 
 _SAVED_AS = "explore_bonus_state"
 
@@ -38,7 +36,7 @@ def attach(
     refuse_second_bonus(model.env)
     saved = _saved_state(model)
     recipe = saved.get("recipe", {})
-    if isinstance(bonus, str) and bonus.strip().lower() == recipe.get("bonus"):
+    if isinstance(bonus, str) and bonus.strip().lower() == (recipe.get("bonus") or "").strip().lower():
         for name in set(recipe["unsaved"]) - set(settings):
             raise InputError(f"The saved bonus's {name} held code of yours. Pass it again as {name}=.")
         settings = recipe["options"] | settings
@@ -48,7 +46,7 @@ def attach(
     defaults = {"seed": model.seed or 0, "device": device}
     layer = BonusVecEnv(layer_beneath_bonus(model.env), bonus, defaults=defaults, **settings)
     if flag("rescore_bonus", recipe.get("rescore_bonus", False) if rescore_bonus is None else rescore_bonus):
-        layer.rescorer = Rescorer(model, layer)
+        layer.make_rescorer(model)
     if saved:
         layer.load_state_dict(saved)
         if "settings" not in saved and settings.get("beta") is None:
@@ -60,20 +58,24 @@ def attach(
     model.env = insert(layer, model.env)
     layer.serve(model)
     model._last_obs = None  # makes the next learn() reset, so that the bonus sees how episodes open
-    setattr(model, _SAVED_AS, _StateOnPickling(layer, _recipe(bonus, settings, layer)))
+    setattr(model, _SAVED_AS, _StateOnPickling(layer))
     return layer
 
 
 class _StateOnPickling:
     """`model.save` pickles every attribute. This one turns into plain bytes, which load without explore."""
 
-    __slots__ = ("_layer", "_recipe")
+    __slots__ = ("_layer",)
 
-    def __init__(self, layer: BonusVecEnv, recipe: State) -> None:
-        self._layer, self._recipe = layer, recipe
+    def __init__(self, layer: BonusVecEnv) -> None:
+        self._layer = layer
 
     def __bytes__(self) -> bytes:
-        return pack_state(self._layer.state_dict() | {"recipe": self._recipe})
+        recipe = self._layer.recipe.record()
+        recipe["rescore_bonus"] = self._layer.rescorer is not None
+        recipe["options"].pop("device", None)  # the model's own decides, wherever it is loaded
+        recipe["unsaved"] = [name for name in recipe["unsaved"] if name != "device"]
+        return pack_state(self._layer.state_dict() | {"recipe": recipe})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return bytes, (bytes(self),)
@@ -82,24 +84,6 @@ class _StateOnPickling:
 def _saved_state(model: BaseAlgorithm) -> State:
     saved = getattr(model, _SAVED_AS, None)
     return {} if saved is None else unpack_state(bytes(saved))
-
-
-def _recipe(bonus: BonusChoice, settings: Mapping[str, Any], layer: BonusVecEnv) -> State:
-    """What builds the same bonus again from its name."""
-    options = {name: value for name, value in settings.items() if name not in (*OWN_OPTIONS, "device")}
-    plain = {name: value for name, value in options.items() if _is_plain(value)}
-    return {
-        "bonus": bonus.strip().lower() if isinstance(bonus, str) else None,
-        "options": plain,
-        "unsaved": [name for name in options if name not in plain],
-        "rescore_bonus": layer.rescorer is not None,
-    }
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) in (dict, list, tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or type(value) in (bool, int, float, str)
 
 
 def _by_steps(beta: Callable[[Any], float], model: BaseAlgorithm) -> Callable[[int], float]:

@@ -23,9 +23,8 @@ from explore.core.arrays import NumpyArray
 from explore.sb3.replay import Rescorer, carry_bonus
 from explore.steps.decoder import StepDecoder
 from explore.steps.envs import comes_from, layers
-from explore.steps.infos import with_entries
-from explore.steps.values import float_type, like, per_env, read_actions
-from explore.wrappers.base import EXTRINSIC, INTRINSIC, BonusWrapperBase
+from explore.steps.values import per_env, read_actions
+from explore.wrappers.base import BonusWrapperBase
 
 
 def wrap_vec_env(env: VecEnv, bonus: BonusChoice, **settings: Any) -> VecEnv:
@@ -62,7 +61,11 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
     def reward_count(self) -> NumpyArray:
         return self._decoder.reward_count
 
-    def read_actions(self, actions: NumpyArray) -> Any:
+    def make_rescorer(self, model: BaseAlgorithm) -> None:
+        """Have each replayed step of `model` get the bonus that it would get now."""
+        self.rescorer = Rescorer(model, self.venv, self.intrinsic, self._read_actions)
+
+    def _read_actions(self, actions: NumpyArray) -> Any:
         """A batch of any length, as the bonus is told of it."""
         return read_actions(self._decoder.actions, _into_space(actions, self.action_space), len(actions))
 
@@ -81,14 +84,13 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
     def step_wait(self) -> Any:
         obs, rewards, dones, infos = self.venv.step_wait()
         reward = per_env(rewards, self.num_envs, float, "reward")
-        done, dtype = per_env(dones, self.num_envs, bool, "done"), float_type(rewards)
+        done = per_env(dones, self.num_envs, bool, "done")
         told = infos if self.gives_final_obs else [info | {"terminal_observation": None} for info in infos]
-        extrinsic = reward.astype(dtype)
         intrinsic = self._intrinsic_reward(self._actions, obs, reward, done, told)
-        infos = with_entries(infos, {EXTRINSIC: extrinsic, INTRINSIC: intrinsic})
+        total, infos = self._add_bonus_to_batch(rewards, infos, reward, intrinsic)
         if not self.monitored:
             self._report_scores(reward, done, infos)
-        return obs, like(self.extrinsic_coef * extrinsic + intrinsic, rewards), dones, infos
+        return obs, total, dones, infos
 
     def close(self) -> None:
         self.intrinsic.close()
@@ -98,9 +100,7 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
         self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any
     ) -> Any:
         results = self.venv.env_method(method_name, *method_args, indices=indices, **method_kwargs)
-        if (
-            method_name != "compute_reward" or self.model is not None
-        ):  # a model's buffer adds the bonus itself
+        if method_name != "compute_reward" or self.model is not None:  # a model's buffer adds the bonus
             return results
         return [self._relabelled(rewards, *method_args, **method_kwargs) for rewards in results]
 
@@ -128,9 +128,7 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
         self._returns += reward
         self._lengths += 1
         for env in np.flatnonzero(done):
-            self.monitored |= (
-                "episode" in infos[env]
-            )  # an adapter's own, which knows about lives and clipping
+            self.monitored |= "episode" in infos[env]  # an adapter's own knows about lives and clipping
             infos[env].setdefault("episode", {"r": self._returns[env].item(), "l": self._lengths[env].item()})
             self._returns[env] = self._lengths[env] = 0
 

@@ -2,8 +2,9 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -16,11 +17,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from explore.core.arrays import NumpyArray, Tree, map_tree
 from explore.core.errors import InputError
 from explore.core.transitions import Transitions
+from explore.reward import IntrinsicReward
 from explore.steps.envs import layers
 from explore.wrappers.base import INTRINSIC
-
-if TYPE_CHECKING:
-    from explore.sb3.layer import BonusVecEnv
 
 _KEEP_STEPS_WHOLE = (
     vec_env.VecCheckNan,
@@ -31,7 +30,7 @@ _KEEP_STEPS_WHOLE = (
 )
 
 
-def carry_bonus(model: BaseAlgorithm, layer: "BonusVecEnv") -> None:
+def carry_bonus(model: BaseAlgorithm, layer: Any) -> None:
     """Extend the model's buffer, if it would lose the bonus or has it scored afresh. Others store it as it is."""
     buffer: Any = getattr(model, "replay_buffer", None)
     if not isinstance(buffer, _CarriesBonus):
@@ -51,23 +50,33 @@ def carry_bonus(model: BaseAlgorithm, layer: "BonusVecEnv") -> None:
 class Rescorer:
     """Scores a buffer's steps, which SB3 stores as its policy sees them."""
 
-    def __init__(self, model: BaseAlgorithm, layer: "BonusVecEnv") -> None:
-        name = type(layer.bonus).__name__
+    def __init__(
+        self,
+        model: BaseAlgorithm,
+        venv: vec_env.VecEnv,
+        intrinsic: IntrinsicReward,
+        read_actions: Callable[[NumpyArray], Any],
+    ) -> None:
+        """`venv` is the layer beneath the bonus."""
+        name = type(intrinsic.bonus).__name__
         if not isinstance(getattr(model, "replay_buffer", None), ReplayBuffer):
             raise InputError(f"rescore_bonus needs a replay buffer, and {type(model).__name__} has none.")
-        if layer.bonus.episodic:
+        if intrinsic.bonus.episodic:
             raise InputError(f"rescore_bonus cannot score {name}, which depends on the episode so far.")
-        if not layer.bonus.rescorable:
+        if not intrinsic.bonus.rescorable:
             raise InputError(f"rescore_bonus cannot score {name}, which is too slow for every minibatch.")
         stack = list(layers(model.env))
-        above = stack[: stack.index(layer.venv)]
+        above = stack[: stack.index(venv)]
         for outer in above:
             if not isinstance(outer, _KEEP_STEPS_WHOLE):
                 raise InputError(
                     f"rescore_bonus cannot undo {type(outer).__name__}. Put it beneath VecNormalize and "
                     "VecTransposeImage, where the bonus sees what it does."
                 )
-        self._policy, self._layer = model.policy, layer
+        self._policy = model.policy
+        self._venv = venv
+        self._intrinsic = intrinsic
+        self._read_actions = read_actions
         self._transposed = any(
             isinstance(outer, vec_env.VecTransposeImage) and not outer.skip for outer in above
         )
@@ -76,13 +85,12 @@ class Rescorer:
         self, obs: Tree, actions: NumpyArray, next_obs: Tree, reward_count: NumpyArray
     ) -> NumpyArray:
         """The scaled bonus of B stored steps."""
-        layer = self._layer
-        if isinstance(layer.action_space, spaces.Box):
-            actions = self._policy.unscale_action(actions.reshape(-1, *layer.action_space.shape))
-        before, after = (self._as_observed(each, layer.observation_space) for each in (obs, next_obs))
-        fields = {"obs": before, "action": layer.read_actions(actions), "next_obs": after}
+        if isinstance(self._venv.action_space, spaces.Box):
+            actions = self._policy.unscale_action(actions.reshape(-1, *self._venv.action_space.shape))
+        before, after = (self._as_observed(each, self._venv.observation_space) for each in (obs, next_obs))
+        fields = {"obs": before, "action": self._read_actions(actions), "next_obs": after}
         steps = Transitions(**map_tree(lambda rows: rows[None], fields | {"reward_count": reward_count}))
-        return np.asarray(layer.intrinsic.score(steps)[0])
+        return np.asarray(self._intrinsic.score(steps)[0])
 
     def _as_observed(self, obs: Tree, space: Any) -> Tree:
         if isinstance(space, spaces.Dict):

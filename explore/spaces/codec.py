@@ -3,14 +3,16 @@
 import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from pydantic import Field
 
 from explore.core.arrays import Array, NumpyArray, Tree, map_tree
-from explore.core.errors import InputError, ReadingWarning, integer, unknown
+from explore.core.errors import InputError, ReadingWarning, unknown
+from explore.core.options import Count, checked
 from explore.spaces.images import COLOUR_STACK, Image
 from explore.spaces.layouts import (
     DeclaredImage,
@@ -40,7 +42,7 @@ class Codec:
         layout: how to read a Box of two or more axes: an axis order such as "HWC" or "SHW",
             "codes" or "vector". For a Dict it may map keys to layouts.
         role: what errors call the space.
-        warn: whether to say that text or custom entries are left out, or that a layout is in doubt.
+        warn: whether to say that text or custom entries are left out, or that a layout is a guess.
         reading: an earlier format version, to read as that did.
     """
 
@@ -54,7 +56,8 @@ class Codec:
         warn: bool = True,
         reading: int = READING,
     ) -> None:
-        self.space, self.reading = space, integer("reading", reading, 1, READING)
+        self.space = space
+        self.reading: int = checked("reading", reading, Annotated[Count, Field(le=READING)])
         self.leaves: list[Leaf] = []
         self._role, self._layout = role, layout
         self._left_out: list[Path] = []
@@ -116,7 +119,7 @@ class Codec:
         return [leaf.checked(array, lead, valid, name) for leaf, array in pairs]
 
     def checked_batch(self, tree: Tree, name: str) -> Tree:
-        """`tree` as arrays, if it is a sound batch [B, ...] of any length."""
+        """`tree` as arrays, if it is a valid batch [B, ...] of any length."""
         array = self.split(tree, name)[0]
         rows = len(array) if array.ndim > len(self.leaves[0].shape) else 1
         return self.join(self.checked(tree, (rows,), name))
@@ -130,7 +133,7 @@ class Codec:
         ), single
 
     def measuring(self, linear: float, *, bounded: bool = True) -> "Codec":
-        """A copy whose numbers are `MeasuredNumbers`. Without `bounded`, narrow bounds are always believed."""
+        """A copy whose numbers are `MeasuredNumbers`. Without `bounded`, narrow bounds are always trusted."""
         leaves = list(self.leaves)
         for index, leaf in enumerate(leaves if self.reading > 1 else ()):
             if isinstance(leaf, Numbers) and (
@@ -173,6 +176,13 @@ class Codec:
             leaf.key_bytes(array, bins) for leaf, array in zip(self.leaves, self.split(tree), strict=True)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def union(self, others: Sequence["Codec"]) -> "Codec":
+        """Of the same space: every leaf that this or any of the `others` uses, as the first to use it reads it."""
+        leaves = {leaf.path: leaf for codec in reversed([self, *others]) for leaf in codec.leaves}
+        keys = [path[0] for path in leaves if path and isinstance(path[0], str)]
+        whole = Codec(self.space, keys=keys or None, layout="vector", warn=False, reading=self.reading)
+        return whole._with([leaves[leaf.path] for leaf in whole.leaves])
 
     def describe(self) -> list[str]:
         """What a saved state must agree with to mean the same."""

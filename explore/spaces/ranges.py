@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -12,30 +12,30 @@ from gymnasium import spaces
 
 from explore.core.arrays import Array, Constants, NumpyArray, to_numpy
 from explore.core.errors import ReadingWarning
-from explore.core.state import State, Stateful
+from explore.core.state import Saved, State, Stateful
 from explore.kernels.vectors import LARGEST, scale_rows
 from explore.spaces.leaves import Numbers, Path, base_8
 
 _OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
-_LEAST_FILLED = 0.02  # of wide bounds, before they are believed
+_LEAST_FILLED = 0.02  # of wide bounds, before they are trusted
 
 
 class MeasuredNumbers(Numbers, Stateful):
-    """Scales each entry by its bounds where they can be believed, and otherwise by the values seen.
+    """Scales each entry by its bounds where they can be trusted, and otherwise by the values seen.
 
-    A measured entry therefore reads the same whatever its offset and unit. Nothing is clipped: outside
+    A measured entry therefore reads the same whatever its offset and scale. Nothing is clipped: outside
     its range a value grows as a logarithm. `Ranges` decides when the ranges move.
 
     Args:
         linear: features are linear up to this many half-ranges from the centre.
     """
 
-    stateful = ("seen", "range", "believed")
+    stateful: ClassVar[Saved] = {"seen": "seen", "range": "range", "believed": "trusted"}
     seen: NumpyArray
     """[2, size]: each entry's least and greatest value so far."""
     range: NumpyArray
     """[2, size]: the ends in use. NaN before an entry's first value."""
-    believed: NumpyArray
+    trusted: NumpyArray
     """[size]: whether those are its bounds."""
 
     def __init__(self, path: Path, space: spaces.Box, linear: float) -> None:
@@ -49,20 +49,20 @@ class MeasuredNumbers(Numbers, Stateful):
 
     @property
     def has_still_entries(self) -> bool:
-        """Whether some measured entry has had only one value, and so has no unit yet."""
+        """Whether some measured entry has had only one value, and so has no scale yet."""
         return len(self._still) > 0
 
     def outside(self, values: NumpyArray) -> NumpyArray:
         """[..., size]: which values their bounds rule out."""
         return np.asarray((values < self._allowed[0]) | (values > self._allowed[1]))
 
-    def is_uneventful(self, values: NumpyArray) -> bool:
+    def is_unchanged_by(self, values: NumpyArray) -> bool:
         """Whether no entry of [fields, B, size] leaves its bounds, or moves, for the first time."""
         return not np.count_nonzero((values < self._quiet[0]) | (values > self._quiet[1]))
 
-    def doubted(self, values: NumpyArray) -> NumpyArray:
+    def untrusted(self, values: NumpyArray) -> NumpyArray:
         """[size]: the entries that are measured, or that `values` will cause to be."""
-        return np.asarray(~self.believed | ~self.bounded | self.outside(values).any(axis=(0, 1)))
+        return np.asarray(~self.trusted | ~self.bounded | self.outside(values).any(axis=(0, 1)))
 
     def first_outside(self, values: NumpyArray) -> NumpyArray:
         """The rows in which an entry first leaves its bounds."""
@@ -80,11 +80,11 @@ class MeasuredNumbers(Numbers, Stateful):
 
     def start_at(self, first: NumpyArray) -> None:
         """Take [size] as the origin ahead of the first row, whose two states would otherwise read alike."""
-        self._use(np.where(self.believed, self.range, first), self.believed)
+        self._use(np.where(self.trusted, self.range, first), self.trusted)
 
     def warn_if_unfilled(self) -> None:
-        """Narrow bounds are believed even if values stay in a corner of them, since an agent may be stuck there."""
-        filled = (np.ptp(self.seen, axis=0) / np.maximum(self._span, 1e-300))[self.believed]
+        """Narrow bounds are trusted even if values stay in a corner of them, since an agent may be stuck there."""
+        filled = (np.ptp(self.seen, axis=0) / np.maximum(self._span, 1e-300))[self.trusted]
         if self.dtype.kind == "f" and 0 < filled.max(initial=0) < _LEAST_FILLED:
             self._warn(
                 f"Values so far span at most {filled.max():.2%} of the bounds of {self.space}, by which the bonus "
@@ -95,18 +95,18 @@ class MeasuredNumbers(Numbers, Stateful):
         """Move the ranges to what has been seen. Returns whether any moved."""
         self._warn_of(self.seen)
         filled = np.ptp(self.seen, axis=0) >= _LEAST_FILLED * np.ptp(self._bounds, axis=0)
-        believed = ~self._left_bounds() & (self.bounded | filled)
+        trusted = ~self._left_bounds() & (self.bounded | filled)
         before = self.range
-        self._use(np.where(believed, self._bounds, self.seen), believed)
+        self._use(np.where(trusted, self._bounds, self.seen), trusted)
         return not np.array_equal(before, self.range)
 
-    def take_units(self, values: NumpyArray) -> None:
-        """An entry's first move becomes its unit. Its earlier values still read as 0, so no count is upset."""
+    def take_scales(self, values: NumpyArray) -> None:
+        """An entry's first move becomes its scale. Its earlier values still read as 0, so no count is upset."""
         moves = np.abs(values[:, :, self._still] - self.range[0, self._still]).max(axis=(0, 1))
         if moves.any():
             ranges = self.range.copy()
             ranges[:, self._still] += [-moves, moves]
-            self._use(ranges, self.believed)
+            self._use(ranges, self.trusted)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         if self._as_declared or (self._blank and not self.measuring):
@@ -173,11 +173,11 @@ class MeasuredNumbers(Numbers, Stateful):
         self._forget()
         if state:
             super().load_state_dict(state)
-            self._use(self.range, self.believed)
+            self._use(self.range, self.trusted)
 
     def _scaled(self, library: ModuleType, values: Any, origin: Any, scale: Any) -> Any:
         moves = values - origin
-        if self._blank or self.has_still_entries:  # with no unit, only the direction of a move is known
+        if self._blank or self.has_still_entries:  # with no scale, only the direction of a move is known
             moves = library.where(scale > 0, moves, library.sign(library.nan_to_num(moves, nan=1.0)))
             scale = library.where(scale > 0, scale, 1.0)
         scaled = (moves / scale).clip(-LARGEST, LARGEST)
@@ -190,18 +190,18 @@ class MeasuredNumbers(Numbers, Stateful):
         self.seen = np.repeat([[math.inf], [-math.inf]], self.size, axis=1)
         self._use(np.where(self.bounded, self._bounds, math.nan), self.bounded.copy())
 
-    def _use(self, ranges: NumpyArray, believed: NumpyArray) -> None:
-        self.range, self.believed = ranges, believed
+    def _use(self, ranges: NumpyArray, trusted: NumpyArray) -> None:
+        self.range, self.trusted = ranges, trusted
         span = ranges[1] - ranges[0]
-        self._span = np.where(believed & (span == 0), 1.0, span)
+        self._span = np.where(trusted & (span == 0), 1.0, span)
         self._cells = Constants(ranges[0], self._span)
         self._still = np.flatnonzero(self._span == 0)
         self._blank = bool(np.isnan(span).any())
         watched = np.where(self._left_bounds(), [[-math.inf], [math.inf]], self._allowed)
         self._quiet = tuple(np.where(self._span == 0, ranges, watched))
-        self._as_declared = bool((believed & self.bounded).all())
+        self._as_declared = bool((trusted & self.bounded).all())
         centred = np.stack([ranges.mean(axis=0), self._span / 2])
-        usual = np.where(believed & (ranges[0] == 0), [ranges[0], self._span], centred)
+        usual = np.where(trusted & (ranges[0] == 0), [ranges[0], self._span], centred)
         self._scaling, self._uploaded = (usual, centred), (Constants(*usual), Constants(*centred))
 
     def _left_bounds(self) -> NumpyArray:
@@ -258,13 +258,13 @@ class Ranges(Stateful):
     def may_move(self) -> bool:
         return not self.settled or any(leaf.has_still_entries for leaf in self.leaves)
 
-    def are_uneventful(self, values: Sequence[NumpyArray], num_envs: int) -> bool:
-        """Whether the rows move no range and pass no milestone, as most do. `add_uneventful` takes those quickly."""
+    def are_unchanged_by(self, values: Sequence[NumpyArray], num_envs: int) -> bool:
+        """Whether the rows move no range and pass no milestone, as most do. `add_quickly` takes those quickly."""
         rows = self.rows + values[0].shape[1]
         due = rows.bit_length() > self.rows.bit_length() or self.rows < _STEPS * num_envs <= rows
-        return (self.settled or not due) and all(map(MeasuredNumbers.is_uneventful, self.leaves, values))
+        return (self.settled or not due) and all(map(MeasuredNumbers.is_unchanged_by, self.leaves, values))
 
-    def add_uneventful(self, values: Sequence[NumpyArray]) -> None:
+    def add_quickly(self, values: Sequence[NumpyArray]) -> None:
         if not self.settled:
             self.rows += values[0].shape[1]
             for leaf, part in zip(self.leaves, values, strict=True):
@@ -275,10 +275,10 @@ class Ranges(Stateful):
         rows, room = values[0].shape[1], self._room(num_envs)
         last_rows = [np.array([rows - 1])]
         for leaf, part in zip(self.leaves, values, strict=True):
-            doubted = leaf.doubted(part[:, :room]) if room else None
-            if doubted is None or doubted.any():
-                last_rows.append(leaf.first_moves(part, doubted))
-            if doubted is not None and doubted.any():
+            untrusted = leaf.untrusted(part[:, :room]) if room else None
+            if untrusted is None or untrusted.any():
+                last_rows.append(leaf.first_moves(part, untrusted))
+            if untrusted is not None and untrusted.any():
                 doublings = 2 ** np.arange((self.rows + room).bit_length()) - self.rows - 1
                 last_rows += [leaf.first_outside(part[:, :room]), doublings[doublings >= 0]]
         ends = [int(row) + 1 for row in np.unique(np.concatenate(last_rows)) if row < rows]
@@ -300,7 +300,7 @@ class Ranges(Stateful):
         self.settled = not self._room(num_envs)
         for leaf, part in pairs:
             if leaf.has_still_entries:
-                leaf.take_units(part[:, -1:])
+                leaf.take_scales(part[:, -1:])
         return any(moved)
 
     def _room(self, num_envs: int) -> int:

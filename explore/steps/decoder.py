@@ -67,7 +67,7 @@ class StepDecoder:
         self.observations = Codec(observation_space, layout="vector", warn=False)
         self.actions = Codec(action_space, layout="vector", role="action")
         self.num_envs, self.mode = num_envs, mode
-        self.unseen: NumpyArray | None = None
+        self.missing_final_obs: NumpyArray | None = None
         """The rows of the latest step whose last state the env withheld. Their `next_obs` repeats `obs`."""
         self.declared, self._stale_autoreset = declared, stale_autoreset
         self._obs: list[NumpyArray] = []
@@ -89,9 +89,8 @@ class StepDecoder:
             return cls(env.observation_space, env.action_space, 1, own, declared=autoreset)
         base, mode, stale = env.unwrapped, declared_mode(env), None
         batch_size = getattr(base, "batch_size", None)  # ale-py's; envpool has `is_async`
-        if (isinstance(batch_size, int) and 0 < batch_size < base.num_envs) or getattr(
-            base, "is_async", False
-        ):
+        is_partial = isinstance(batch_size, int) and 0 < batch_size < base.num_envs
+        if is_partial or getattr(base, "is_async", False):
             raise InputError(
                 "With batch_size below num_envs, a row is not always the same env. Leave it at 0."
             )
@@ -122,6 +121,10 @@ class StepDecoder:
         return self._finished
 
     @property
+    def has_started(self) -> bool:
+        return bool(self._obs)
+
+    @property
     def is_running(self) -> bool:
         """Whether the first env is inside an episode."""
         return bool(self._obs) and not self._finished[0]
@@ -129,13 +132,9 @@ class StepDecoder:
     def reset(self, obs: Tree, mask: ArrayLike | None = None, *, ids: Any = None) -> NumpyArray:
         """Note a reset of the envs in `mask`, or with these `ids` (by default, all). Returns which were reset."""
         if (mask is None and ids is None) or not self._obs:
-            restarted, arrays = (
-                np.ones(self.num_envs, bool),
-                read_batch(self.observations, obs, self.num_envs),
-            )
-        elif (
-            ids is not None
-        ):  # simulators observe every env afresh, with noise, so a changed row shows nothing
+            restarted = np.ones(self.num_envs, bool)
+            arrays = read_batch(self.observations, obs, self.num_envs)
+        elif ids is not None:  # simulators observe every env afresh, so a changed row shows nothing
             restarted = np.zeros(self.num_envs, bool)
             restarted[ids if isinstance(ids, slice) else to_numpy(ids).tolist()] = True
             arrays = read_batch(self.observations, obs, self.num_envs)
@@ -155,11 +154,17 @@ class StepDecoder:
     ) -> Transitions:
         """The step that `action` led to, from whatever `env.step(action)` returned. Call `reset` first."""
         outcome = read_step((obs, reward, terminated, truncated, info), self.num_envs)
-        return self.seen(self.step(self.checked_action(action), obs, outcome.done, info, outcome.reward))
+        return self.with_known_successors(
+            self.step(self.checked_action(action), obs, outcome.done, info, outcome.reward)
+        )
 
-    def seen(self, steps: Transitions) -> Transitions:
+    def with_known_successors(self, steps: Transitions) -> Transitions:
         """The latest `step`, less the rows whose last state the env withheld."""
-        return steps if self.unseen is None else dataclasses.replace(steps, valid=steps.valid & ~self.unseen)
+        return (
+            steps
+            if self.missing_final_obs is None
+            else dataclasses.replace(steps, valid=steps.valid & ~self.missing_final_obs)
+        )
 
     def checked_action(self, action: Tree) -> Tree:
         """A copy of `action`, for `step`. Call this first: a bad action hangs the Atari emulator."""
@@ -173,11 +178,13 @@ class StepDecoder:
         """Note a step. `action` comes from `checked_action`, and `done` is terminated or truncated."""
         arrays = successors = read_batch(self.observations, obs, self.num_envs)
         self._check_atari_restarts(done, info)
-        filler, first, self.unseen = self._finished, self._first, None
-        if np.count_nonzero(filler):
-            filler = self._filler(arrays, done | np.not_equal(reward, 0))
-            first = (first | self._finished) & ~filler
-        valid, any_done = ~filler, np.count_nonzero(done)
+        resetting = self._finished
+        first = self._first
+        self.missing_final_obs = None
+        if np.count_nonzero(resetting):
+            resetting = self._reset_steps(arrays, done | np.not_equal(reward, 0))
+            first = (first | self._finished) & ~resetting
+        valid, any_done = ~resetting, np.count_nonzero(done)
         if any_done and not self.declared and _shows_same_step(info):
             self.mode = AutoresetMode.SAME_STEP
         if self.mode is AutoresetMode.SAME_STEP:
@@ -185,7 +192,7 @@ class StepDecoder:
                 successors = self._with_final_obs(arrays, done, info)
             self._first, self._finished = done.copy(), np.zeros(self.num_envs, bool)
         else:
-            self._first, self._finished = filler, done & valid
+            self._first, self._finished = resetting, done & valid
         before, self._obs = self._obs, arrays
         self.reward_count = self.reward_count * ~first + np.greater(reward, 0)
         states = self._one_step(before), action, self._one_step(successors)
@@ -201,24 +208,24 @@ class StepDecoder:
         self._obs, self._first, self._finished = [rows], _ALONE[False], _ALONE[bool(done)]
         return first
 
-    def go_on_from(self, obs: list[NumpyArray], first: NumpyArray, resetting: NumpyArray) -> None:
-        """Take up after steps that were decoded elsewhere. `reward_count` is not kept up."""
+    def resume(self, obs: list[NumpyArray], first: NumpyArray, resetting: NumpyArray) -> None:
+        """Resume after steps that were decoded elsewhere. `reward_count` is not kept up."""
         self._obs, self._first, self._finished = obs, first, resetting
 
-    def warn_of_unseen(self) -> None:
+    def warn_of_missing_final_obs(self) -> None:
         self._warn_once(_NO_FINAL_OBS)
 
-    def _filler(self, arrays: list[NumpyArray], eventful: NumpyArray) -> NumpyArray:
+    def _reset_steps(self, arrays: list[NumpyArray], has_outcome: NumpyArray) -> NumpyArray:
         """Which of the finished envs have spent this step on a reset. Such a step has no reward and ends nothing."""
         if self.mode is AutoresetMode.DISABLED:
             self._warn_once(_STEPPED_ON)
             moved = np.any(
                 [_rows_differ(*pair) for pair in zip(arrays, self._reset_obs, strict=True)], axis=0
             )
-            return np.asarray(self._finished & ~eventful & ~moved)
+            return np.asarray(self._finished & ~has_outcome & ~moved)
         if self.declared:
             return self._finished
-        if (self._finished & eventful).any():
+        if (self._finished & has_outcome).any():
             self._warn_once(_SAME_STEP_ASSUMED)
             self.mode = AutoresetMode.SAME_STEP
             return np.zeros(self.num_envs, bool)
@@ -226,13 +233,15 @@ class StepDecoder:
         return self._finished
 
     def _with_final_obs(self, arrays: list[NumpyArray], done: NumpyArray, info: Any) -> list[NumpyArray]:
-        final, unseen = final_observations(info), np.zeros(self.num_envs, bool)
+        final, missing = final_observations(info), np.zeros(self.num_envs, bool)
         successors = [array.copy() for array in arrays]
         for env in np.flatnonzero(done).tolist():
             parts = read_final(self.observations, final, env, done)
             if parts is None:
-                self.warn_of_unseen()
-                parts, unseen[env], self.unseen = [array[env, None] for array in self._obs], True, unseen
+                self.warn_of_missing_final_obs()
+                parts = [array[env, None] for array in self._obs]
+                missing[env] = True
+                self.missing_final_obs = missing
             for successor, part in zip(successors, parts, strict=True):
                 successor[env] = part[0]
         return successors

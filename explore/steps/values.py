@@ -8,9 +8,34 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
-from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.arrays import Array, NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.spaces import Codec
+
+_NUMBERS = {float, int, np.float64, np.float32}
+_FLAGS = {bool, np.bool_}
+
+
+class Form:
+    """Tells whether a value or a step is exactly as a space declares, which is far quicker than converting it."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        is_discrete = isinstance(space, spaces.Discrete)
+        self._choices = range(space.start, space.start + space.n) if is_discrete else range(0)  # type: ignore[attr-defined]
+        self._array = None if is_discrete else (space.shape, space.dtype)
+
+    def fits(self, value: Any) -> bool:
+        if type(value) is np.ndarray:
+            return (value.shape, value.dtype) == self._array
+        return type(value) in (int, np.int64) and int(value) in self._choices
+
+    def is_plain_step(self, result: Any) -> bool:
+        """`result` is what a single env's `step` returned, and the space is that of its observations."""
+        if type(result) is not tuple or len(result) != 5:
+            return False
+        obs, reward, terminated, truncated, info = result
+        has_flags = type(terminated) in _FLAGS and type(truncated) in _FLAGS
+        return has_flags and type(reward) in _NUMBERS and type(info) is dict and self.fits(obs)
 
 
 class Outcome(NamedTuple):
@@ -107,17 +132,22 @@ def device_of(tree: Tree) -> torch.device | None:
     return tree.device if isinstance(tree, torch.Tensor) else None
 
 
-def float_type(reward: Any) -> type[np.floating[Any]]:
-    """The NumPy type to add a bonus to `reward` in. Whole numbers become their library's usual floats."""
+def as_floats(values: Array, reward: Any) -> Array:
+    """A copy of `values` in the type to add a bonus to `reward` in, and on its GPU if it has one."""
+    if isinstance(reward, torch.Tensor) and reward.is_cuda:
+        dtype = torch.float64 if reward.dtype == torch.float64 else torch.float32
+        return to_tensor(values, reward.device).to(dtype, copy=True)
     if isinstance(reward, torch.Tensor):
-        return np.float64 if reward.dtype == torch.float64 else np.float32
-    return np.float32 if getattr(reward, "dtype", None) in (np.float32, np.float16) else np.float64
+        return to_numpy(values).astype(np.float64 if reward.dtype == torch.float64 else np.float32)
+    is_narrow = getattr(reward, "dtype", None) in (np.float32, np.float16)
+    return to_numpy(values).astype(np.float32 if is_narrow else np.float64)
 
 
-def like(values: NumpyArray, reward: Any) -> Any:
+def like(values: Any, reward: Any) -> Any:
     """`values` [N] in the form of `reward`: its kind of array, shape, device and, if it is a float, dtype."""
-    if type(reward) in (float, int) and len(values) == 1:
-        return values.item()
+    if type(reward) in _NUMBERS and values.size == 1:
+        return values.item() if type(reward) is int else type(reward)(values.item())
+    values = values if isinstance(values, torch.Tensor) else np.atleast_1d(values)
     if isinstance(reward, list | tuple):
         return type(reward)(values.reshape(np.shape(reward) if len(reward) == len(values) else -1).tolist())
     shape = getattr(reward, "shape", ())
@@ -125,7 +155,7 @@ def like(values: NumpyArray, reward: Any) -> Any:
         values = values.reshape(shape)
     if isinstance(reward, torch.Tensor):
         dtype = reward.dtype if reward.is_floating_point() else torch.float32
-        return torch.from_numpy(values).to(dtype).to(reward.device)
+        return to_tensor(values, reward.device).to(dtype)
     if isinstance(reward, np.ndarray | np.floating):
         values = values.astype(reward.dtype, copy=False) if reward.dtype.kind == "f" else values
         return values if isinstance(reward, np.ndarray) else values[()]

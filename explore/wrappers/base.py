@@ -10,30 +10,32 @@ from typing import Any
 import numpy as np
 import torch
 
-from explore.bonuses.registry import BonusChoice, resolve_bonus
-from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.bonuses.registry import BonusChoice
+from explore.core.arrays import Array, NumpyArray, Tree, to_numpy
 from explore.core.bonus import Bonus
-from explore.core.errors import InputError, flag, number
-from explore.core.schedule import Coefficient, checked_beta, plain_coefficient
+from explore.core.errors import InputError, flag
+from explore.core.options import Count, Weight, checked_options
+from explore.core.schedule import Coefficient, checked_beta
 from explore.core.state import State
-from explore.core.transitions import Transitions
 from explore.logs.bonus_curves import log_extrinsic_reward
 from explore.logs.coverage import Coverage
 from explore.logs.logger import Logger
+from explore.recipe import BonusRecipe
 from explore.reward import LOG_EVERY, UPDATE_EVERY, IntrinsicReward
 from explore.steps.decoder import StepDecoder
 from explore.steps.envs import layers, sub_envs
-from explore.steps.infos import numbers
+from explore.steps.infos import numbers, with_entries
+from explore.steps.values import as_floats, like
 
 EXTRINSIC, INTRINSIC = "extrinsic_reward", "intrinsic_reward"
-OWN_OPTIONS = ("beta", "normalize", "update_every", "extrinsic_coef", "frozen", "log_dir", "probes")
-"""The keywords of `wrap` that do not go to the bonus."""
+_OWN_KEYWORDS = ("beta", "normalize", "update_every", "extrinsic_coef", "frozen", "log_dir", "probes")
 _STEPS_IN_A_MINIBATCH = 8
 
 
 class BonusWrapperBase:
     """What `wrap` and `attach` return, whatever the kind of env."""
 
+    @checked_options
     def _attach_bonus(
         self,
         decoder: StepDecoder,
@@ -41,31 +43,33 @@ class BonusWrapperBase:
         *,
         beta: Coefficient | None = None,
         normalize: bool | None = None,
-        update_every: int | None = None,
-        extrinsic_coef: float | None = None,
+        update_every: Count | None = None,
+        extrinsic_coef: Weight | None = None,
         frozen: bool = False,
         log_dir: str | os.PathLike[str] | None = None,
         probes: Mapping[str, Tree] | None = None,
         defaults: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        self._decoder = decoder
         settings = {
             "beta": beta,
             "normalize": normalize,
             "update_every": update_every,
             "extrinsic_coef": extrinsic_coef,
         }
-        given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-        self._decoder, self._given = decoder, set(given)
-        self.extrinsic_coef = number("extrinsic_coef", given.pop("extrinsic_coef", 1.0), low=0)
-        spaces = decoder.observations.space, decoder.actions.space
+        self._given = {name for name, value in settings.items() if value is not None}
+        self.extrinsic_coef: float = 1.0 if extrinsic_coef is None else extrinsic_coef
+        defaults = dict(defaults or {})
         # With thousands of envs, the usual sizes would mean many optimiser steps for each step of the envs.
-        rows, defaults = _STEPS_IN_A_MINIBATCH * decoder.num_envs, dict(defaults or {})
-        if rows > UPDATE_EVERY:
+        if (rows := _STEPS_IN_A_MINIBATCH * decoder.num_envs) > UPDATE_EVERY:
             defaults["batch_size"] = rows
-            given.setdefault("update_every", rows)
-        built = resolve_bonus(bonus, *spaces, options, OWN_OPTIONS, **defaults)
-        self.intrinsic = IntrinsicReward(built, logger=Logger(log_dir), probes=probes, **given)
+            update_every = update_every or rows
+        self.recipe = BonusRecipe(
+            bonus, options, beta=beta, normalize=normalize, update_every=update_every, probes=probes
+        )
+        spaces = decoder.observations.space, decoder.actions.space
+        self.intrinsic = self.recipe.build(*spaces, defaults, Logger(log_dir), _OWN_KEYWORDS)
         self._coverage = Coverage(decoder.observations, self.intrinsic.logger)
         self._sums: NumpyArray | None = None
         self._warned_of_relabelling = False
@@ -86,31 +90,27 @@ class BonusWrapperBase:
 
     def state_dict(self) -> State:
         """The bonus, its normaliser, the number of steps observed, the places visited, and the settings."""
-        settings = {
-            "beta": plain_coefficient(self.intrinsic.beta),
-            "normalize": self.intrinsic.normalize,
-            "update_every": self.intrinsic.update_every,
-            "extrinsic_coef": self.extrinsic_coef,
-        }
+        settings = self.intrinsic.settings() | {"extrinsic_coef": self.extrinsic_coef}
         return self.intrinsic.state_dict() | {"coverage": self._coverage.state_dict(), "settings": settings}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take over a saved state. A setting that this wrapper was given wins over the saved one."""
+        """Load a saved state. A setting that this wrapper was given wins over the saved one."""
         if not isinstance(state, Mapping) or not state.keys() >= set(IntrinsicReward.stateful):
             raise InputError("That is not what a wrapped env's state_dict() returns.")
-        # Release 0.1.0 saved neither settings nor coverage.
+        # Format 1 has neither settings nor coverage.
         saved = {name: value for name, value in state.get("settings", {}).items() if name not in self._given}
         intrinsic = self.intrinsic
         if saved.get("beta", 0) is None:
             raise InputError("The saved beta was a function. Pass it again as beta=.")
         beta = checked_beta(saved["beta"]) if "beta" in saved else intrinsic.beta
         intrinsic.load_state_dict(state)
-        intrinsic.beta, intrinsic.normalize = beta, saved.get("normalize", intrinsic.normalize)
+        intrinsic.beta = beta
+        intrinsic.normalize = saved.get("normalize", intrinsic.normalize)
         intrinsic.update_every = saved.get("update_every", intrinsic.update_every)
         self.extrinsic_coef = saved.get("extrinsic_coef", self.extrinsic_coef)
         if "coverage" in state:
             self._coverage.load_state_dict(state["coverage"])
-        intrinsic.logger.go_on_from(intrinsic.steps)
+        intrinsic.logger.resume_from(intrinsic.steps)
 
     @property
     def bonus_state(self) -> bytes:
@@ -126,30 +126,40 @@ class BonusWrapperBase:
 
     def take_sums(self) -> NumpyArray:
         """[2, N]: the extrinsic and intrinsic rewards since the last call, which no outer wrapper can hide."""
-        sums, self._sums = self._sums, np.zeros((2, self._decoder.num_envs))
+        sums = self._sums
+        self._sums = np.zeros((2, self._decoder.num_envs))
         return self._sums.copy() if sums is None else sums
+
+    def _add_bonus(self, reward: Any, extrinsic: Any, intrinsic: Any) -> tuple[Any, dict[str, Any]]:
+        """The reward to return, in the form of the env's own `reward`, and the two entries for the info."""
+        if self._sums is not None:
+            self._sums[0] += to_numpy(extrinsic)
+            self._sums[1] += to_numpy(intrinsic)
+        total = like(self.extrinsic_coef * extrinsic + intrinsic, reward)
+        return total, {EXTRINSIC: extrinsic, INTRINSIC: intrinsic}
+
+    def _add_bonus_to_batch(
+        self, reward: Any, info: Any, extrinsic: Array, intrinsic: Array
+    ) -> tuple[Any, Any]:
+        """The reward and the info of N envs."""
+        total, parts = self._add_bonus(reward, as_floats(extrinsic, reward), as_floats(intrinsic, reward))
+        return total, with_entries(info, parts)
 
     def _intrinsic_reward(
         self, action: Tree, obs: Tree, reward: NumpyArray, done: NumpyArray, info: Any
     ) -> NumpyArray:
-        """The scaled bonus, [N]."""
-        steps = self._decoder.seen(self._decoder.step(action, obs, done, info, reward))
-        scaled: NumpyArray = (
-            to_numpy(self.intrinsic.score(steps))[0] if self.frozen else self._observe(steps, reward, info)
-        )
-        if self._sums is not None:
-            self._sums += reward, scaled
-        return scaled
-
-    def _observe(self, steps: Transitions, reward: NumpyArray, info: Any) -> NumpyArray:
+        """Decode a step of N envs, show it to the bonus, and log it. Returns [N]."""
+        steps = self._decoder.with_known_successors(self._decoder.step(action, obs, done, info, reward))
+        if self.frozen:
+            return np.asarray(self.intrinsic.score(steps)[0])
         before = self.intrinsic.steps
         if self.extrinsic_coef != 1:
             steps = dataclasses.replace(steps, reward=self.extrinsic_coef * steps.reward)
-        scaled: NumpyArray = to_numpy(self.intrinsic.observe(steps))[0]
+        rewards = self.intrinsic.observe(steps)
         log_extrinsic_reward(self.intrinsic.logger, self.extrinsic_coef * reward)
         self._coverage.add(steps.next_obs, steps.valid[0], info)
         self._write_curves(due=self.intrinsic.steps // LOG_EVERY > before // LOG_EVERY)
-        return scaled
+        return np.asarray(rewards[0])
 
     def _relabelled(self, rewards: Any, *goals_and_info: Any, **keywords: Any) -> Any:
         """What a goal env's `compute_reward` gave, plus the bonus in each step's info."""

@@ -1,129 +1,98 @@
 """A fast path for one env under `count` or `simhash`, where batching a step costs ten times what counting it does."""
 
-import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from explore.bonuses.count import Count
-from explore.bonuses.simhash import SimHash
-from explore.core.arrays import NumpyArray, all_true
+from explore.core.arrays import NumpyArray, Tree, all_true
 from explore.core.transitions import Transitions
 from explore.logs.bonus_curves import log_extrinsic_reward
 from explore.logs.coverage import CELL, ROOM, Coverage
 from explore.reward import LOG_EVERY, IntrinsicReward
 from explore.steps.decoder import RESET_KEYS, StepDecoder
+from explore.steps.values import Form
 
 _KEYS_TO_READ = frozenset({CELL, ROOM, *RESET_KEYS})
-_NUMBERS, _FLAGS = (float, int, np.float64, np.float32), (bool, np.bool_)
+
+
+class _Step(NamedTuple):
+    next_obs: NumpyArray
+    first: Any
+    extrinsic: Any
+    counts: Any
+    raw: NumpyArray
+    intrinsic: NumpyArray
 
 
 class SingleSteps:
-    """Counts a step at once if it is just as the spaces declare, and logs such steps together later.
-
-    Any other step is left to the wrapper's usual path, which gives the same rewards and curves.
-    """
+    """A `FastPath` that counts a step at once if it is just as the spaces declare, and logs it later."""
 
     def __init__(self, decoder: StepDecoder, intrinsic: IntrinsicReward, coverage: Coverage) -> None:
-        self._decoder, self._intrinsic, self._coverage = decoder, intrinsic, coverage
-        self._obs, self._action = _Form(decoder.observations.space), _Form(decoder.actions.space)
-        self._pending: list[tuple[NumpyArray, float, bool, int, float, float]] = []
-        intrinsic.logger.before_writing.insert(0, self.log)
-
-    @staticmethod
-    def suits(decoder: StepDecoder, intrinsic: IntrinsicReward) -> bool:
-        bonus = intrinsic.bonus
-        return (
-            isinstance(decoder.observations.space, spaces.Box | spaces.Discrete)
-            and not bonus.observations.images
-            and (type(bonus) is Count or (type(bonus) is SimHash and bonus.reads_arrays))
-            and bonus.counts_states
-            and not bonus.identity().get("key")  # a user's function must run in torch's default modes
+        self._decoder = decoder
+        self._intrinsic = intrinsic
+        self._coverage = coverage
+        self._obs = Form(decoder.observations.space)
+        self._actions = Form(decoder.actions.space)
+        both = decoder.observations.space, decoder.actions.space
+        is_simple = all(isinstance(space, spaces.Box | spaces.Discrete) for space in both)
+        self._visit = (
+            None if not is_simple or intrinsic.bonus.observations.images else intrinsic.bonus.visits_one()
         )
+        self._pending: list[_Step] = []
+        intrinsic.logger.before_writing.insert(0, self.sync)
 
-    def takes(self, action: Any) -> bool:
-        """Whether the coming step may be plain. One after which something is due is not."""
-        intrinsic, decoder = self._intrinsic, self._decoder
-        steps = intrinsic.steps + 1
+    def accepts(self, action: Any) -> bool:
+        """A step after which curves or an update are due takes the usual path."""
+        intrinsic = self._intrinsic
+        warm_up = intrinsic.bonus.range_warm_up
+        self._action = action
         return (
-            self._action.fits(action)
-            and decoder.mode is AutoresetMode.DISABLED
-            and decoder.is_running
-            and steps % LOG_EVERY > 0
-            and steps % intrinsic.update_every > 0
+            self._visit is not None
+            and self._actions.fits(action)
+            and _is_finite(action)
+            and self._decoder.mode is AutoresetMode.DISABLED
+            and self._decoder.is_running
+            and (intrinsic.steps + 1) % LOG_EVERY > 0
+            and (intrinsic.steps + 1) % intrinsic.update_every > 0
             and not (intrinsic.normalize or isinstance(intrinsic.beta, str) or intrinsic.log.probes.batches)
-            and intrinsic.bonus._is_warmed_up
+            and (warm_up is None or warm_up.is_over)
         )
 
-    def reward(self, result: Any, extrinsic_coef: float) -> float | None:
-        """The intrinsic reward of what `env.step` returned. None if that is not plain, and nothing has changed."""
-        if type(result) is not tuple or len(result) != 5:
+    def action(self) -> Tree:
+        return self._action
+
+    def rewards(self, result: Any, extrinsic_coef: float) -> tuple[Any, Any] | None:
+        if not self._obs.is_plain_step(result):
             return None
         obs, reward, terminated, truncated, info = result
-        if not (
-            self._obs.fits(obs)
-            and type(reward) in _NUMBERS
-            and type(terminated) in _FLAGS
-            and type(truncated) in _FLAGS
-            and type(info) is dict
-            and _KEYS_TO_READ.isdisjoint(info)
-        ):
+        if self._visit is None or not (_KEYS_TO_READ.isdisjoint(info) and _is_finite(obs)):
             return None
-        intrinsic, rows = self._intrinsic, np.array(obs, self._obs.dtype)[None]
-        bonus: Any = intrinsic.bonus
-        beta = intrinsic.beta_now
-        earlier = bonus.counter.table.add_one(bonus.state_keys(rows)) - 1
-        bonus.last_counts, intrinsic.last_raw, raw, scaled = _rewards(earlier, beta)
-        intrinsic.steps += 1
-        first = self._decoder.step_alone(rows, terminated or truncated)
-        if callable(intrinsic.beta):
-            intrinsic.logger.set("bonus/beta", beta)
-        self._pending.append((rows, extrinsic_coef * float(reward), first, earlier, raw, scaled))
-        return scaled
+        next_obs = np.array(obs, self._decoder.observations.leaves[0].dtype)[None]
+        raw = self._visit(next_obs)
+        intrinsic = self._intrinsic.observe_raw(raw)
+        first = self._decoder.step_alone(next_obs, terminated or truncated)
+        counts = self._intrinsic.bonus.last_counts
+        self._pending.append(_Step(next_obs, first, extrinsic_coef * float(reward), counts, raw, intrinsic))
+        return (reward,), intrinsic[0]
 
-    def log(self) -> None:
+    def sync(self) -> None:
         if not self._pending:
             return
-        (rows, rewards, first, counts, raw, scaled), self._pending = zip(*self._pending, strict=True), []
-        obs, valid = np.concatenate(rows), np.ones((len(rows), 1), bool)
-        steps = Transitions(None, None, obs[:, None], np.array(first)[:, None])
-        bonuses, intrinsic = np.array([raw, scaled], np.float32)[..., None]
-        self._intrinsic.log.add_steps(steps, valid, bonuses, intrinsic, np.array(counts))
-        log_extrinsic_reward(self._intrinsic.logger, np.array(rewards))
-        self._coverage.add(obs[None], valid[:, 0], {})
+        columns = _Step(*map(np.array, zip(*self._pending, strict=True)))
+        self._pending = []
+        first, extrinsic = (np.reshape(column, (-1, 1)) for column in (columns.first, columns.extrinsic))
+        steps = Transitions(None, None, None, first, np.ones_like(first), reward=extrinsic)
+        self._intrinsic.record(steps, columns.raw[:, 0], columns.intrinsic[:, 0], columns.counts[:, 0])
+        log_extrinsic_reward(self._intrinsic.logger, extrinsic)
+        self._coverage.add(columns.next_obs.swapaxes(0, 1), steps.valid[:, 0], {})
 
 
-@functools.lru_cache(4096)
-def _rewards(earlier: int, beta: float) -> tuple[NumpyArray, NumpyArray, float, float]:
-    """`last_counts` and `last_raw`, which are shared and so read-only, then the bonus and the intrinsic reward."""
-    raw = 1 / np.sqrt(np.float32(earlier) + 1)
-    return (
-        np.broadcast_to(earlier, 1),
-        np.broadcast_to(raw, (1, 1)),
-        float(raw),
-        float(np.float32(beta * float(raw))),
-    )
-
-
-class _Form:
-    """Tells whether a value is exactly what a Box or a Discrete space declares."""
-
-    def __init__(self, space: Space[Any]) -> None:
-        self.dtype, self._shape = (
-            np.dtype(space.dtype),
-            space.shape if isinstance(space, spaces.Box) else None,
-        )
-        is_discrete = isinstance(space, spaces.Discrete)
-        self._choices = range(space.start, space.start + space.n) if is_discrete else range(0)  # type: ignore[attr-defined]
-
-    def fits(self, value: Any) -> bool:
-        if type(value) is not np.ndarray:
-            return type(value) in (int, np.int64) and int(value) in self._choices
-        if value.shape != self._shape or value.dtype != self.dtype:
-            return False
-        if value.ndim == 1 and len(value) <= 32:
-            return math.isfinite(sum(value.tolist()))
-        return all_true(np.isfinite(value))
+def _is_finite(value: Any) -> bool:
+    if type(value) is not np.ndarray:
+        return True
+    if value.ndim == 1 and len(value) <= 32:  # Python is quicker than NumPy for a few
+        return math.isfinite(sum(value.tolist()))
+    return all_true(np.isfinite(value))

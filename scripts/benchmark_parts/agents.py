@@ -6,8 +6,8 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 import explore_envs
-from explore_agents.core.memory import keep_freed_memory
 from explore_agents import DQN, DQNSIL, PPO
+from explore_agents.core.memory import keep_freed_memory
 
 ENVS, ROLLOUT = 8, 128
 PPO_SETTINGS = {"rollout_steps": ROLLOUT, "epochs": 4, "batch_size": 256, "learning_rate": 2.5e-4}

@@ -3,7 +3,7 @@
 import pytest
 
 import explore
-from explore_agents.cli import overrides
+from explore_agents.cli import read_overrides
 from explore_agents.runs.config import load_config
 from explore_agents.runs.sweep_plan import load_sweep
 
@@ -70,13 +70,13 @@ def test_a_bad_file_is_refused_by_name(tmp_path, text, message):
 def test_three_decimals_are_a_plain_number_where_the_key_is_no_count(tmp_path):
     assert read(tmp_path, CLEAN + "beta: 10.000\n").beta == 10
     with pytest.raises(explore.InputError, match="Write 500_000 or 500"):
-        overrides(None, {}, {"steps": "500.000"})
+        read_overrides(None, {}, {"steps": "500.000"})
 
 
 @pytest.mark.parametrize("typed", ["2024_01_15", "1.10", "12:30", "007", "1e3", "no"])
 def test_a_folders_name_stays_as_typed(tmp_path, typed):
     assert read(tmp_path, f"{CLEAN}out: {typed}\n").out == typed
-    assert overrides([f"out={typed}"], {}, {}) == {"out": typed}
+    assert read_overrides([f"out={typed}"], {}, {}) == {"out": typed}
 
 
 def test_an_empty_out_is_the_default():

@@ -8,8 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import explore
 import explore_envs
 from explore.core.state import save_state
-from explore_agents import DQN
-from explore_agents.dqn import maths
+from explore_agents import DQN, maths
 from explore_agents.runs.config import load_config
 from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle
 

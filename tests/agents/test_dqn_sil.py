@@ -9,10 +9,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import explore
 import explore_envs
 from explore_agents import DQNSIL, evaluate, train
-from explore_agents.dqn_sil import losses, maths
+from explore_agents.dqn_sil import losses
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
-from explore_agents.dqn_sil.networks import LivesDisplay
-from explore_agents.dqn_sil.networks import Heads
+from explore_agents.dqn_sil.networks import Heads, LivesDisplay
 from explore_agents.dqn_sil.replay import Successes
 from tests.agents.test_agents import same_weights, vector
 from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle, RewardsPositiveAction, Spy, read_curves
@@ -27,12 +26,12 @@ def settings(**changes):
 
 def test_novelty_is_the_excess_over_the_mean_whatever_the_unit():
     bonus = np.array([0.1, 0.2, 0.5, 9.0])
-    np.testing.assert_allclose(maths.novelty(bonus, 0.2, 0.2), [0, 0, 1.5, 10])
-    np.testing.assert_allclose(maths.novelty(bonus * 1e-4, 0.2e-4, 0.2e-4), [0, 0, 1.5, 10], atol=1e-9)
+    np.testing.assert_allclose(losses.novelty(bonus, 0.2, 0.2), [0, 0, 1.5, 10])
+    np.testing.assert_allclose(losses.novelty(bonus * 1e-4, 0.2e-4, 0.2e-4), [0, 0, 1.5, 10], atol=1e-9)
 
 
 def test_advantage_learning_lowers_only_returns_below_the_best():
-    assert maths.advantage_learning(
+    assert losses.advantage_learning(
         np.array([1.0, 5]), np.array([4.0, 4]), np.array([2.0, 2]), 0.5
     ).tolist() == [0, 5]
 
@@ -40,7 +39,7 @@ def test_advantage_learning_lowers_only_returns_below_the_best():
 def test_only_steps_that_keep_pace_with_a_reward_are_imitated():
     returns, values = np.array([0.505, 0.455, 0.4, 0, 0.9, 0, -0.495]), np.array([0.5] * 5 + [0, -0.5])
     np.testing.assert_allclose(
-        maths.imitation_weights(returns, values, 0.2), [20 / 21, 10 / 21, 0, 0, 2, 0, 20 / 21]
+        losses.imitation_weights(returns, values, 0.2), [20 / 21, 10 / 21, 0, 0, 2, 0, 20 / 21]
     )
 
 

@@ -9,11 +9,12 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
+import explore_envs
 from explore.spaces import Codec
 from explore_agents import PPO
 from explore_agents.core.environments import make_vector_env
-from explore_agents.ppo.rollout import BonusSteps
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC
+from explore_agents.ppo.rollout import BonusSteps
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
 
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from explore_agents import maths
 from explore_agents.networks.distributions import distribution_for
-from explore_agents.ppo import maths
 
 
 def advantages(rewards, values, done=(0, 0, 0), end_values=(0, 0, 0), valid=(1, 1, 1), gae_lambda=1.0):

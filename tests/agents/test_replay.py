@@ -8,10 +8,10 @@ from gymnasium import spaces
 import explore
 import explore_envs
 from explore.spaces import Codec, Features
+from explore_agents.maths import lambda_returns, n_step
 from explore_agents.replay.buffer import ReplayBuffer
 from explore_agents.replay.formats import ShrunkFormat, WholeFormat
 from explore_agents.replay.priorities import Priorities
-from explore_agents.maths import lambda_returns, n_step
 from tests.helpers import OBSERVATION_SPACES, visits
 
 CPU = torch.device("cpu")

@@ -8,9 +8,8 @@ from scipy import stats
 
 import explore
 from explore_agents import report, train
-from explore_agents.runs.report_data import gather
-from explore_agents.runs.report_data import interquartile_mean, on_grid, probability_of_improvement
 from explore_agents.runs.report import escaped
+from explore_agents.runs.report_data import gather, interquartile_mean, on_grid, probability_of_improvement
 
 
 def test_the_interquartile_mean_ignores_the_best_and_worst_quarter():

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import explore
+from explore_agents.runs import sweep as local
 from explore_agents.runs.building import uses_a_gpu
 from explore_agents.runs.config import RunConfig
-from explore_agents.runs.sweeps import local
+from explore_agents.runs.sweep import _usable_cores
 from explore_agents.runs.sweep_job import Job
 from explore_agents.runs.sweep_plan import load_sweep
-from explore_agents.runs.sweep import _usable_cores
 
 ROOT = Path(__file__).parents[2]
 POLE = {"envs": "CartPole-v1", "seeds": 1}

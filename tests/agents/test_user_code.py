@@ -8,8 +8,9 @@ import pytest
 import explore
 from explore.bonuses.registry import BONUSES
 from explore_agents import evaluate, sweep, train
+from explore_agents.runs import sweep as local
+from explore_agents.runs import sweep_worker as worker
 from explore_agents.runs.folder import RunFolder
-from explore_agents.runs.sweeps import local, worker
 from explore_agents.runs.user_code import fingerprints
 from tests.helpers import Constant, read_curves
 

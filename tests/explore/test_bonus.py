@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 import explore
-from explore import registry
+from explore.bonuses import registry
 from tests.helpers import TWO, Constant, visits
 
 PLANE = spaces.Box(-1, 1, (2,))
@@ -62,7 +62,7 @@ def test_bad_steps_name_the_cause_and_change_nothing(space, steps, message):
     bonus = explore.Count(space, TWO)
     with pytest.raises(explore.InputError, match=message):
         bonus.observe(steps)
-    assert bonus.table.size == 0
+    assert bonus.counter.table.size == 0
 
 
 @pytest.mark.parametrize("name", registry.BONUSES)

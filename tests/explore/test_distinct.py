@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from explore.logs.coverage import DistinctObservations
-from explore.logs.drawing import Axis, with_axes
+from explore.logs.coverage import Coverage, DistinctObservations
+from explore.logs.logger import Logger
+from explore.spaces import Codec
 from explore_agents import PPO
-from tests.helpers import OBSERVATION_SPACES, Idle, read_curves
+from tests.helpers import OBSERVATION_SPACES, Idle, last_picture, read_curves
 
 
 def count(space, rows):
@@ -46,7 +47,12 @@ def test_the_curve_is_the_same_with_any_bonus(name, tmp_path):
     assert curve("none") == curve("count")
 
 
-def test_a_heat_map_keeps_its_proportions():
-    red = np.broadcast_to(np.uint8([255, 0, 0]), (40, 40, 3)).copy()
-    drawn = (with_axes(red, Axis("x", 8, {}), Axis("y", 2, {}), "") == (255, 0, 0)).all(axis=2)
-    assert (drawn.any(axis=0).sum(), drawn.any(axis=1).sum()) == (400, 100)
+@pytest.mark.parametrize(("high", "ratio"), [([8, 2], 4), ([800, 2], 1)])
+def test_a_heat_map_keeps_its_proportions_unless_the_units_differ(high, ratio, tmp_path):
+    logger = Logger(tmp_path)
+    coverage = Coverage(Codec(spaces.Box(np.zeros(2, np.float32), np.float32(high))), logger)
+    coverage.add(np.ones((1, 1, 2), np.float32), np.ones(1, bool), {})
+    logger.write(1)
+    unvisited = (last_picture(tmp_path, "coverage/visits") == 235).all(axis=2)
+    width, height = (np.count_nonzero(unvisited.sum(axis=axis) > 50) for axis in (0, 1))
+    assert width / height == pytest.approx(ratio, rel=0.05)

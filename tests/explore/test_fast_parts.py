@@ -12,10 +12,9 @@ import explore
 from explore.core.seeding import seeded_weights
 from explore.kernels.compiler import kernel
 from explore.kernels.frames import channels_last
-from explore.models import precision
+from explore.networks import layers
+from explore.networks.layers import Conv2d, Linear
 from explore.networks.training import Adam
-from explore.networks.layers import Conv2d
-from explore.networks.layers import Linear
 from explore_agents import DQN, PPO
 from tests.helpers import OBSERVATION_SPACES, TWO, Idle, visits
 
@@ -25,7 +24,7 @@ STACK = OBSERVATION_SPACES["stack"]
 @pytest.fixture
 def bf16(monkeypatch):
     """A CPU without the instructions emulates them, slowly."""
-    monkeypatch.setattr(precision, "has_bf16", lambda device: True)
+    monkeypatch.setattr(layers, "has_bf16", lambda device: True)
 
 
 @pytest.mark.parametrize("limit", [None, 0.1, 1e6])
@@ -43,7 +42,7 @@ def test_adam_takes_torchs_steps(limit, private, monkeypatch):
         torch.optim.Adam(theirs.parameters(), 0.1, eps=1e-2),
     )
     for batch in batches:
-        adam.descend(ours(batch).square().sum())
+        adam.minimize(ours(batch).square().sum())
         reference.zero_grad()
         theirs(batch).square().sum().backward()
         nn.utils.clip_grad_norm_(theirs.parameters(), limit or np.inf)
@@ -70,7 +69,9 @@ def test_a_kernel_with_nowhere_to_be_cached_still_runs():
 
 def test_hooks_fire_on_every_layer():
     bonus, fired = explore.RND(OBSERVATION_SPACES["colour last"], TWO, width=4), []
-    layers = [layer for layer in bonus.predictor.modules() if not isinstance(layer, nn.ModuleList)]
+    layers = [
+        layer for layer in bonus.distillation.predictor.modules() if not isinstance(layer, nn.ModuleList)
+    ]
     for layer in layers:
         layer.register_forward_hook(lambda layer, *_: fired.append(layer))
     bonus.score(visits(np.zeros((1, 50, 30, 3), np.uint8)))
@@ -121,7 +122,7 @@ def test_agents_in_bf16_learn_nearly_what_they_do_in_fp32(agent_class, bf16):
 
 
 def test_without_the_hardware_bf16_warns_and_is_fp32(monkeypatch):
-    monkeypatch.setattr(precision, "has_bf16", lambda device: False)
+    monkeypatch.setattr(layers, "has_bf16", lambda device: False)
     with pytest.warns(UserWarning, match="no bfloat16"):
         bonus = explore.RND(TWO, TWO, precision="bf16")
     assert bonus.score(visits([0])) == explore.RND(TWO, TWO).score(visits([0]))

@@ -1,6 +1,5 @@
 """Probes, ratios, histograms and pictures."""
 
-import errno
 from pathlib import Path
 
 import gymnasium
@@ -99,23 +98,47 @@ def test_points_after_a_resumed_step_are_dropped(tmp_path):
     curves = Logger(tmp_path)
     for step in (10, 20, 30, 25):
         if step == 25:
-            curves.go_on_from(20)
+            curves.resume_from(20)
         curves.set("height", step)
         curves.write(step)
     assert [step for step, _ in read_curves(tmp_path)["height"]] == [10, 20, 25]
 
 
-def test_a_full_disk_gives_one_warning_and_loses_no_point(tmp_path, monkeypatch):
-    def full(*_, **__):
-        raise OSError(errno.ENOSPC, "No space left on device")
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("full_from", [1, 2])
+def test_a_full_disk_gives_one_warning_and_loses_no_point(full_from, tmp_path):
+    resource = pytest.importorskip("resource")
+    logger, limits = Logger(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    curves = Logger(tmp_path)
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "open", full)
-        with pytest.warns(UserWarning, match="No space left") as said:
-            [(curves.set("height", step), curves.write(step)) for step in (1, 2)]
-    curves.close()
-    assert (len(said), read_curves(tmp_path)["height"]) == (1, [(1, 1), (2, 2)])
+    def write(steps):
+        for step in steps:
+            logger.set("height", step)
+            logger.write(step)
+
+    write(range(1, full_from))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        with pytest.warns(UserWarning, match="Cannot write curves") as said:
+            write(range(full_from, 4))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    logger.flush()
+    assert (len(said), read_curves(tmp_path)["height"]) == (1, [(1, 1), (2, 2), (3, 3)])
+
+
+def test_a_tracker_that_hooks_tensorboards_writer_gets_the_curves(tmp_path, monkeypatch):
+    from torch.utils.tensorboard import writer
+
+    tags = []
+
+    class Hooked(writer.EventFileWriter):
+        def add_event(self, event):
+            tags.extend(value.tag for value in event.summary.value)
+            super().add_event(event)
+
+    monkeypatch.setattr(writer, "EventFileWriter", Hooked)
+    play(explore.wrap(Chain(), "count", log_dir=tmp_path), 10)
+    assert "pseudo_count/mean" in tags
 
 
 def test_a_file_is_no_log_dir():

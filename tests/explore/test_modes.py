@@ -15,7 +15,7 @@ import explore
 from explore.bonuses.registry import BONUSES
 from explore.checks import map_fields, sample_transitions
 from explore.core.arrays import to_numpy
-from explore.models import precision
+from explore.networks import layers
 from tests.agents.test_networks import QUICK
 from tests.helpers import OBSERVATION_SPACES, TWO, Idle
 
@@ -131,7 +131,7 @@ def test_a_users_bonus_ignores_each_mode(mode, bf16):
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_a_callers_autocast_block_does_not_hold_on_to_a_bf16_bonuss_weights(enabled, monkeypatch):
-    monkeypatch.setattr(precision, "has_bf16", lambda device: True)
+    monkeypatch.setattr(layers, "has_bf16", lambda device: True)
     inside = life("rnd", PLANE, lambda: torch.autocast("cpu", enabled=enabled), precision="bf16")
     np.testing.assert_array_equal(inside, life("rnd", PLANE, precision="bf16"))
 

@@ -180,7 +180,7 @@ def test_narrow_bounds_that_values_hardly_fill_are_believed_with_a_warning():
     bonus = explore.Count(box(-500, 500), TWO, bins=10)
     with pytest.warns(ReadingWarning, match=r"at most 0.90% of the bounds .* declare infinite bounds"):
         bonus.observe(visits(GRID))
-    assert bonus.table.size == 1
+    assert bonus.counter.table.size == 1
 
 
 def test_wide_actions_are_kept_apart():

@@ -40,7 +40,7 @@ def test_rewards_curves_and_counts_are_those_of_the_usual_path(case, tmp_path, m
     monkeypatch.setattr(SingleSteps, "suits", lambda *_: False)
     usual = explore.wrap(gymnasium.make(task), bonus, device="cpu", log_dir=tmp_path / "usual", **settings)
     assert play(quick, 2100) == play(usual, 2100)
-    assert len(quick._single._pending) > 40
+    assert len(quick._fast_path._pending) > 40
     for env in quick, usual:
         env.close()
     assert quick.intrinsic.logger.latest == pytest.approx(usual.intrinsic.logger.latest)

@@ -126,7 +126,7 @@ def test_gymnasium_can_check_and_rebuild_a_wrapped_env():
     env = explore.wrap(gymnasium.make("CartPole-v1"), "simhash", beta=0.5, bits=16)
     check_env(env, skip_render_check=True)
     rebuilt = gymnasium.make(env.spec)
-    assert (rebuilt.intrinsic.beta, rebuilt.bonus.table.size) == (0.5, 0)
+    assert (rebuilt.intrinsic.beta, rebuilt.bonus.counter.table.size) == (0.5, 0)
     assert "simhash" in env.spec.to_json()
     assert not gymnasium.spec("CartPole-v1").nondeterministic
 

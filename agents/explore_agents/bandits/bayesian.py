@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 from explore.core.arrays import NumpyArray
-from explore.core.errors import InputError, flag, integer, number, positive
+from explore.core.errors import InputError, integer, number
+from explore.core.options import Flag, Positive, Real, checked_options
 from explore.core.state import Saved
 from explore_agents.bandits.gittins import brezzi_lai_index, gittins_index
 from explore_agents.bandits.policy import IndexPolicy, SpreadPolicy
@@ -43,12 +44,18 @@ class Thompson(BetaPolicy):
 class GaussianThompson(IndexPolicy):
     """Thompson sampling for normal rewards of known deviation `noise`, from a normal prior."""
 
+    @checked_options
     def __init__(
-        self, arms: int, noise: float = 1.0, prior_mean: float = 0.0, prior_std: float = 1.0, **common: Any
+        self,
+        arms: int,
+        noise: Positive = 1.0,
+        prior_mean: Real = 0.0,
+        prior_std: Positive = 1.0,
+        **common: Any,
     ) -> None:
         super().__init__(arms, **common)
-        self.noise, self.prior_std = positive("noise", noise), positive("prior_std", prior_std)
-        self.prior_mean = number("prior_mean", prior_mean)
+        self.noise, self.prior_std = noise, prior_std
+        self.prior_mean = prior_mean
 
     @property
     def posterior(self) -> tuple[NumpyArray, NumpyArray]:
@@ -109,9 +116,10 @@ class Gittins(BetaPolicy):
 
     stateful = ("_indices",)
 
-    def __init__(self, arms: int, gamma: float = 0.95, exact: bool = True, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, gamma: float = 0.95, exact: Flag = True, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.gamma, self._index = gamma, gittins_index if flag("exact", exact) else brezzi_lai_index
+        self.gamma, self._index = gamma, gittins_index if exact else brezzi_lai_index
         self._indices = np.full(self.pulls.shape, self._index(1, 1, gamma))
 
     def indices(self) -> NumpyArray:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from explore.core.arrays import NumpyArray
-from explore.core.errors import InputError, flag, number, positive
+from explore.core.errors import InputError, number
+from explore.core.options import Flag, Fraction, Positive, Share, checked_options
 from explore_agents import choice
 from explore_agents.bandits.policy import EstimatingPolicy
 
@@ -29,9 +30,10 @@ class Optimistic(Greedy):
 class EpsilonGreedy(EstimatingPolicy):
     """Plays a uniformly random arm with chance ε."""
 
-    def __init__(self, arms: int, epsilon: float = 0.1, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, epsilon: Share = 0.1, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.epsilon = number("epsilon", epsilon, 0, 1)
+        self.epsilon = epsilon
 
     def select(self) -> NumpyArray:
         return choice.epsilon_greedy(self.values, self.epsilon, self.random)
@@ -40,9 +42,10 @@ class EpsilonGreedy(EstimatingPolicy):
 class DecayingEpsilon(EstimatingPolicy):
     """ε = min(1, cK/(d²t)) (Auer et al. 2002). `gap` is d, at most the best arm's lead over the second."""
 
-    def __init__(self, arms: int, c: float = 0.2, gap: float = 0.1, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, c: Positive = 0.2, gap: Positive = 0.1, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.c, self.gap = positive("c", c), positive("gap", gap)
+        self.c, self.gap = c, gap
 
     @property
     def epsilon(self) -> float:
@@ -58,9 +61,10 @@ class VDBE(EstimatingPolicy):
     stateful = ("epsilon",)
     temperature: float | None = None
 
-    def __init__(self, arms: int, sigma: float = 1.0, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, sigma: Positive = 1.0, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.sigma = positive("sigma", sigma)
+        self.sigma = sigma
         self.epsilon: NumpyArray = np.ones(len(self.pulls))
 
     def select(self) -> NumpyArray:
@@ -75,9 +79,10 @@ class VDBE(EstimatingPolicy):
 class VDBESoftmax(VDBE):
     """VDBE whose exploring move is a Boltzmann draw (Tokic and Palm 2011)."""
 
-    def __init__(self, arms: int, sigma: float = 1.0, temperature: float = 1.0, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, sigma: float = 1.0, temperature: Positive = 1.0, **common: Any) -> None:
         super().__init__(arms, sigma, **common)
-        self.temperature = positive("temperature", temperature)
+        self.temperature = temperature
 
 
 class ContextualEpsilon(EstimatingPolicy):
@@ -89,16 +94,17 @@ class ContextualEpsilon(EstimatingPolicy):
         similarity: of two contexts, from 0 to 1. By default exp(−distance) between vectors.
     """
 
+    @checked_options
     def __init__(
         self,
         arms: int,
         critical: Sequence[Any],
-        threshold: float = 1.0,
+        threshold: Positive = 1.0,
         similarity: Callable[[Any, Any], float] | None = None,
         **common: Any,
     ) -> None:
         super().__init__(arms, **common)
-        self.critical, self.threshold = list(critical), positive("threshold", threshold)
+        self.critical, self.threshold = list(critical), threshold
         self._similarity = similarity or _closeness
 
     def choose(self, context: Any = None) -> Any:
@@ -130,9 +136,10 @@ def _closeness(first: Any, second: Any) -> float:
 class Boltzmann(EstimatingPolicy):
     """Plays each arm with chance ∝ exp(Q/τ). With `decay`, τ is `temperature`/ln(t + 1)."""
 
-    def __init__(self, arms: int, temperature: float = 0.1, decay: bool = False, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, temperature: Positive = 0.1, decay: Flag = False, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.temperature, self.decay = positive("temperature", temperature), flag("decay", decay)
+        self.temperature, self.decay = temperature, decay
 
     def select(self) -> NumpyArray:
         temperature = self.temperature / (math.log(self.round + 1) if self.decay else 1)
@@ -144,9 +151,10 @@ class Pursuit(EstimatingPolicy):
 
     stateful = ("probabilities",)
 
-    def __init__(self, arms: int, beta: float = 0.01, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, beta: Fraction = 0.01, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.beta = positive("beta", beta, high=1)
+        self.beta = beta
         self.probabilities = np.full(self.pulls.shape, 1 / self.arms)
 
     def select(self) -> NumpyArray:

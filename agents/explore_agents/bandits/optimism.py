@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from explore.core.arrays import NumpyArray
-from explore.core.errors import flag, integer, number
+from explore.core.options import Count, Flag, Weight, checked_options
 from explore_agents.bandits.policy import IndexPolicy, SpreadPolicy
 
 _LEAST_DEVIATION = 1e-6
@@ -22,9 +22,10 @@ class UCB1(IndexPolicy):
 
     range_advice = "For other rewards give c, in their units."
 
-    def __init__(self, arms: int, c: float | None = None, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, c: Weight | None = None, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.c = math.sqrt(2) if c is None else number("c", c, low=0)
+        self.c = math.sqrt(2) if c is None else c
         if c is None:
             self.reward_range = (0, 1)
 
@@ -38,9 +39,10 @@ class UCB1(IndexPolicy):
 class IntervalEstimation(SpreadPolicy):
     """Q + z·s/√N, after two pulls of each arm (Kaelbling 1993). An arm whose first two are equal and poor is lost."""
 
-    def __init__(self, arms: int, z: float = 1.96, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, z: Weight = 1.96, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.z = number("z", z, low=0)
+        self.z = z
 
     def indices(self) -> NumpyArray:
         return self.upper_ends(self.z)
@@ -57,9 +59,10 @@ class POKER(SpreadPolicy):
 
     stateful = ("last_arm",)
 
-    def __init__(self, arms: int, horizon: int, cap_start: bool = True, **common: Any) -> None:
+    @checked_options
+    def __init__(self, arms: int, horizon: Count, cap_start: Flag = True, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.horizon, self.cap_start = integer("horizon", horizon), flag("cap_start", cap_start)
+        self.horizon, self.cap_start = horizon, cap_start
         self.last_arm = np.zeros(len(self.pulls), np.int64)
 
     def indices(self) -> NumpyArray:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from explore.core.arrays import NumpyArray
-from explore.core.errors import InputError, integer, number, positive
+from explore.core.errors import InputError
+from explore.core.options import Count, Fraction, Real, Whole, checked_options
 from explore.core.seeding import generator
 from explore.core.state import Saved, Stateful
 from explore_agents.choice import greedy
@@ -30,12 +31,13 @@ class Policy(Stateful, ABC):
     range_advice = ""
     step_size: float | None = None
 
-    def __init__(self, arms: int, *, runs: int | None = None, seed: int = 0) -> None:
-        self.arms, self.runs = integer("arms", arms), None if runs is None else integer("runs", runs)
+    @checked_options
+    def __init__(self, arms: Count, *, runs: Count | None = None, seed: Whole = 0) -> None:
+        self.arms, self.runs = arms, runs
         self.pulls = np.zeros((self.runs or 1, self.arms), np.int64)
         self.values = np.zeros(self.pulls.shape)
         self.round = 1
-        self.random = generator(integer("seed", seed, low=0), "bandit policy")
+        self.random = generator(seed, "bandit policy")
         self._rows = np.arange(len(self.pulls))
 
     def choose(self) -> Any:
@@ -98,12 +100,13 @@ class EstimatingPolicy(Policy):
         initial_value: where every estimate starts.
     """
 
+    @checked_options
     def __init__(
-        self, arms: int, *, step_size: float | None = None, initial_value: float = 0.0, **common: Any
+        self, arms: int, *, step_size: Fraction | None = None, initial_value: Real = 0.0, **common: Any
     ) -> None:
         super().__init__(arms, **common)
-        self.step_size = None if step_size is None else positive("step_size", step_size, high=1)
-        self.values += number("initial_value", initial_value)
+        self.step_size = step_size
+        self.values += initial_value
 
 
 class IndexPolicy(Policy):

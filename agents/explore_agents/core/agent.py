@@ -14,21 +14,22 @@ import torch
 from ale_py.env import AtariEnv
 from ale_py.vector_env import AtariVectorEnv
 
-from explore.bonuses.registry import BonusChoice, resolve_bonus
+from explore.bonuses.registry import BonusChoice
 from explore.core.arrays import NumpyArray, Tree, resolve_device, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer
+from explore.core.options import Whole, checked
 from explore.core.ring import Ring
-from explore.core.schedule import AUTO, Coefficient, plain_coefficient
+from explore.core.schedule import AUTO, Coefficient
 from explore.core.seeding import generator, seeded_globals
 from explore.core.state import Saved, Stateful, is_plain, restore, save_state, snapshot
 from explore.core.transitions import HostTransitions, Transitions
 from explore.logs.bonus_curves import log_extrinsic_reward, log_scaled
 from explore.logs.episodes import IntrinsicReturns
 from explore.logs.logger import Logger
-from explore.reward import IntrinsicReward
+from explore.recipe import BonusRecipe
 from explore.spaces import Codec
-from explore.wrappers import find_wrapper
+from explore.wrappers.base import find_wrapper
 from explore_agents.core import checkpoint
 from explore_agents.core.checkpoint import (
     BONUS,
@@ -106,11 +107,15 @@ class Agent(Stateful, ABC):
         **options: Any,
     ) -> None:
         self.env = agent_env(env)
-        self.seed, self.device = integer("seed", seed, low=0), resolve_device(device)
+        self.seed: int = checked("seed", seed, Whole)
+        self.device = resolve_device(device)
         self.ranks = ranks_of(self.env)
-        self.logger, self.timers = Logger(None if self.ranks.rank else log_dir), Timers()
+        self.logger = Logger(None if self.ranks.rank else log_dir)
+        self.timers = Timers()
         # Predictions have their own stream, so that evaluating never changes how training goes on.
-        self.random, self._prediction_random = generator(self.seed, "agent"), generator(self.seed, "predict")
+        self.random = generator(self.seed, "agent")
+        self._prediction_random = generator(self.seed, "predict")
+        self._prediction_state = None
         seen_as = {name: options[name] for name in SEEN_AS if name in options}
         self.observations = Codec(self.env.single_observation_space, **seen_as)
         if device == "auto" and not self.suits_a_gpu(self.observations, options):
@@ -118,12 +123,19 @@ class Agent(Stateful, ABC):
         defaults = self._common_defaults() | self.defaults(options)
         self.settings = self.settings_class.parse(defaults | options, f"{type(self).__name__} option")
         self._check_ranks()
-        from_info = {"action_mask": self.action_mask, "log_info": self.settings.log_info}
-        self.collector = Collector(self.env, self.seed, self.logger, self.timers, **from_info)  # type: ignore[arg-type]
-        self._wrapped_returns, self._prediction_state = IntrinsicReturns(self.logger), None
-        self._bonus_recipe = {"bonus": bonus, "bonus_options": dict(bonus_options or {})}
-        self.intrinsic = self._make_intrinsic(bonus, beta, normalize, dict(bonus_options or {}), probes)
-        self.env_state, self._lacking = EnvState(self.env), ""
+        self.collector = Collector(
+            self.env, self.seed, self.logger, self.timers, self.action_mask, self.settings.log_info
+        )
+        self._wrapped_returns = IntrinsicReturns(self.logger)
+        self._recipe = self._bonus_recipe(bonus, beta, normalize, bonus_options or {}, probes)
+        self.intrinsic = None
+        if self._recipe is not None:
+            common = {name: getattr(self.settings, name) for name in SEEN_AS}
+            common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults(self._recipe.bonus)}
+            spaces = self.env.single_observation_space, self.env.single_action_space
+            self.intrinsic = self._recipe.build(*spaces, common, self.logger)
+        self.env_state = EnvState(self.env)
+        self._lacking = ""
         with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
             self.build()
 
@@ -216,7 +228,8 @@ class Agent(Stateful, ABC):
             before, start = self.steps, time.perf_counter()
             with self.timers.phase("learner"):
                 self.advance(until)
-            if (idle := (idle + 1) * (self.steps == before)) >= _MOST_IDLE_CALLS:
+            idle = idle + 1 if self.steps == before else 0
+            if idle >= _MOST_IDLE_CALLS:
                 raise InputError(f"{type(self).__name__}.advance takes no steps. It must call step_envs.")
             self.logger.set("time/steps_per_second", (self.steps - before) / (time.perf_counter() - start))
             if self.episode_return is not None:
@@ -250,10 +263,11 @@ class Agent(Stateful, ABC):
         with `action_mask` needs `mask`. Each call decides afresh, whatever the agent's `action_repeat`.
         """
         batch, single = self.observations.as_batch(obs, "obs")
-        rows, policy = len(self.observations.split(batch)[0]), self.checked(self.get_policy())
-        actions, self._prediction_state = (
-            policy.policy if isinstance(policy, RepeatedActions) else policy
-        ).act(
+        rows = len(self.observations.split(batch)[0])
+        policy = self.checked(self.get_policy())
+        if isinstance(policy, RepeatedActions):
+            policy = policy.policy
+        actions, self._prediction_state = policy.act(
             batch,
             self._prediction_state,
             first=per_row(first, rows, bool, "first needs one flag"),
@@ -272,9 +286,11 @@ class Agent(Stateful, ABC):
         checkpoint.warn_of_unsaved_weights(self)
         settings = self.settings.model_dump()
         recipe = {"seed": self.seed} | {name: value for name, value in settings.items() if is_plain(value)}
-        if self.intrinsic is not None:
-            recipe |= {"beta": plain_coefficient(self.intrinsic.beta), "normalize": self.intrinsic.normalize}
-            recipe |= self._bonus_recipe if is_plain(self._bonus_recipe) else {}
+        if self.intrinsic is not None and self._recipe is not None:
+            recipe |= self.intrinsic.settings()
+            record = self._recipe.record()
+            if record["bonus"] is not None and not record["unsaved"]:
+                recipe |= {"bonus": record["bonus"], "bonus_options": record["options"]}
         env_state = self.env_state.state_dict()
         spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
         return {
@@ -321,9 +337,8 @@ class Agent(Stateful, ABC):
         agent = cls(env, **arguments)
         if "bonus" in changes and not agent.env_state.count(BONUS):
             saved = {**saved, "wrappers": []}
-        if agent.replay_buffers and any(
-            log["end"] > log["start"] and not log["pieces"] for log in saved["logs"].values()
-        ):
+        lacks_rows = any(log["end"] > log["start"] and not log["pieces"] for log in saved["logs"].values())
+        if agent.replay_buffers and lacks_rows:
             warnings.warn(
                 "A run's checkpoint has its replay beside it, so this starts with none. --resume keeps it.",
                 stacklevel=1,
@@ -332,7 +347,7 @@ class Agent(Stateful, ABC):
         return agent
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        """Take over what `checkpoint` returned."""
+        """Load what `checkpoint` returned."""
         state = dict(saved["state"])
         if saved["agent"] != type(self).__name__:  # what a subclass adds starts afresh
             state = self.state_dict() | state
@@ -344,8 +359,8 @@ class Agent(Stateful, ABC):
                 ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
-        self.logger.go_on_from(self.steps)
-        self._lacking = self.env_state.take_over(checkpoint.env_state_of(saved), learning=self.can_learn)
+        self.logger.resume_from(self.steps)
+        self._lacking = self.env_state.resume(checkpoint.env_state_of(saved), learning=self.can_learn)
 
     def step_envs(self, action: NumpyArray, meanwhile: Callable[[], None] | None = None) -> Step:
         """Step the envs. The extrinsic reward comes back clipped and weighted as the settings ask."""
@@ -381,9 +396,8 @@ class Agent(Stateful, ABC):
     def _check_ranks(self) -> None:
         if self.ranks.size > 1 and not self.spans_ranks:
             raise InputError(f"{type(self).__name__} runs in one process. PPO can run across ranks.")
-        if any(
-            other != (self.seed, self.settings) for other in self.ranks.all_gather((self.seed, self.settings))
-        ):
+        own = self.seed, self.settings
+        if any(other != own for other in self.ranks.all_gather(own)):
             raise InputError(
                 "Every rank needs the same seed and settings. Their envs get different seeds anyway."
             )
@@ -395,39 +409,28 @@ class Agent(Stateful, ABC):
             "update_every": self.bonus_update_every,
         }
 
-    def _make_intrinsic(
+    def _bonus_recipe(
         self,
         bonus: BonusChoice | None,
         beta: Coefficient | None,
         normalize: bool | None,
-        options: dict[str, Any],
+        options: Mapping[str, Any],
         probes: Mapping[str, Tree] | None,
-    ) -> IntrinsicReward | None:
+    ) -> BonusRecipe | None:
+        is_wrapped = find_wrapper(self.env) is not None
         if bonus is None or (isinstance(bonus, str) and bonus.lower() == "none"):
-            if (
-                options
-                or probes
-                or (find_wrapper(self.env) is not None and (beta, normalize) != (None, None))
-            ):
+            if options or probes or (is_wrapped and (beta, normalize) != (None, None)):
                 raise InputError(
                     "There is no bonus= for beta, normalize, probes or bonus_options to apply to."
                 )
             if beta is not None:
                 warnings.warn("beta does nothing without a bonus.", stacklevel=1)
             return None
-        if find_wrapper(self.env) is not None:
+        if is_wrapped:
             raise InputError(_TWO_BONUSES)
-        common: dict[str, Any] = {name: getattr(self.settings, name) for name in SEEN_AS}
-        common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults(bonus)}
-        built = resolve_bonus(
-            bonus, self.env.single_observation_space, self.env.single_action_space, options, **common
-        )
-        return IntrinsicReward(
-            built,
-            logger=self.logger,
-            beta=self.default_beta or beta if beta in (None, AUTO) else beta,
-            normalize=self.normalize_by_default if normalize is None else normalize,
-            gamma=self.settings.normalizer_gamma(),
-            update_every=self.settings.update_every,
-            probes=probes,
-        )
+        if self.default_beta is not None and beta in (None, AUTO):
+            beta = self.default_beta
+        if normalize is None:
+            normalize = self.normalize_by_default
+        settings = {"gamma": self.settings.normalizer_gamma(), "update_every": self.settings.update_every}
+        return BonusRecipe(bonus, options, beta=beta, normalize=normalize, probes=probes, **settings)

@@ -17,8 +17,7 @@ from torch.optim import Optimizer
 from explore.core.errors import InputError
 from explore.core.state import State, Stateful, restore, snapshot
 from explore.steps.envs import layers, sub_envs
-from explore.wrappers import find_wrappers
-from explore.wrappers.base import pack_state, unpack_state
+from explore.wrappers.base import find_wrappers, pack_state, unpack_state
 from explore_agents.core.environments import AnyVectorEnv
 
 INTRINSIC_KEY = "payer"
@@ -72,11 +71,8 @@ def warn_of_unsaved_weights(agent: Stateful) -> None:
     saved = [attrgetter(path)(agent) for path in paths]
     weights = {id(weight) for part in saved if isinstance(part, nn.Module) for weight in part.parameters()}
     for name, value in vars(agent).items():
-        trained = (
-            [each for each in value.parameters() if each.requires_grad]
-            if isinstance(value, nn.Module)
-            else []
-        )
+        parameters = value.parameters() if isinstance(value, nn.Module) else ()
+        trained = [each for each in parameters if each.requires_grad]
         unsaved = isinstance(value, Optimizer) and not any(value is part for part in saved)
         if unsaved or any(id(weight) not in weights for weight in trained):
             warnings.warn(
@@ -173,7 +169,7 @@ class EnvState:
                     name, [_for_a_worker(name, next(states)) for _ in range(self._workers.num_envs)]
                 )
 
-    def take_over(self, state: Mapping[str, Any], *, learning: bool) -> str:
+    def resume(self, state: Mapping[str, Any], *, learning: bool) -> str:
         """Load `state`, and warn where its wrappers are not the env's. Returns why learning must not go on, if so."""
         self.load_state_dict(state)
         lacking = ""

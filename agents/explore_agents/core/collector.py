@@ -21,7 +21,7 @@ from explore.logs.logger import Logger
 from explore.steps.decoder import StepDecoder
 from explore.steps.infos import as_dict, reached
 from explore.steps.values import device_of, read_reset, read_step
-from explore.wrappers import EXTRINSIC, INTRINSIC, find_wrappers
+from explore.wrappers.base import EXTRINSIC, INTRINSIC, find_wrappers
 from explore_agents.core.environments import AnyVectorEnv, step_while
 from explore_agents.core.masks import ActionMasks
 from explore_agents.core.scores import Games, Scores
@@ -80,7 +80,6 @@ class Collector(Stateful):
         seed: int,
         logger: Logger,
         timers: Timers,
-        *,
         action_mask: str | None = None,
         log_info: Sequence[str] = (),
     ) -> None:
@@ -91,9 +90,9 @@ class Collector(Stateful):
         self.scores, self.coverage = Scores(), Coverage(self.decoder.observations, logger)
         self._rewards, self._games = RewardSplitter(env), Games(env, self.scores, logger)
         self._infos = InfoLog(log_info, logger)
-        self.masks = (
-            None if action_mask is None else ActionMasks(action_mask, env.single_action_space, env.num_envs)
-        )
+        self.masks = None
+        if action_mask is not None:
+            self.masks = ActionMasks(action_mask, env.single_action_space, env.num_envs)
         self._started = False
         self._device: torch.device | None = None
         self.returns = np.zeros(env.num_envs)
@@ -132,7 +131,8 @@ class Collector(Stateful):
         self.steps += int(np.count_nonzero(valid))
         if self.scores.first_reward_step is None and (extrinsic > 0).any():
             self.scores.first_reward_step = self.steps
-        score = self.returns + (earned := extrinsic * valid)
+        earned = extrinsic * valid
+        score = self.returns + earned
         self.returns[:] = score
         self.returns[done] = 0
         self.coverage.add(transitions.next_obs, valid, info)
@@ -178,7 +178,9 @@ class Collector(Stateful):
         self._games.start(info)
         if self.masks is not None:
             self.masks.reset(info, restarted)
-        self.returns[:], self._device, self._started = 0, device_of(obs), True
+        self.returns[:] = 0
+        self._device = device_of(obs)
+        self._started = True
 
     def _reset(self, mask: NumpyArray) -> NumpyArray:
         obs, info = read_reset(self.env.reset(options={"reset_mask": mask.copy()}))
@@ -232,9 +234,8 @@ class RewardSplitter:
         else:
             return Rewards(reward, reward, None)
         change = reward - (weight * extrinsic + bonus)
-        change[np.abs(change) <= 1e-6 * (np.abs(weight * extrinsic) + np.abs(bonus))] = (
-            0  # float32's rounding
-        )
+        rounding = 1e-6 * (np.abs(weight * extrinsic) + np.abs(bonus))  # of float32
+        change[np.abs(change) <= rounding] = 0
         if not self._wrappers and change.any() and not self._warned:
             self._warned = True
             warnings.warn(

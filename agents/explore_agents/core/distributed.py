@@ -20,7 +20,7 @@ from explore.core.arrays import NumpyArray, Tree, map_tree
 from explore.core.errors import InputError
 from explore.core.state import State
 from explore.networks.training import Adam
-from explore.wrappers import find_wrapper
+from explore.wrappers.base import find_wrapper
 
 Value = TypeVar("Value")
 
@@ -75,7 +75,9 @@ class Ranks(NamedTuple):
         parts = flat.split([tensor.numel() for tensor in tensors])
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
-    def descend(self, optimiser: Adam, loss: torch.Tensor, terms: torch.Tensor, share: float) -> torch.Tensor:
+    def minimize(
+        self, optimiser: Adam, loss: torch.Tensor, terms: torch.Tensor, share: float
+    ) -> torch.Tensor:
         """One optimiser step on the gradients of all ranks, each weighted by its `share`. Returns the mean `terms`."""
         gradients = list(torch.autograd.grad(loss, optimiser.parameters, materialize_grads=True))
         if self.size > 1:
@@ -188,9 +190,7 @@ def _join_batches(batches: Sequence[Tree]) -> Tree:
     first = batches[0]
     if isinstance(first, Mapping):
         return {key: _join_batches([batch[key] for batch in batches]) for key in first}
-    if isinstance(first, tuple) and all(
-        isinstance(part, str) for part in first
-    ):  # text has one entry per env
+    if isinstance(first, tuple) and all(isinstance(part, str) for part in first):  # one text for each env
         return sum(batches, ())
     if isinstance(first, tuple):
         return tuple(map(_join_batches, zip(*batches, strict=True)))

@@ -22,13 +22,12 @@ from explore.core.errors import InputError, flag, unknown
 from explore.core.imports import import_object
 from explore.steps.envs import as_vector_env, is_batched
 from explore.steps.infos import final_observations
-from explore.steps.values import device_of, fitted_value, read_reset, read_step
+from explore.steps.values import Form, device_of, fitted_value, read_reset, read_step
 
 AnyVectorEnv = VectorEnv[Any, Any, Any]
 
 _SINGLE_GAME_OPTIONS = {"observe": "frames", "diagonals": True}
 """What `AtariGame` can change and the native env cannot."""
-_NUMBERS, _FLAGS = {float, int, np.float64, np.float32}, {bool, np.bool_}
 
 
 def make_vector_env(
@@ -53,11 +52,8 @@ def make_vector_env(
             options["render_mode"] = "rgb_array"
         envs = [make(**options) for _ in range(num_envs)]
     except (TypeError, ValueError, LookupError, gymnasium.error.Error) as error:
-        raise InputError(
-            f"Cannot make {name}: {error!r}"
-            if isinstance(error, LookupError)
-            else f"Cannot make {name}: {error}"
-        ) from error
+        cause = repr(error) if isinstance(error, LookupError) else error
+        raise InputError(f"Cannot make {name}: {cause}") from error
     if not isinstance(envs[0], gymnasium.Env) or is_batched(envs[0]):
         raise InputError(f"{name} must return one gymnasium.Env, not {envs[0]!r}.")
     return vectorise(*map(explore_envs.show_grid_cell, envs))
@@ -181,11 +177,7 @@ class _SubEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.last_picture: Any = None
         """How the latest episode ended, if the env renders."""
         self._device: torch.device | None = None
-        space = env.observation_space
-        self._usual: list[object] = [
-            (space.shape, space.dtype),
-            *([int, np.int64] if space.shape == () else []),
-        ]
+        self._form = Form(env.observation_space)
 
     def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = read_reset(self.env.reset(**keywords))
@@ -196,7 +188,7 @@ class _SubEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._device is not None:
             action = map_tree(lambda part: to_tensor(np.array(part), self._device), action)
         result = self.env.step(action)
-        if self._needs_nothing(result):
+        if self._form.is_plain_step(result) and not (result[2] or result[3]):
             return result
         outcome = read_step(result, 1)
         obs, info = self._fitted(outcome.obs), outcome.info or {}
@@ -207,20 +199,6 @@ class _SubEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
                 with suppress(InputError):
                     obs = self._fitted(final)
         return obs, outcome.reward[0], outcome.terminated[0], bool(result[3]), info
-
-    def _needs_nothing(self, result: Any) -> bool:
-        """True of most steps, and far quicker to see than they are to convert."""
-        if type(result) is not tuple or len(result) != 5:
-            return False
-        obs, reward, terminated, truncated, info = result
-        form = (obs.shape, obs.dtype) if type(obs) is np.ndarray else type(obs)
-        plain = form in self._usual and type(reward) in _NUMBERS and type(info) is dict
-        return (
-            plain
-            and type(terminated) in _FLAGS
-            and type(truncated) in _FLAGS
-            and not (terminated or truncated)
-        )
 
     def _fitted(self, obs: Any) -> Any:
         return fitted_value(obs, self.observation_space, "The env's observation")

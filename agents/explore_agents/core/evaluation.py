@@ -33,12 +33,11 @@ def evaluate_policy(
     Returns:
         `episode_return` (the mean), `episode_return_std`, `episode_length`, `episodes` and `returns`.
     """
-    env, episodes, seed = (
-        agent_env(env),
-        integer("episodes", episodes, high=10**7),
-        integer("seed", seed, low=0),
-    )
-    max_steps, returns, lengths = integer("max_steps", max_steps), [], []
+    env = agent_env(env)
+    episodes = integer("episodes", episodes, high=10**7)
+    seed = integer("seed", seed, low=0)
+    max_steps = integer("max_steps", max_steps)
+    returns, lengths = [], []
     # Every env plays one episode a round, or short episodes would be too many.
     for played in range(0, episodes, env.num_envs):
         playing = np.arange(env.num_envs) < episodes - played

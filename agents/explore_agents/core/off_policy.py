@@ -16,7 +16,7 @@ from explore_agents.core.collector import Step
 from explore_agents.core.deep import DeepAgent
 from explore_agents.networks.encoders import NetworkSettings
 from explore_agents.replay.buffer import ReplayBuffer, Stacks
-from explore_agents.replay.formats import Format, PackedFormat
+from explore_agents.replay.formats import Format
 
 
 class OffPolicySettings(NetworkSettings):
@@ -122,5 +122,4 @@ class OffPolicyAgent(DeepAgent):
 
     def replayed(self, frames: NumpyArray) -> Tree:
         """What the bonus takes, for a batch of frame numbers."""
-        assert not isinstance(self.format, PackedFormat)
         return self.format.observations(self.replay.frames.take(frames))

@@ -153,13 +153,12 @@ class Games:
         self._scores.episodes += int(over.sum())
         for sums in (self._recorded, self._unrecorded, self._lengths, self._unrecorded_steps):
             sums[over] = 0
-        self._doubt_clipping()
+        self._warn_of_clipping()
         return scores
 
     def _read_records(self, done: NumpyArray, info: Any) -> None:
-        for path in (
-            () if self._record_key is None else ([self._record_key], ["final_info", self._record_key])
-        ):
+        key = self._record_key
+        for path in () if key is None else ([key], ["final_info", key]):
             returns, lengths = (numbers(info, *path, name, num_envs=self._num_envs) for name in "rl")
             if returns is not None:
                 found = done & ~np.isnan(returns) & (self._unrecorded_steps > 0)
@@ -178,7 +177,7 @@ class Games:
             goes_on |= (self._unrecorded_steps > 0) & (steps >= self._unrecorded_steps)
         return goes_on
 
-    def _doubt_clipping(self) -> None:
+    def _warn_of_clipping(self) -> None:
         if self._may_clip:
             self._may_clip = False
             warnings.warn(
@@ -207,9 +206,8 @@ def _wrappers_inside_out(env: AnyVectorEnv) -> list[_Wrapper]:
         )
         for layer in (*outer, *own)
     ]
-    if isinstance(
-        base, AsyncVectorEnv
-    ):  # of an env in another process, only "<Outer<Inner<Task<id>>>>" is seen
+    if isinstance(base, AsyncVectorEnv):
+        # of an env in another process, only "<Outer<Inner<Task<id>>>>" is seen
         text = base.call("__str__")[0]
         names = re.findall(r"<(\w+)", text)[: -1 if " instance>" in text else -2]
         wrappers += [_Wrapper(name, {name}) for name in names]

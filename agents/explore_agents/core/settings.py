@@ -1,17 +1,13 @@
 """Validated settings, with errors that name the key and the choices."""
 
-import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from explore.core.errors import InputError, unknown
-from explore.core.options import Count, Share, Weight
+from explore.core.errors import unknown
+from explore.core.options import Count, Share, Weight, refusal
 from explore.core.schedule import LinearSchedule
-
-_SHORT = reprlib.Repr()
-_SHORT.maxlevel, _SHORT.maxstring, _SHORT.maxother = 2, 100, 100
 
 
 def _schedule_as_fields(value: Any) -> Any:
@@ -35,21 +31,8 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            if fault["type"] == "int_parsing_size" or fault.get("ctx") == {"lt": 2**63}:
-                cause = "should be a smaller number"
-            elif fault["type"] == "string_type" and callable(fault["input"]):
-                cause = "should be a name, or code that is defined at the top of a module"
-            elif fault["type"] == "int_parsing":
-                cause = "should be a whole number, written as 500000, 500_000 or 5e5"
-            bounds = [fault.get("ctx", {}).get(side) for side in ("ge", "le")]
-            hint = "".join(f" The nearest valid value is {bound:g}." for bound in bounds if bound is not None)
-            if fault["type"] == "missing":
-                raise InputError(f"The {kind} {fault['loc'][0]!r} is required.") from None
-            raise InputError(
-                f"The {kind} {fault['loc'][0]!r} {cause}, not {_SHORT.repr(fault['input'])}.{hint}"
-            ) from None
+            key = str(error.errors()[0]["loc"][0])
+            raise refusal(f"The {kind} {key!r}", cls.model_fields[key].rebuild_annotation(), error) from None
 
 
 class AgentSettings(Settings):
@@ -70,4 +53,5 @@ class AgentSettings(Settings):
         """The bonus's own discount unless set. At 1 the sum would grow without end, and scale the bonus away."""
         if self.normalize_gamma is not None:
             return self.normalize_gamma
-        return min(float(getattr(self, "bonus_gamma", getattr(self, "gamma", 0.99))), 0.999)
+        settings = vars(self)  # a user's own agent may have either discount, or none
+        return min(float(settings.get("bonus_gamma", settings.get("gamma", 0.99))), 0.999)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from explore.bonuses.registry import BonusChoice
 from explore.core.arrays import NumpyArray, map_tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.core.seeding import seeded_weights
+from explore.core.state import Saved
 from explore.networks.layers import is_frame
 from explore_agents import choice
 from explore_agents.core.collector import Step
@@ -22,9 +23,9 @@ from explore_agents.core.policy import Policy, repeated
 from explore_agents.dqn_sil import losses
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
 from explore_agents.dqn_sil.losses import Scales
-from explore_agents.dqn_sil.networks import REWARD_COUNTS, Heads, ImitationPolicy, LivesDisplay, Network
+from explore_agents.dqn_sil.networks import Heads, ImitationPolicy, LivesDisplay, Network
 from explore_agents.dqn_sil.replay import Sampler, TargetCache
-from explore_agents.dqn_sil.settings import DQNSILSettings
+from explore_agents.dqn_sil.settings import FIXED, DQNSILSettings
 from explore_agents.networks.encoders import NETWORKS
 from explore_agents.replay.buffer import ReplayBuffer, Sequences, mask_fields
 from explore_agents.replay.formats import ShrunkFormat, as_transitions, why_not_rescorable
@@ -42,18 +43,18 @@ _FIELDS = {
     "terminated": bool,
     "done": bool,
 }
-_BETA = 0.01
-_CACHED_BATCHES = 16
 
 
 class DQNSIL(OffPolicyAgent):
     """DQN with self-imitation, for Discrete actions.
 
     A Q head follows the bonus and explores. A policy imitates whatever led to reward, leads training
-    games back to where the rewards ran out, and is what `predict` uses.
+    episodes back to where the rewards ran out, and is what `predict` uses.
     """
 
-    stateful = ("model", "target", "sampler", "scales", "turns", "lives_display")
+    stateful: ClassVar[Saved] = {
+        name: name for name in ("model", "target", "sampler", "scales", "lives_display")
+    } | {"turns": "who_acts"}
     settings_class = DQNSILSettings
     settings: DQNSILSettings
     format: ShrunkFormat
@@ -61,11 +62,11 @@ class DQNSIL(OffPolicyAgent):
     _reward_count: NumpyArray
     _novelty: NumpyArray
     default_envs = 32
-    default_beta = _BETA
+    default_beta = FIXED.beta
     normalize_by_default = False
 
     def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:
-        return {"per_reward": REWARD_COUNTS, "side": NETWORKS["small"].side}
+        return {"per_reward": FIXED.reward_counts, "side": NETWORKS["small"].side}
 
     def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
         atari = self.plays_atari
@@ -118,7 +119,7 @@ class DQNSIL(OffPolicyAgent):
         self.optimise(self.model)
         framed = settings.hide_lives and is_frame(shapes[0])
         self.lives_display = LivesDisplay(envs, shapes[0][1:]) if framed else None
-        self.turns = ReturnThenExplore(envs, settings, self.random)
+        self.who_acts = ReturnThenExplore(envs, settings, self.random)
         self._held = HeldActions(envs, actions, settings, self.random)
         self._losses: list[torch.Tensor] = []
         self._start_afresh()
@@ -139,9 +140,9 @@ class DQNSIL(OffPolicyAgent):
         if not self.steps:
             for network in (self.model, self.target):
                 network.encoder.set_background(self.inputs(frames))
-        self.turns.start(self._first)
+        self.who_acts.start(self._first)
         self._held.start(self._first)
-        on_policy = self.turns.on_policy(self._reward_count)
+        on_policy = self.who_acts.on_policy(self._reward_count)
         with self.acting():
             mask = self.collector.mask
             action, log_prob = self._actions(frames, on_policy, mask)
@@ -149,8 +150,8 @@ class DQNSIL(OffPolicyAgent):
             step = merged([self.step_envs(sent, meanwhile=self.train) for _ in range(self.action_repeat)])
             reward_count = step.transitions.reward_count[0]
             rewarded = reward_count > self._reward_count
-            self.turns.note(reward_count, rewarded, step.life_lost, on_policy, self._novelty)
-            if (stalled := self.turns.stalled & ~step.done).any():
+            self.who_acts.note(reward_count, rewarded, step.life_lost, on_policy, self._novelty)
+            if (stalled := self.who_acts.stalled & ~step.done).any():
                 step = step._replace(done=step.done | self.collector.truncate(stalled))
             fields = {"action": action, "log_prob": log_prob, "on_policy": on_policy}
             self._remember(step, frames, **fields, **({} if mask is None else {"mask": mask}))
@@ -159,42 +160,44 @@ class DQNSIL(OffPolicyAgent):
         self.logger.add("policy/on_policy", on_policy)
 
     def train_once(self, number: int) -> None:
-        """Targets and descent take turns, so that each is about as long as the env's step that it overlaps."""
+        """Targets and updates alternate, so that each is about as long as the env's step that it overlaps."""
         settings = self.settings
         with self.learning():
             if number % 2:
-                self.descend()
+                self.update()
             else:
-                sequences = max(1, round(4 / 3 * settings.batch_size / settings.sequence_steps))
+                sequences = max(
+                    1, round(FIXED.targets_per_row * settings.batch_size / settings.sequence_steps)
+                )
                 self.add_targets(self.sampler.draw(sequences, settings.sequence_steps))
 
     @torch.no_grad()
     def add_targets(self, batch: Sequences) -> None:
-        records, taken, bonus = batch.records, batch.taken, batch.records["bonus"]
+        records, mask, bonus = batch.records, batch.mask, batch.records["bonus"]
         if self._rescores and self.bonus is not None:
             with self.timers.phase("bonus"):
-                steps = as_transitions(records, taken, self.replayed, self._first_action)
+                steps = as_transitions(records, mask, self.replayed, self._first_action)
                 bonus = to_numpy(self.bonus.score(steps)).T
         novelty = self._novelty_of(bonus, records["life_lost"])
-        self.sampler.set_novelty(batch.slots[taken], novelty[taken])
+        self.sampler.set_novelty(batch.slots[mask], novelty[mask])
         counts = np.concatenate([records["rewards_before"][:1], records["reward_count"]])
         heads = self._heads(self.target, self.inputs(batch.states.reshape(counts.size, -1)), counts.ravel())
         extrinsic = self.scales.extrinsic(records["extrinsic"])
         # A routine reward would draw the Q head to the same door every time.
         rare = extrinsic.clip(0) * ~self.sampler.successes.are_routine(records["reward_count"])
         rewards = self._beta * novelty + self.settings.q_extrinsic_coef * rare, extrinsic
-        self._cache.add(
-            taken,
+        self._cache.ring.add(
+            mask,
             **losses.targets(batch, heads, *rewards, self.settings),
             **{name: records[name] for name in (*self._replayed_fields, "log_prob")},
             on_policy=records["on_policy"] & self.sampler.are_recent(batch.slots),
         )
 
     @torch.enable_grad()
-    def descend(self) -> None:
+    def update(self) -> None:
         uniform, imitated = self._cache.draw(self.settings.batch_size, self.replay.frames.holds, self.random)
         successes = self.replay.records[
-            self.sampler.successful(self.settings.batch_size // 3) % self.replay.size
+            self.sampler.successful(int(FIXED.cloned_share * self.settings.batch_size)) % self.replay.size
         ]
         cloned = np.zeros(len(successes), uniform.dtype)
         for name in self._replayed_fields:
@@ -203,7 +206,7 @@ class DQNSIL(OffPolicyAgent):
             rows = np.concatenate([uniform, imitated, cloned])
             heads = self._heads(self.model, self.inputs(rows["obs"]), rows["rewards_before"])
             loss, terms = losses.loss(heads, rows, len(uniform), self.settings)
-            self.optimiser.descend(loss)
+            self.optimiser.minimize(loss)
             self._losses.append(terms)
 
     def refresh_target(self, since: int) -> None:
@@ -220,14 +223,14 @@ class DQNSIL(OffPolicyAgent):
                 network.encoder.hide(0, to_tensor(self.lives_display.pixels(), self.device))
         history, self._losses = self._losses, []
         self.log_losses(losses.TERMS, history)
-        self.logger.set("policy/most_rewards", self.turns.most_rewards)
+        self.logger.set("policy/most_rewards", self.who_acts.most_rewards)
 
     def _start_afresh(self) -> None:
         envs, settings = self.env.num_envs, self.settings
         self._first = np.ones(envs, bool)
         self._reward_count = np.zeros(envs, int)
         self._novelty = np.zeros(envs)
-        size = _CACHED_BATCHES * max(settings.batch_size, settings.sequence_steps)
+        size = FIXED.cached_batches * max(settings.batch_size, settings.sequence_steps)
         self._cache = TargetCache(size, self.replay.frames.width, self.mask_width)
         self._replayed_fields = ("obs", "action", "rewards_before", *mask_fields(self.mask_width, "mask"))
 
@@ -292,7 +295,7 @@ class DQNSIL(OffPolicyAgent):
 
     @property
     def _beta(self) -> float:
-        return _BETA if self.intrinsic is None else self.intrinsic.beta_now
+        return FIXED.beta if self.intrinsic is None else self.intrinsic.beta_now
 
     def _novelty_of(self, bonus: NumpyArray, life_lost: NumpyArray) -> NumpyArray:
         """Novelty also sets priorities and ε, so a coefficient of 0 has to switch it off here."""

@@ -14,15 +14,10 @@ from explore.networks.layers import Linear, Output, is_frame
 from explore_agents.choice import boltzmann
 from explore_agents.core.masks import masked
 from explore_agents.core.policy import BuiltInPolicy, Situation
+from explore_agents.dqn_sil.settings import FIXED
 from explore_agents.maths import duel
 from explore_agents.networks.encoders import NetworkSettings, Shapes, make_stem, relu
 from explore_agents.replay.formats import ShrunkFormat
-
-REWARD_COUNTS = 12
-"""The heads tell this many counts of rewards apart."""
-_CONTRAST = 6.0  # a sprite then differs from its background by about 1
-# Adam moves every weight alike, so the smaller a head's scale, the less its values jitter.
-_VALUE_SCALE = 0.15
 
 
 class Encoder(nn.Module):
@@ -40,7 +35,7 @@ class Encoder(nn.Module):
         for index in self._frames:
             background = torch.zeros(1, *shapes[index]).contiguous(memory_format=torch.channels_last)
             self.register_buffer(f"background{index}", background)
-            self.register_buffer(f"contrast{index}", torch.full_like(background, _CONTRAST))
+            self.register_buffer(f"contrast{index}", torch.full_like(background, FIXED.contrast))
 
     def set_background(self, inputs: Sequence[torch.Tensor]) -> None:
         """Take the mean of a batch for what does not change, so that what does stands out."""
@@ -49,7 +44,7 @@ class Encoder(nn.Module):
 
     def hide(self, index: int, pixels: torch.Tensor) -> None:
         """From now on, see nothing of input `index` where `pixels`, [h, w], is true."""
-        self.get_buffer(f"contrast{index}").copy_(_CONTRAST * ~pixels)
+        self.get_buffer(f"contrast{index}").copy_(FIXED.contrast * ~pixels)
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         parts = list(inputs)
@@ -68,7 +63,7 @@ class Heads(NamedTuple):
     logits: torch.Tensor
     """[B, K]: the policy."""
     count_logits: torch.Tensor
-    """[B, REWARD_COUNTS]: a guess at the count of rewards so far."""
+    """[B, FIXED.reward_counts]: a guess at the count of rewards so far."""
 
 
 class Network(nn.Module):
@@ -81,50 +76,53 @@ class Network(nn.Module):
         super().__init__()
         self.encoder = Encoder(shapes, settings)
         self._widths = [1 + actions, 1, actions]
-        self.head = Output(self.encoder.width, REWARD_COUNTS + (1 + REWARD_COUNTS) * sum(self._widths))
+        self.head = Output(
+            self.encoder.width, FIXED.reward_counts + (1 + FIXED.reward_counts) * sum(self._widths)
+        )
         # Until there is a reward, all values are then exactly 0, and nothing is learned from their noise.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
     def forward(self, inputs: Sequence[torch.Tensor], reward_count: torch.Tensor) -> Heads:
         outputs = self.head(self.encoder(inputs))
-        count_logits, terms = outputs.split([REWARD_COUNTS, outputs.shape[1] - REWARD_COUNTS], dim=1)
-        known = nn.functional.one_hot(reward_count.clamp(max=REWARD_COUNTS - 1), REWARD_COUNTS).float()
+        count_logits, terms = outputs.split(
+            [FIXED.reward_counts, outputs.shape[1] - FIXED.reward_counts], dim=1
+        )
+        known = nn.functional.one_hot(
+            reward_count.clamp(max=FIXED.reward_counts - 1), FIXED.reward_counts
+        ).float()
         # The first term is shared by all counts.
         shares = torch.stack([known, count_logits.detach().softmax(dim=1)], dim=1)
         shares = nn.functional.pad(shares, (1, 0), value=1.0)
         with torch.autocast(outputs.device.type, enabled=False):
-            by_known, by_guess = torch.bmm(shares, terms.unflatten(1, (1 + REWARD_COUNTS, -1))).unbind(1)
-        q, value, _ = (_VALUE_SCALE * by_known).split(self._widths, dim=1)
+            by_known, by_guess = torch.bmm(shares, terms.unflatten(1, (1 + FIXED.reward_counts, -1))).unbind(
+                1
+            )
+        q, value, _ = (FIXED.value_scale * by_known).split(self._widths, dim=1)
         return Heads(duel(q[:, :1], q[:, 1:]), value[:, 0], by_guess[:, -self._widths[2] :], count_logits)
-
-
-_MOST_LIVES = 8
-_FRAMES_JUDGED = 25_000
-_EXPLAINED = 0.7
 
 
 class LivesDisplay(Stateful):
     """Those pixels whose variance is mostly explained by the number of lives lost.
 
-    A network that sees them learns a way that was found with five lives left for five lives alone.
+    A network that sees them learns a trajectory that was found with five lives left for five lives alone.
     """
 
     stateful = ("counts", "sums", "squares")
 
     def __init__(self, envs: int, shape: tuple[int, ...]) -> None:
-        self.counts = np.zeros(_MOST_LIVES)
-        self.sums, self.squares = np.zeros((_MOST_LIVES, *shape)), np.zeros(shape)
+        self.counts = np.zeros(FIXED.most_lives)
+        self.sums, self.squares = np.zeros((FIXED.most_lives, *shape)), np.zeros(shape)
         self._lost = np.zeros(envs, np.int64)
 
     @property
     def settled(self) -> bool:
-        return bool(self.counts.sum() >= _FRAMES_JUDGED)
+        return bool(self.counts.sum() >= FIXED.lives_frames)
 
     def add(self, frames: NumpyArray, first: NumpyArray, life_lost: NumpyArray) -> None:
         """Note a frame of each env, and the step that led to it."""
-        self._lost = np.minimum(self._lost * ~first + life_lost, _MOST_LIVES - 1)
-        groups, pixels = np.eye(_MOST_LIVES)[self._lost], frames.astype(float)
+        self._lost = np.minimum(self._lost * ~first + life_lost, FIXED.most_lives - 1)
+        groups, pixels = np.eye(FIXED.most_lives)[self._lost], frames.astype(float)
         self.counts += groups.sum(axis=0)
         self.sums += np.tensordot(groups, pixels, axes=(0, 0))
         self.squares += np.square(pixels).sum(axis=0)
@@ -133,7 +131,9 @@ class LivesDisplay(Stateful):
         """A mask, shaped as a frame is."""
         of_the_mean = np.square(self.sums.sum(axis=0)) / max(self.counts.sum(), 1)
         between = np.tensordot(1 / self.counts.clip(1), np.square(self.sums), axes=1) - of_the_mean
-        return np.asarray(between > _EXPLAINED * (self.squares - of_the_mean) + 1)  # the 1 is for rounding
+        return np.asarray(
+            between > FIXED.lives_explained * (self.squares - of_the_mean) + 1
+        )  # the 1 is for rounding
 
 
 class ImitationPolicy(BuiltInPolicy):
@@ -148,12 +148,10 @@ class ImitationPolicy(BuiltInPolicy):
         mask_width: int | None,
     ) -> None:
         super().__init__(format.codec, mask_width)
-        self.format, self.model, self.temperature, self._first_action = (
-            format,
-            model,
-            temperature,
-            first_action,
-        )
+        self.format = format
+        self.model = model
+        self.temperature = temperature
+        self._first_action = first_action
 
     @torch.no_grad()
     def act_on_batch(

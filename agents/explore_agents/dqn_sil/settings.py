@@ -1,5 +1,6 @@
-"""DQN-SIL's settings. docs/dqn-sil.md describes them."""
+"""DQN-SIL's settings, which docs/dqn-sil.md describes, and its fixed numbers."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
@@ -41,3 +42,54 @@ class DQNSILSettings(OffPolicySettings):
     return_first: bool = True
     patience: Count = 200
     stall_steps: Count | None
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The numbers that are not settings. An action is one decision, however many steps it is held for."""
+
+    reward_counts: int = 12  # the counts of rewards in an episode that the heads tell apart
+    beta: float = 0.01  # the default coefficient of novelty
+    # Acting
+    practice_share: float = 0.25  # of envs, which the policy has to itself before the first reward
+    furthest_share: float = 0.5  # of episodes, which return to the highest count of rewards yet
+    mean_delay: int = 25  # actions that the policy goes on for after a reward that is not the last
+    handover_share: float = 0.5  # of the Q head's rewards, after which the policy acts again
+    stall_tail: float = 1.5  # the Pareto index of how long an episode may explore in vain
+    largest_epsilon_power: float = 3.0  # an episode's ε is `epsilon` to a power from 1 to this
+    novel_epsilon: float = 0.15  # added to ε in a novel observation
+    # Novelty
+    mean_over: int = 5000  # actions in the recent mean of the bonus
+    most_novelty: float = 10.0
+    least_priority: float = 0.02
+    # Replay
+    new_actions: int = 2048  # count as new. Twice as many are recent enough for a policy gradient
+    new_share: float = 1 / 4  # of sequences
+    successful_share: float = 3 / 8  # of sequences. The rest are drawn by novelty
+    latest_kept: int = 48  # successes of each kind. A reward that has been had so often is routine
+    best_kept: int = 16  # successes of each kind, by what their episodes earned
+    longest_success: int = 400  # actions
+    short_success: int = 150  # actions, up to which a success is kept whole, lost lives included
+    brevity: float = 0.98  # each further action makes a success this much less likely to be drawn
+    cached_batches: int = 16
+    targets_per_row: float = 4 / 3  # made for each row of a minibatch
+    imitated_share: float = 1 / 4  # of a minibatch, added by their imitation weights
+    cloned_share: float = 1 / 3  # of a minibatch, added from successes
+    # Losses
+    trusted_share: float = 0.875  # of a sequence. The returns after that are mostly V's own noise
+    negligible_return: float = 0.005  # as a share of the largest
+    clip: float = 0.2  # of the policy gradient's ratio
+    smoothing: float = 0.03  # a policy that imitates itself would otherwise end up standing still for good
+    q_weight: float = 3.0  # this and the next two give each head about the same pull on the shared encoder
+    value_weight: float = 100.0
+    count_weight: float = 0.3
+    q_variance_floor: float = 0.01
+    # Networks
+    contrast: float = 6.0  # a sprite then differs from its background by about 1
+    value_scale: float = 0.15  # Adam moves every weight alike, so a smaller head's values jitter less
+    most_lives: int = 8
+    lives_frames: int = 25_000  # that are looked at to find the display of lives
+    lives_explained: float = 0.7  # the share of a pixel's variance, for it to be part of that display
+
+
+FIXED = Fixed()

@@ -24,7 +24,7 @@ class ActionDistribution(nn.Module, ABC):
     width: int
 
     @abstractmethod
-    def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
+    def sample(self, outputs: NumpyArray, rng: np.random.Generator | None) -> NumpyArray:
         """[B, width] to [B, size] actions; with no generator, the most likely."""
 
     def sampler(self) -> Callable[[NumpyArray, np.random.Generator], NumpyArray]:
@@ -64,11 +64,9 @@ class Categorical(ActionDistribution):
         penalties[:, self._padding.ravel() == 0] = np.where(mask, 0, _NEVER)
         return penalties
 
-    def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
+    def sample(self, outputs: NumpyArray, rng: np.random.Generator | None) -> NumpyArray:
         logits = outputs.reshape(-1, *self._padding.shape) + self._padding
-        return np.asarray(
-            (logits if random is None else logits + random.gumbel(size=logits.shape)).argmax(-1)
-        )
+        return np.asarray((logits if rng is None else logits + rng.gumbel(size=logits.shape)).argmax(-1))
 
     def to_env(self, actions: NumpyArray) -> NumpyArray:
         return np.asarray(actions + self._leaf.low, self._leaf.dtype).reshape(-1, *self._leaf.shape)
@@ -90,12 +88,12 @@ class Gaussian(ActionDistribution):
         self._leaf, self.width = leaf, leaf.size
         self.log_std = nn.Parameter(torch.zeros(leaf.size))
 
-    def sample(self, outputs: NumpyArray, random: np.random.Generator | None) -> NumpyArray:
-        return outputs if random is None else self.sampler()(outputs, random)
+    def sample(self, outputs: NumpyArray, rng: np.random.Generator | None) -> NumpyArray:
+        return outputs if rng is None else self.sampler()(outputs, rng)
 
     def sampler(self) -> Callable[[NumpyArray, np.random.Generator], NumpyArray]:
         deviation = np.exp(to_numpy(self.log_std))  # read once, since each reading waits for a GPU
-        return lambda outputs, random: gaussian_noise(outputs, deviation, random)
+        return lambda outputs, rng: gaussian_noise(outputs, deviation, rng)
 
     def to_env(self, actions: NumpyArray) -> NumpyArray:
         leaf = self._leaf

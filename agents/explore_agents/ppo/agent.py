@@ -29,7 +29,7 @@ from explore_agents.ppo.networks import (
     PPOPolicy,
     RecurrentState,
 )
-from explore_agents.ppo.rollout import BonusSteps, Rollout, epochs
+from explore_agents.ppo.rollout import BonusSteps, Rollout, Targets, minibatches
 from explore_agents.ppo.settings import PPOSettings
 
 _TERMS = ("policy", "value", "bonus_value", "entropy", "kl")
@@ -72,7 +72,7 @@ class PPO(DeepAgent):
         self.optimise(self.model)
         whole = self.collector.decoder.observations
         self._bonus_steps = BonusSteps(
-            self.intrinsic_reward, self._bonus_unit, whole, self.settings.rollout_steps
+            self.intrinsic_reward, self._bonus_scale, whole, self.settings.rollout_steps
         )
         self._require_room()
         self.rollout = Rollout(self.settings.rollout_steps)
@@ -91,7 +91,7 @@ class PPO(DeepAgent):
         with self.acting():
             self.collect(until)
         if self.rollout["valid"].any():
-            advantages = self.advantages(self.bonus_rewards() / self._bonus_unit())
+            advantages = self.advantages(self.bonus_rewards())
             with self.learning():
                 self.update(advantages)
 
@@ -118,7 +118,7 @@ class PPO(DeepAgent):
             )
 
     def bonus_rewards(self) -> NumpyArray:
-        """The rollout's intrinsic rewards, [T, N]: from the bonus, or as a wrapped env gave them."""
+        """The rollout's intrinsic rewards over `_bonus_scale`, [T, N]: from the bonus, or from a wrapped env."""
         if self.intrinsic is None:
             return np.asarray(self.rollout["wrapped_bonus"])
         return self._bonus_steps.rewards()
@@ -146,56 +146,63 @@ class PPO(DeepAgent):
         return np.stack(estimates, axis=-1)
 
     def update(self, advantages: NumpyArray) -> None:
-        rollout, settings, value_targets = self.rollout, self.settings, advantages + self._values[:-1]
+        rollout, settings = self.rollout, self.settings
+        value_targets = advantages + self._values[:-1]
         self._normalize(value_targets)
-        total = advantages[..., EXTRINSIC] + self._bonus_unit() * advantages[..., INTRINSIC]
+        total = advantages[..., EXTRINSIC] + self._bonus_scale() * advantages[..., INTRINSIC]
         if settings.normalize_advantage and len(counted := total[rollout["valid"]]) > 1:
             total = (total - counted.mean()) / (counted.std() + 1e-8)
-        columns = [rollout["outputs"][..., : self.distribution.width], rollout["actions"], total]
-        columns += [value_targets, *([rollout["penalties"]] if self.mask_width else [])]
-        outputs, actions, *others = (to_tensor(column, self.device).flatten(0, 1) for column in columns)
-        with torch.no_grad():
-            targets = [self.distribution(outputs, actions)[0], actions, *others]
 
+        def flat(column: NumpyArray) -> torch.Tensor:
+            return to_tensor(column, self.device).flatten(0, 1)
+
+        actions = flat(rollout["actions"])
+        with torch.no_grad():
+            log_prob, _ = self.distribution(flat(rollout["outputs"][..., : self.distribution.width]), actions)
+        penalties = flat(rollout["penalties"]) if self.mask_width else None
+        targets = Targets(log_prob, actions, flat(total), flat(value_targets), penalties)
         history = []
-        for examples in epochs(rollout, targets, settings, self.ranks, self.random):
+        for batch in minibatches(rollout, targets, settings, self.ranks, self.random):
             with torch.enable_grad():
-                if examples.share:
-                    inputs = self.features.unpack(examples.packed, self.dtype)
-                    loss, terms = self._loss(inputs, examples.targets, examples.state, examples.places)
+                if batch.share:
+                    inputs = self.features.unpack(batch.packed, self.dtype)
+                    loss, terms = self._loss(inputs, batch.targets, batch.state, batch.learned)
                 else:  # a last, short rollout may have fewer rows than there are ranks
-                    loss, terms = 0 * self.model.actor.bias.sum(), outputs.new_zeros(len(_TERMS))
-            terms = self.ranks.descend(self.optimiser, loss, terms, examples.share)
+                    loss, terms = 0 * self.model.actor.bias.sum(), log_prob.new_zeros(len(_TERMS))
+            terms = self.ranks.minimize(self.optimiser, loss, terms, batch.share)
             history.append(terms.clone() if settings.compile else terms)  # a CUDA graph reuses its outputs
         self.log_losses(_TERMS, history)
 
     def loss(
         self,
         inputs: list[torch.Tensor],
-        targets: Sequence[torch.Tensor],
+        targets: Targets,
         state: RecurrentState | None = None,
         learned: torch.Tensor | None = None,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """A minibatch's loss, and its terms for the curves. Only the rows in `learned` count, if it is given."""
-        settings, (old_log_prob, actions, advantage, value_targets, *penalties) = self.settings, targets
+        settings = self.settings
         with self.computing():
-            outputs, values = (
-                self.model(inputs) if state is None else self.model.unroll(self._encoder(inputs), state)[:2]
-            )
+            if state is None:
+                outputs, values = self.model(inputs)
+            else:
+                outputs, values, _ = self.model.unroll(self._encoder(inputs), state)
         if learned is not None:
             outputs, values = outputs[learned], values[learned]
-        log_prob, entropy = self.distribution(outputs + penalties[0] if penalties else outputs, actions)
-        log_ratio = log_prob - old_log_prob
+        if targets.penalties is not None:
+            outputs = outputs + targets.penalties
+        log_prob, entropy = self.distribution(outputs, targets.action)
+        log_ratio = log_prob - targets.log_prob
         ratio = log_ratio.exp()
-        policy_loss = maths.clipped_policy_loss(ratio, advantage, settings.clip)
-        value_losses = nn.functional.mse_loss(values, value_targets, reduction="none").mean(dim=0)
+        policy_loss = maths.clipped_policy_loss(ratio, targets.advantage, settings.clip)
+        value_losses = nn.functional.mse_loss(values, targets.value, reduction="none").mean(dim=0)
         value_losses = value_losses * self._value_scales
         loss = policy_loss.add(value_losses.sum(), alpha=settings.value_weight)
         loss = loss.sub(entropy, alpha=settings.entropy_weight)
         with torch.no_grad():
             return loss, torch.stack([policy_loss, *value_losses, entropy, (ratio - log_ratio).mean() - 1])
 
-    def _bonus_unit(self) -> float:
+    def _bonus_scale(self) -> float:
         """What the intrinsic value is measured in. It then stays true when beta="auto" jumps at a first reward."""
         return 1.0 if self.intrinsic is None or self.intrinsic.auto is None else self.intrinsic.auto.target
 
@@ -211,9 +218,9 @@ class PPO(DeepAgent):
             )
             self.model.critic.follow(self.target_moments)
             # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
-            units = to_tensor(np.array([1, self._bonus_unit() ** 2]), self.device)
-            total = (units * self.target_moments.variance).sum()
-            self._value_scales.copy_(units / total.where(total > 0, 1))
+            weights = to_tensor(np.array([1, self._bonus_scale() ** 2]), self.device)
+            total = (weights * self.target_moments.variance).sum()
+            self._value_scales.copy_(weights / total.where(total > 0, 1))
 
     def _compile(self) -> None:
         self._loss = self.loss

@@ -56,44 +56,62 @@ class BonusSteps:
     They then take no more memory than Atari's would. The bonus is still updated only after the last call.
 
     Args:
-        unit: the size that beta="auto" aims at. It may jump between calls, and the last holds for all.
+        scale: gives the size of a typical intrinsic reward, which beta="auto" may change between calls.
     """
 
     def __init__(
-        self, score: Callable[..., NumpyArray], unit: Callable[[], float], observations: Codec, length: int
+        self, score: Callable[..., NumpyArray], scale: Callable[[], float], observations: Codec, length: int
     ) -> None:
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in observations.leaves)
         self.bytes_per_row = 2 * min(size, _ATARI_STACK)
-        self._score, self._length = score, max(1, length * min(size, _ATARI_STACK) // size)
+        self._score = score
+        self._length = max(1, length * min(size, _ATARI_STACK) // size)
         self._held = Rollout(self._length)
-        self._unit = unit
+        self._scale = scale
         self._rewards: list[NumpyArray] = []
 
     def add(self, step: Transitions) -> None:
         if self._held.steps == self._length:
-            self._rewards.append(self._score(Transitions(**self._held["steps"]), update=False) / self._unit())
+            self._score_held(update=False)
             self._held.clear()
         self._held.add(steps=map_tree(lambda rows: rows[0], vars(step)))
 
     def rewards(self) -> NumpyArray:
-        """[T, N], for every step since `clear`. Call it once."""
-        last = self._score(Transitions(**self._held["steps"]))
-        return np.concatenate([*(part * self._unit() for part in self._rewards), last])
+        """[T, N], in multiples of the scale, for every step since `clear`. Call it once."""
+        self._score_held(update=True)
+        return np.concatenate(self._rewards)
+
+    def _score_held(self, update: bool) -> None:
+        self._rewards.append(self._score(Transitions(**self._held["steps"]), update=update) / self._scale())
 
     def clear(self) -> None:
         self._held.clear()
         self._rewards = []
 
 
+class Targets(NamedTuple):
+    """What the loss needs of each row."""
+
+    log_prob: torch.Tensor
+    """Of the action, under the policy that took it."""
+    action: torch.Tensor
+    advantage: torch.Tensor
+    value: torch.Tensor
+    """[B, 2]: the extrinsic and the intrinsic return."""
+    penalties: torch.Tensor | None = None
+    """Added to the logits, to rule out masked actions."""
+
+
 class Minibatch(NamedTuple):
     """This rank's part of one."""
 
-    seen: torch.Tensor
-    """The flat rows of the rollout to run the network on. Sequences are ordered by step, then by sequence."""
+    packed: list[torch.Tensor]
+    """The observations to run the network on. Sequences are ordered by step, then by sequence."""
+    state: RecurrentState | None
     learned: torch.Tensor | None
-    """The places in `seen` that count in the loss, if not all do."""
-    targets: list[torch.Tensor]
-    """The columns, at the rows that count."""
+    """The places in `packed` that count in the loss, if not all do."""
+    targets: Targets
+    """At the rows that count."""
     share: float
     """Of all ranks' rows that count."""
 
@@ -108,57 +126,37 @@ def sequences(valid: NumpyArray, length: int) -> NumpyArray:
 
 
 def minibatches(
-    units: NumpyArray, valid: NumpyArray, columns: Sequence[torch.Tensor], batch_size: int, ranks: Ranks
+    rollout: Rollout, targets: Targets, settings: PPOSettings, ranks: Ranks, rng: np.random.Generator
 ) -> Iterator[Minibatch]:
-    """Deal out `units`, which are shuffled `sequences`. Indices reach the device once for the whole pass."""
-    counts, device = np.append(valid, False), columns[0].device
-    parts = np.array_split(units, -(-len(units) // max(batch_size // units.shape[1], 1)))
-    seen = [part[ranks.rank :: ranks.size].T.ravel() for part in parts]
-    learned = [np.flatnonzero(counts[rows]) for rows in seen]
-    sizes, every = [len(places) for places in learned], np.concatenate(seen)
-    rows = to_tensor(every[counts[every]], device)
-    targets = zip(*(column.index_select(0, rows).split(sizes) for column in columns), strict=True)
-    places: Sequence[torch.Tensor | None] = [None] * len(parts)
-    if len(rows) < len(every):
-        rows, places = (
-            to_tensor(every % valid.size, device),
-            to_tensor(np.concatenate(learned), device).split(sizes),
-        )
-    shares = (size / counts[part].sum() for size, part in zip(sizes, parts, strict=True))
-    return map(Minibatch, rows.split([len(each) for each in seen]), places, map(list, targets), shares)
-
-
-class Examples(NamedTuple):
-    """A minibatch, as PPO's loss takes it."""
-
-    packed: list[torch.Tensor]
-    targets: list[torch.Tensor]
-    state: RecurrentState | None
-    places: torch.Tensor | None
-    """As `Minibatch.learned`."""
-    share: float
-
-
-def epochs(
-    rollout: Rollout,
-    targets: Sequence[torch.Tensor],
-    settings: PPOSettings,
-    ranks: Ranks,
-    random: np.random.Generator,
-) -> Iterator[Examples]:
     """Every minibatch of an update. A recurrent network's are whole sequences, with the state before each."""
-    valid, length = rollout["valid"], min(settings.sequence_steps, rollout.steps) if settings.recurrent else 1
+    valid, device = rollout["valid"], targets.action.device
+    counts = np.append(valid, False)  # so that the padding, −1, does not count
+    length = min(settings.sequence_steps, rollout.steps) if settings.recurrent else 1
     units = sequences(valid, length)
-    names = RecurrentState._fields if settings.recurrent else ()
-    packed, states = (
-        [to_tensor(column, targets[0].device).flatten(0, 1) for column in columns]
-        for columns in (rollout["packed"], [rollout[name] for name in names])
-    )
+    packed = [to_tensor(column, device).flatten(0, 1) for column in rollout["packed"]]
+    if settings.recurrent:
+        memory, first = (to_tensor(rollout[name], device).flatten(0, 1) for name in RecurrentState._fields)
     for _ in range(settings.epochs):
-        for seen, places, own, share in minibatches(
-            random.permutation(units), valid, targets, settings.batch_size, ranks
-        ):
+        parts = np.array_split(
+            rng.permutation(units), -(-len(units) // max(settings.batch_size // length, 1))
+        )
+        own = [part[ranks.rank :: ranks.size].T.ravel() for part in parts]
+        learned = [np.flatnonzero(counts[rows]) for rows in own]
+        sizes = [len(places) for places in learned]
+        # Indices reach the device once for the whole pass.
+        every = np.concatenate(own)
+        rows = to_tensor(every[counts[every]], device)
+        columns = [column.index_select(0, rows).split(sizes) for column in targets if column is not None]
+        places: Sequence[torch.Tensor | None] = [None] * len(parts)
+        if len(rows) < len(every):
+            rows = to_tensor(every % valid.size, device)
+            places = to_tensor(np.concatenate(learned), device).split(sizes)
+        for index, seen in enumerate(rows.split([len(each) for each in own])):
             steps = seen.view(length, -1)
-            state = RecurrentState(states[0][steps[0]], states[1][steps]) if states else None
-            # Frames are gathered a minibatch at a time, which keeps them in cache.
-            yield Examples([column.index_select(0, seen) for column in packed], own, state, places, share)
+            yield Minibatch(
+                packed=[column.index_select(0, seen) for column in packed],  # gathered late, to stay in cache
+                state=RecurrentState(memory[steps[0]], first[steps]) if settings.recurrent else None,
+                learned=places[index],
+                targets=Targets(*(column[index] for column in columns)),
+                share=sizes[index] / counts[parts[index]].sum(),
+            )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from explore.core.arrays import NumpyArray
-from explore.core.ring import Ring
+from explore.core.ring import RecordRing, Ring
 from explore.kernels.compiler import kernel
 from explore_agents.core.memory import require_memory
 
@@ -64,7 +64,7 @@ class Sequences(NamedTuple):
 
     records: NumpyArray
     """Past the last step known of an episode, that one is repeated."""
-    taken: NumpyArray
+    mask: NumpyArray
     """False for those repeats."""
     slots: NumpyArray
     """Where each record is kept."""
@@ -100,20 +100,20 @@ class ReplayBuffer:
         # An episode has more frames than steps, and those in use must outlast a step of every env.
         frames = size + size // 20 + 4 * envs * width
         links = [("obs", np.int64, (width,)), ("next_obs", np.int64, (width,)), ("previous", np.int64)]
-        self._record = np.dtype([*links, *fields.items()], align=True)
+        record = np.dtype([*links, *fields.items()], align=True)
         frame_bytes = sum(stack[0, 0].numel() * stack.itemsize for stack in example)
-        self.nbytes = frames * frame_bytes + size * (self._record.itemsize + 8 + extra_bytes)
+        self.nbytes = frames * frame_bytes + size * (record.itemsize + 8 + extra_bytes)
         require_memory(self.nbytes, "replay_size", size, device)
         self.frames = FrameStore(example, frames, device)
-        self.ring = Ring(size, (self._record.itemsize,), torch.uint8, torch.device("cpu"))
-        self.records = self.ring.slots.numpy().view(self._record)[:, 0]
+        self.ring = RecordRing(size, record)
+        self.records = self.ring.records
         """Step i is in slot i % size."""
         self.size, self._successors = size, np.empty(size, np.int64)
         self.latest = np.full(envs, NONE)
         """The newest step of each env's open episode."""
 
     def __len__(self) -> int:
-        return self.ring.end - self.ring.start
+        return len(self.ring)
 
     @property
     def rings(self) -> dict[str, Ring]:
@@ -121,15 +121,9 @@ class ReplayBuffer:
 
     def add(self, valid: NumpyArray, **fields: NumpyArray) -> NumpyArray:
         """Add a step of each `valid` env, and return their numbers. `fields` are each [N, ...]."""
-        records = np.zeros(len(valid), self._record)
-        for name, values in {**fields, "previous": self.latest}.items():
-            records[name] = values
-        records = records[valid]
-        numbers = self.ring.append(
-            torch.from_numpy(records.view(np.uint8).reshape(-1, self._record.itemsize))
-        )
-        self.latest[valid] = np.where(records["done"], NONE, numbers)
-        self._link(self.ring.end - len(records))
+        numbers = self.ring.add(valid, previous=self.latest, **fields)
+        self.latest[valid] = np.where(fields["done"][valid], NONE, numbers)
+        self._link(self.ring.end - len(numbers))
         return numbers
 
     def relink(self) -> None:
@@ -141,14 +135,14 @@ class ReplayBuffer:
         """The steps that are now in `slots`."""
         return np.asarray(self.ring.start + (slots - self.ring.start) % self.size)
 
-    def whole(self, numbers: NumpyArray, random: np.random.Generator) -> NumpyArray:
+    def whole(self, numbers: NumpyArray, rng: np.random.Generator) -> NumpyArray:
         """`numbers`, with later steps in place of any that have lost their frames.
 
         Short episodes use up frames before records, so the oldest records may have.
         """
         numbers = numbers.copy()
         while not (whole := self.frames.holds(self.records["obs"][numbers % self.size])).all():
-            numbers[~whole] = random.integers(numbers[~whole] + 1, self.ring.end)
+            numbers[~whole] = rng.integers(numbers[~whole] + 1, self.ring.end)
         return numbers
 
     def earlier(self, numbers: NumpyArray, distances: NumpyArray) -> NumpyArray:
@@ -157,19 +151,18 @@ class ReplayBuffer:
 
     def sequences(self, numbers: NumpyArray, length: int) -> Sequences:
         """Each of `numbers`, and up to `length` − 1 steps that follow it."""
-        slots, taken = np.empty((length, len(numbers)), np.int64), np.ones((length, len(numbers)), bool)
+        slots, mask = np.empty((length, len(numbers)), np.int64), np.ones((length, len(numbers)), bool)
         slots[0] = numbers % self.size
         for step in range(1, length):
             successors = self._successors[slots[step - 1]]
-            taken[step] = successors != NONE
-            slots[step] = np.where(taken[step], successors % self.size, slots[step - 1])
-        return Sequences(self.records[slots], taken, slots)
+            mask[step] = successors != NONE
+            slots[step] = np.where(mask[step], successors % self.size, slots[step - 1])
+        return Sequences(self.records[slots], mask, slots)
 
-    def uniform(self, count: int, length: int, random: np.random.Generator) -> Sequences:
+    def uniform(self, count: int, length: int, rng: np.random.Generator) -> Sequences:
         """`count` sequences whose first steps are drawn uniformly."""
-        return self.sequences(
-            self.whole(random.integers(self.ring.start, self.ring.end, count), random), length
-        )
+        starts = rng.integers(self.ring.start, self.ring.end, count)
+        return self.sequences(self.whole(starts, rng), length)
 
     def _link(self, since: int) -> None:
         numbers = np.arange(max(since, self.ring.start), self.ring.end)

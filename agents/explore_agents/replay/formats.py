@@ -14,25 +14,6 @@ from explore.spaces.images import AXES
 from explore_agents.replay.buffer import Stacks
 
 
-class PackedFormat:
-    """Stores what the network sees: frames already resized, as uint8."""
-
-    def __init__(self, features: Features) -> None:
-        self.features, self.codec = features, features.codec
-
-    def to_stacks(self, obs: Tree) -> Stacks:
-        pairs = zip(self.codec.leaves, self.features.shrink(obs), strict=True)
-        return [
-            tensor.unflatten(1, (leaf.stack, -1)) if isinstance(leaf, Image) else tensor[:, None]
-            for leaf, tensor in pairs
-        ]
-
-    def packed(self, stacks: Stacks) -> list[torch.Tensor]:
-        """What `Features.pack` gives."""
-        pairs = zip(self.codec.leaves, stacks, strict=True)
-        return [stack.flatten(1, 2) if isinstance(leaf, Image) else stack[:, 0] for leaf, stack in pairs]
-
-
 class WholeFormat:
     """Stores the env's own observations, which a bonus needs in order to score them again."""
 
@@ -70,14 +51,14 @@ class ShrunkFormat:
     exactly what it would have seen of the env's own.
 
     Args:
-        codec: the whole observation, of which the network may see only a part.
+        codec: what is kept of an observation, of which the network may see only a part.
         stride: of a stack, keep the newest frame and every `stride`-th before it. When each action is
             held for that many steps, the stack then moves on by one frame per action.
         tensors: give the bonus its frames where replay has them. Otherwise they go to the host while still small.
     """
 
     def __init__(
-        self, features: Features, codec: Codec, side: int, stride: int, tensors: bool = False
+        self, features: Features, codec: Codec, side: int, stride: int = 1, tensors: bool = False
     ) -> None:
         self.features, self.codec, self._side, self._tensors = features, codec, side, tensors
         self._images = {image.path: image for image in features.codec.images}
@@ -90,7 +71,7 @@ class ShrunkFormat:
                 frames = image.frames(to_tensor(array), self._side, newest=False)
                 stacks.append(frames.unflatten(1, (image.stack, -1))[:, self._kept[leaf.path]])
             else:
-                stacks.append(to_tensor(array)[:, None])
+                stacks.append(leaf.tensor(array)[:, None])
         return stacks
 
     def packed(self, stacks: Stacks) -> list[torch.Tensor]:
@@ -167,7 +148,7 @@ def _enlarge(
                         target[x] = source[x]
 
 
-Format = PackedFormat | WholeFormat | ShrunkFormat
+Format = WholeFormat | ShrunkFormat
 
 
 def why_not_rescorable(bonus: Bonus) -> str | None:
@@ -177,7 +158,7 @@ def why_not_rescorable(bonus: Bonus) -> str | None:
 
 
 def as_transitions(
-    records: NumpyArray, taken: NumpyArray, observations: Callable[[NumpyArray], Tree], first_action: int
+    records: NumpyArray, mask: NumpyArray, observations: Callable[[NumpyArray], Tree], first_action: int
 ) -> Transitions:
     """Sequences of records, [L, B], as `Transitions` [B, L].
 
@@ -193,6 +174,6 @@ def as_transitions(
         obs=map_tree(lambda rows: rows[:, :-1], states),
         action=records["action"] + first_action,
         next_obs=map_tree(lambda rows: rows[:, 1:], states),
-        valid=taken.T,
+        valid=mask.T,
         reward_count=records["reward_count"],
     )

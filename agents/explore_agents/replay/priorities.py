@@ -29,9 +29,9 @@ class Priorities(Stateful):
     def __setitem__(self, slots: NumpyArray, priorities: NumpyArray | float) -> None:
         _assign(self._tree, self._size + slots, np.full(slots.shape, priorities, np.float32))
 
-    def draw(self, count: int, random: np.random.Generator) -> NumpyArray:
+    def draw(self, count: int, rng: np.random.Generator) -> NumpyArray:
         """`count` slots, with replacement. `total` must be above 0."""
-        return _descend(self._tree, random.random(count) * self.total) - self._size
+        return _descend(self._tree, rng.random(count) * self.total) - self._size
 
     def state_dict(self) -> State:
         return {"priorities": torch.from_numpy(np.trim_zeros(self._tree[self._size :], "b").copy())}

@@ -1,13 +1,12 @@
 """From a config to an agent, and back."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from explore.bonuses.registry import complete_options, known_options
 from explore.core.errors import InputError, unknown
-from explore.core.schedule import plain_coefficient
 from explore.spaces import Codec
 from explore_agents.core.agent import SEEN_AS, Agent
 from explore_agents.core.deep import torch_threads
@@ -64,8 +63,7 @@ def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iter
         try:
             yield agent
         finally:
-            with suppress(OSError):  # a full disk has been reported already
-                agent.logger.close()
+            agent.logger.flush()
 
 
 def uses_a_gpu(config: RunConfig) -> bool:
@@ -95,7 +93,7 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
         filled |= {
             "bonus_options": complete_options(config.bonus, agent.intrinsic.bonus, given),
             "bonus_classes": registered_classes(config.bonus),
-            "beta": plain_coefficient(agent.intrinsic.beta),
+            "beta": agent.intrinsic.settings()["beta"],
             "normalize": agent.intrinsic.normalize,
         }
     return config.model_copy(update=filled)

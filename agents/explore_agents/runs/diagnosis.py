@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from explore.bonuses.composite import Composite
-from explore.bonuses.registry import option_defaults, resolve_bonus
+from explore.bonuses.registry import option_defaults
 from explore.core.arrays import NumpyArray
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError
 from explore.core.seeding import derive_seed
 from explore.logs.logger import Logger
+from explore.recipe import BonusRecipe
 from explore.reward import IntrinsicReward
 from explore_agents.core.agent import SEEN_AS
 from explore_agents.core.collector import Collector, Timers
@@ -60,20 +61,14 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
             key: config.agent_options[key] for key in SEEN_AS if key in config.agent_options
         }
         spaces = env.single_observation_space, env.single_action_space
-        bonus = resolve_bonus(
-            config.bonus, *spaces, config.bonus_options, seed=config.seed, device=config.device, **seen_as
-        )
-        intrinsic = IntrinsicReward(
-            bonus, beta=config.beta, normalize=config.normalize, update_every=_UPDATE_EVERY
-        )
+        settings = {"beta": config.beta, "normalize": config.normalize, "update_every": _UPDATE_EVERY}
+        recipe = BonusRecipe(config.bonus, config.bonus_options, **settings)
+        intrinsic = recipe.build(*spaces, {"seed": config.seed, "device": config.device, **seen_as})
+        bonus = intrinsic.bonus
         env.action_space.seed(derive_seed(config.seed, "random play"))
         mask = config.agent_options.get("action_mask")
-        play = _play(
-            Collector(env, config.seed, Logger(), Timers(), action_mask=mask),
-            intrinsic,
-            max(steps, _FEWEST_STEPS),
-            seconds,
-        )
+        collector = Collector(env, config.seed, Logger(), Timers(), action_mask=mask)
+        play = _play(collector, intrinsic, max(steps, _FEWEST_STEPS), seconds)
     if config.agent_options.get("clip_reward", is_atari(resolve_env_name(config.env))):
         play.extrinsic_reward = play.extrinsic_reward.clip(-1, 1)
     findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
@@ -186,7 +181,7 @@ _FINER = {
 
 def _coarser(bonus: Bonus) -> str:
     if "bins" in option_defaults(type(bonus)) and bonus.observations.images:
-        return "Whole frames seldom repeat: choose what is counted with key=, or use --bonus cts or simhash."
+        return "Lower bonus_options.downscale, choose what is counted with key=, or use --bonus cts."
     return _first_that_applies(_COARSER, bonus)
 
 

@@ -169,8 +169,8 @@ def interquartile_mean(runs: ArrayLike) -> Estimate:
 def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
     """The chance that a run of `first` scores above one of `second`, a tie counting half, with its 95% interval."""
     wins = (1 + np.sign(np.subtract.outer(np.asarray(first, float), np.asarray(second, float)))) / 2
-    random = np.random.default_rng(0)
-    rows, columns = (random.multinomial(n, np.full(n, 1 / n), _RESAMPLES) / n for n in wins.shape)
+    rng = np.random.default_rng(0)
+    rows, columns = (rng.multinomial(n, np.full(n, 1 / n), _RESAMPLES) / n for n in wins.shape)
     low, high = np.percentile(((rows @ wins) * columns).sum(axis=1), [2.5, 97.5])
     return Estimate(wins.mean(), low, high)
 
@@ -182,11 +182,11 @@ def _middle_mean(values: NumpyArray) -> NumpyArray:
 
 
 def on_grid(curve: NumpyArray, grid: NumpyArray) -> NumpyArray:
-    """A curve [points, 2] as its mean in the stretch up to each step of `grid`.
+    """A curve [points, 2] as its mean in the interval up to each step of `grid`.
 
-    A stretch with no point has the latest value before it, or NaN at the start.
+    An interval with no point has the latest value before it, or NaN at the start.
     """
-    stretch = np.searchsorted(grid, curve[:, 0]).clip(max=len(grid) - 1)
-    sums, counts = (np.bincount(stretch, weights, len(grid)) for weights in (curve[:, 1], None))
+    interval = np.searchsorted(grid, curve[:, 0]).clip(max=len(grid) - 1)
+    sums, counts = (np.bincount(interval, weights, len(grid)) for weights in (curve[:, 1], None))
     held = np.append(np.nan, curve[:, 1])[np.cumsum(counts)]
     return np.where(counts > 0, sums / np.maximum(counts, 1), held)

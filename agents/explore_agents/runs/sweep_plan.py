@@ -292,7 +292,7 @@ def add_to_manifest(sweep: Path, runs: Sequence[Run]) -> list[Run]:
     }
     begun = {Path(folder).parent: entry for folder, entry in earlier.items()}
     variants = {Path(run.folder).parent: run.config for run in runs}
-    hashes = {variant: _fingerprints(config) for variant, config in variants.items()}
+    hashes = {variant: fingerprints(config) for variant, config in variants.items()}
     entries, planned = {}, []
     for run in runs:
         variant = Path(run.folder).parent
@@ -311,7 +311,7 @@ def require_same_code(folder: Path, config: RunConfig) -> None:
     sweep = folder.parents[2]
     register_classes(config.bonus_classes)
     entry = read_manifest(sweep)[folder.relative_to(sweep).as_posix()]
-    if changed := changed_code(entry["code"], _fingerprints(config)):
+    if changed := changed_code(entry["code"], fingerprints(config)):
         raise InputError(f"The code of {changed} has changed since this sweep began.")
 
 
@@ -326,10 +326,6 @@ def _entry(run: Run, code: Mapping[str, str]) -> dict[str, Any]:
         "config": config,
         "code": code,
     }
-
-
-def _fingerprints(config: RunConfig) -> dict[str, str]:
-    return fingerprints(config.bonus, config.bonus_options, config.agent_options, {"agent": config.agent})
 
 
 def _require_alike(variant: Path, begun: Mapping[str, Any], entry: Mapping[str, Any]) -> None:

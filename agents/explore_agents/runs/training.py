@@ -73,7 +73,7 @@ def _start(config: RunConfig, report: Report | None, ranks: Ranks) -> dict[str, 
         config_text(config)  # what cannot be written is refused before there is a folder
         with locked(folder.path):
             folder.create(config)
-            return _Training(folder, config, agent).go_on(report)
+            return _Training(folder, config, agent).train(report)
 
 
 def _resume(
@@ -93,7 +93,7 @@ def _resume(
             training = _Training(folder, config, agent)
             training.restore()
             folder.change_config({key: getattr(config, key) for key in MAY_CHANGE})
-            return training.go_on(report)
+            return training.train(report)
 
 
 class _Training:
@@ -103,9 +103,7 @@ class _Training:
         self.folder, self.config, self.agent = folder, config, agent
         self._saved_step: int | None = None
         self._earlier_seconds, self._started, self._saved_at = 0.0, time.perf_counter(), 0.0
-        self._code = fingerprints(
-            config.bonus, config.bonus_options, config.agent_options, {"agent": config.agent}
-        )
+        self._code = fingerprints(config)
         self._placeholders = places_with_nan(agent.checkpoint(replay=False))
         """Where a new agent has NaN, which there means "none yet"."""
         self._evaluated_at, self._best = 0, folder.checkpoints.best_return()
@@ -120,11 +118,9 @@ class _Training:
                     f"and steps is its total, not {self.config.steps:,} more."
                 )
             folder.checkpoints.go_back_to(path, saved)
-            self._saved_step, self._earlier_seconds, event_sizes = (
-                self.agent.steps,
-                saved["seconds"],
-                saved["events"],
-            )
+            self._saved_step = self.agent.steps
+            self._earlier_seconds = saved["seconds"]
+            event_sizes = saved["events"]
             _say(f"Resuming from step {self.agent.steps:,} of {self.config.steps:,}: {path}")
             if changed := changed_code(saved.get("code", {}), self._code):
                 _say(f"The code of {changed} has changed since then, and the run goes on with the new code.")
@@ -134,7 +130,7 @@ class _Training:
             _say(f"Resuming from step 0: {folder.path} has no checkpoint yet.")
         folder.go_back_to(event_sizes)
 
-    def go_on(self, report: Report | None) -> dict[str, Any]:
+    def train(self, report: Report | None) -> dict[str, Any]:
         """Train to the config's steps. SIGINT and SIGTERM save and stop."""
         self._started, self._evaluated_at = time.perf_counter(), self.agent.steps
         with stop_requests() as stop:
@@ -142,9 +138,8 @@ class _Training:
             def after_each_round(agent: Agent) -> bool:
                 self._evaluate_if_due()
                 # The wait doubles up to its limit, so a young run loses little either.
-                if self._age - self._saved_at >= min(
-                    max(self._saved_at, _FIRST_WAIT), self.config.checkpoint_seconds
-                ):
+                wait = min(max(self._saved_at, _FIRST_WAIT), self.config.checkpoint_seconds)
+                if self._age - self._saved_at >= wait:
                     self._save()
                 if report is not None:
                     report(agent, self.config.steps)
@@ -152,9 +147,7 @@ class _Training:
 
             try:
                 self._save()
-                self.folder.write_summary(
-                    self._summary()
-                )  # a resumed run may have new steps, or have gone back
+                self.folder.write_summary(self._summary())  # a resumed run may have other steps
                 steps = 0 if self._finished else self.config.steps - self.agent.steps
                 if self.agent.ranks.size > 1:
                     self.agent.ranks.broadcast_state(self.agent.checkpoint() | {"steps_to_go": steps})
@@ -200,8 +193,8 @@ class _Training:
                 f"The config.yaml of {self.folder.path} is not the one that its checkpoint was trained with: "
                 f"{'; '.join(changes)}. Put that back, or start a new run from this file."
             )
-        if spoilt := places_with_nan(saved) - self._placeholders:
-            raise DamagedFile(f"It holds NaN in {min(spoilt)}.")
+        if places := places_with_nan(saved) - self._placeholders:
+            raise DamagedFile(f"It holds NaN in {min(places)}.")
 
     def _save(self) -> None:
         """The summary follows the checkpoint, so it never tells of steps that are not on the disk."""
@@ -213,9 +206,9 @@ class _Training:
                 "config": config_text(self.config),
                 "code": self._code,
             }
-            if spoilt := places_with_nan(saved) - self._placeholders:
+            if places := places_with_nan(saved) - self._placeholders:
                 raise InputError(
-                    f"After {self.agent.steps:,} steps there is NaN in {min(spoilt)}, so no checkpoint is written. "
+                    f"After {self.agent.steps:,} steps there is NaN in {min(places)}, so no checkpoint is written. "
                     "Look for huge observations or rewards, or lower the learning rate."
                 )
             self.folder.checkpoints.write(self.agent, saved)

@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -16,7 +16,7 @@ from explore.core.options import Count, Real, Share, Weight
 from explore.core.state import Saved
 from explore.spaces import Codec
 from explore_agents.choice import boltzmann, greedy
-from explore_agents.core.agent import ROUND, Agent
+from explore_agents.core.agent import ROUND, SEEN_AS, Agent
 from explore_agents.core.collector import Step
 from explore_agents.core.policy import BuiltInPolicy, Policy, Situation, repeated
 from explore_agents.core.settings import AgentSettings, Lowercase, Options
@@ -25,7 +25,7 @@ from explore_agents.tabular.model import END
 from explore_envs import montezuma
 
 _SHAPE_THE_TABLES = ("cells", "cell_options", "bins", "by_score", "prior_count")
-_DOUBTFUL_WAIT = 100
+_WAIT_BEFORE_WARNING = 100
 
 
 class TabularSettings(AgentSettings):
@@ -50,7 +50,6 @@ class TabularAgent(Agent):
     stateful: ClassVar[Saved] = ("cells",)
     settings: TabularSettings
     default_envs = 1  # more would all make the same greedy move
-    bonus_update_every = 512
 
     @classmethod
     def suits_a_gpu(cls, observations: Codec, options: Mapping[str, Any]) -> bool:
@@ -64,13 +63,8 @@ class TabularAgent(Agent):
             name: getattr(settings, name) for name in ("key", "bins") if getattr(settings, name) is not None
         }
         self._check_game((settings.cell_options | short_cuts).get("key"))
-        common: dict[str, Any] = {
-            "seed": self.seed,
-            "device": self.device,
-            "keys": settings.keys,
-            "layout": settings.layout,
-            "reading": settings.reading,
-        }
+        common: dict[str, Any] = {name: getattr(settings, name) for name in SEEN_AS}
+        common |= {"seed": self.seed, "device": self.device}
         self.cells = Cells(
             self.env.single_observation_space,
             settings.cells,
@@ -128,7 +122,7 @@ class TabularAgent(Agent):
                 self._start_afresh()
             self._moves.step()
         self.logger.set("coverage/states", len(self.cells))
-        if self._moves.waits >= _DOUBTFUL_WAIT and not len(self.cells):
+        if self._moves.waits >= _WAIT_BEFORE_WARNING and not len(self.cells):
             warnings.warn(
                 "The key function has only returned None, so there is no cell and no action has been chosen. "
                 "Was it written for this env?",
@@ -157,21 +151,17 @@ class TablePolicy(BuiltInPolicy):
         self, observations: Codec, cells: Cells, values: NumpyArray, temperature: float, first_action: int
     ) -> None:
         super().__init__(observations)
-        self.cells, self.values, self.temperature, self._first_action = (
-            cells,
-            values,
-            temperature,
-            first_action,
-        )
+        self.cells = cells
+        self.values = values
+        self.temperature = temperature
+        self._first_action = first_action
 
     def act_on_batch(
         self, obs: Tree, state: None, situation: Situation, rng: np.random.Generator | None
     ) -> tuple[NumpyArray, None]:
         cells = np.array(self.cells.numbers(obs, situation.score, add=False))
-        values, known = (
-            np.zeros((len(cells), self.values.shape[1])),
-            (cells >= 0) & (cells < len(self.values)),
-        )
+        values = np.zeros((len(cells), self.values.shape[1]))
+        known = (cells >= 0) & (cells < len(self.values))
         values[known] = self.values[cells[known]]
         if rng is None:
             actions = values.argmax(axis=1)
@@ -182,9 +172,6 @@ class TablePolicy(BuiltInPolicy):
             actions = greedy(values, rng)
         return np.where(cells == NO_CHOICE, 0, actions) + self._first_action, None
 
-
-if TYPE_CHECKING:
-    from explore_agents.tabular.agent import TabularAgent
 
 _LONGEST_WAIT = 10_000  # or a key function without its `return` would train for ever
 
@@ -206,11 +193,10 @@ class _Move:
 class Moves:
     """Calls the agent's `decide` where a move starts, and its `record` where one ends."""
 
-    def __init__(self, agent: "TabularAgent") -> None:
+    def __init__(self, agent: TabularAgent) -> None:
         self._agent, envs = agent, agent.env.num_envs
         self._moves: list[_Move | None] = [None] * envs
         self._awaiting_start: list[_Move | None] = [None] * envs
-        self._lives = np.zeros(envs)
         self.waits = 0
         """The steps in a row on which the key function gave no cell."""
 
@@ -295,5 +281,4 @@ class Moves:
             return np.zeros(len(step.done), bool)
         if "lives" not in step.info and not step.done.any() and step.transitions.valid.all():
             raise InputError("planning_ends='life' needs an env that reports info['lives'], as Atari's do.")
-        before, self._lives = self._lives, np.where(step.done, 0, step.info.get("lives", 0))
-        return np.asarray(~step.done & (self._lives < before))
+        return np.asarray(step.life_lost & ~step.done)

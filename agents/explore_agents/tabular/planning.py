@@ -10,7 +10,7 @@ from explore.core.arrays import NumpyArray
 from explore.core.errors import InputError
 from explore.core.options import Count, Positive, Share
 from explore.core.state import Saved
-from explore.wrappers import find_wrapper
+from explore.wrappers.base import find_wrapper
 from explore_agents.choice import greedy
 from explore_agents.tabular.agent import TabularAgent, TabularSettings
 from explore_agents.tabular.model import Model

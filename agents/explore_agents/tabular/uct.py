@@ -34,23 +34,23 @@ class Search(Settings):
     gamma: Share = 0.99
     c: Weight = math.sqrt(2)
 
-    def best_action(self, start: Callable[[], Play], actions: int, random: np.random.Generator) -> int:
+    def best_action(self, start: Callable[[], Play], actions: int, rng: np.random.Generator) -> int:
         """The root's action with the best mean return. `start` opens a simulation at the root."""
-        root = self.grow_tree(start, actions, random)
-        return int(greedy(np.where(root.visits > 0, root.values, -np.inf)[None], random)[0])
+        root = self.grow_tree(start, actions, rng)
+        return int(greedy(np.where(root.visits > 0, root.values, -np.inf)[None], rng)[0])
 
-    def grow_tree(self, start: Callable[[], Play], actions: int, random: np.random.Generator) -> "Node":
+    def grow_tree(self, start: Callable[[], Play], actions: int, rng: np.random.Generator) -> "Node":
         root = Node(actions)
         for _ in range(self.simulations):
-            self._simulate(root, start(), random)
+            self._simulate(root, start(), rng)
         return root
 
-    def _simulate(self, root: "Node", play: Play, random: np.random.Generator) -> None:
+    def _simulate(self, root: "Node", play: Play, rng: np.random.Generator) -> None:
         """Descend by UCB1, add one node, and go on at random."""
         path: list[tuple[Node | None, int, float]] = []
         node: Node | None = root
-        for blind in random.integers(len(root.visits), size=self.depth).tolist():
-            action = blind if node is None else node.choose(self.c, random)
+        for blind in rng.integers(len(root.visits), size=self.depth).tolist():
+            action = blind if node is None else node.choose(self.c, rng)
             state, reward, done = play(action)
             path.append((node, action, reward))
             if node is not None:
@@ -72,11 +72,11 @@ class Node:
         self.visits, self.values = np.zeros(actions), np.zeros(actions)
         self.children: dict[tuple[int, Hashable], Node] = {}
 
-    def choose(self, c: float, random: np.random.Generator) -> int:
+    def choose(self, c: float, rng: np.random.Generator) -> int:
         if not self.visits.all():
-            return int(greedy(-self.visits[None], random)[0])
+            return int(greedy(-self.visits[None], rng)[0])
         return int(
-            greedy((self.values + c * np.sqrt(math.log(self.visits.sum()) / self.visits))[None], random)[0]
+            greedy((self.values + c * np.sqrt(math.log(self.visits.sum()) / self.visits))[None], rng)[0]
         )
 
 
@@ -96,19 +96,19 @@ def uct_in_model(
             f"rewards must be finite, and shaped {model.shape[:2]} or {model.shape}, not {table.shape}."
         )
     table, cumulative = np.broadcast_to(np.atleast_3d(table), model.shape), model.cumsum(axis=2)
-    root, random = integer("state", state, 0, len(model) - 1), generator(integer("seed", seed, low=0), "uct")
+    root, rng = integer("state", state, 0, len(model) - 1), generator(integer("seed", seed, low=0), "uct")
 
     def start() -> Play:
         here = root
 
         def play(action: int) -> tuple[Hashable, float, bool]:
             nonlocal here
-            before, here = here, int(cumulative[here, action, :-1].searchsorted(random.random(), "right"))
+            before, here = here, int(cumulative[here, action, :-1].searchsorted(rng.random(), "right"))
             return here, table[before, action, here], False
 
         return play
 
-    return Search.parse(search, "UCT option").best_action(start, model.shape[1], random)
+    return Search.parse(search, "UCT option").best_action(start, model.shape[1], rng)
 
 
 def uct_in_env(env: gymnasium.Env[Any, Any], *, seed: int = 0, **search: Any) -> int:
@@ -118,7 +118,7 @@ def uct_in_env(env: gymnasium.Env[Any, Any], *, seed: int = 0, **search: Any) ->
     )
 
 
-def _search_env(env: gymnasium.Env[Any, Any], search: Search, random: np.random.Generator) -> int:
+def _search_env(env: gymnasium.Env[Any, Any], search: Search, rng: np.random.Generator) -> int:
     space, codec = env.action_space, Codec(env.observation_space, layout="vector", warn=False)
     if not isinstance(space, Discrete):
         raise InputError(f"UCT needs a Discrete action space, not {space}.")
@@ -126,7 +126,7 @@ def _search_env(env: gymnasium.Env[Any, Any], search: Search, random: np.random.
 
     def start() -> Play:
         twin = copy.deepcopy(env)
-        twin.unwrapped.np_random = random  # its own generator would show every simulation the true future
+        twin.unwrapped.np_random = rng  # its own generator would show every simulation the true future
 
         def play(action: int) -> tuple[Hashable, float, bool]:
             obs, reward, terminated, truncated, _ = twin.step(action + int(space.start))
@@ -135,7 +135,7 @@ def _search_env(env: gymnasium.Env[Any, Any], search: Search, random: np.random.
 
         return play
 
-    return search.best_action(start, int(space.n), random) + int(space.start)
+    return search.best_action(start, int(space.n), rng) + int(space.start)
 
 
 def _require_copyable(env: gymnasium.Env[Any, Any]) -> None:

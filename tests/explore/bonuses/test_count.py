@@ -74,7 +74,7 @@ def test_an_unusable_key_is_refused(key, message):
     bonus = explore.Count(PLANE, TWO, key=key)
     with pytest.raises(explore.InputError, match=message):
         bonus.observe(visits([[0.0, 0.0]]))
-    assert bonus.table.size == 0
+    assert bonus.counter.table.size == 0
 
 
 def test_pairs_count_the_state_acted_in():
@@ -110,7 +110,7 @@ def test_the_sketch_keeps_its_size_and_never_counts_too_few(megabytes, exact):
     table.observe(visits(states)), sketch.observe(visits(states))
     assert (sketch.last_counts >= table.last_counts).all()
     assert (sketch.pseudo_count(np.arange(500)) == np.bincount(states)).all() == exact
-    assert sketch.table.nbytes == pytest.approx(1e6 * megabytes, abs=16)
+    assert sketch.counter.table.nbytes == pytest.approx(1e6 * megabytes, abs=16)
     explore.check_bonus(sketch, new_process=False)
 
 

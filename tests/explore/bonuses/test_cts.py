@@ -80,7 +80,7 @@ def test_one_tree_gives_the_known_probabilities():
 
 
 def test_any_first_frame_has_the_known_probability_and_gain(freeway_stacks):
-    before, after = explore.CTS(STACK, TWO).models[0].learn(freeway_stacks[:1])
+    before, after = explore.CTS(STACK, TWO).counter.models[0].learn(freeway_stacks[:1])
     assert before[0] == pytest.approx(-3668.135, abs=1e-3)
     assert after[0] - before[0] == pytest.approx(2653.193, abs=1e-3)
 
@@ -89,7 +89,9 @@ def test_agrees_with_a_plain_twin_on_freeway(freeway_stacks, two_threads):
     stacks = freeway_stacks[[*range(12), *[5] * 24, 40, 5, 41]]
     frames = np.floor(stacks[:, -1].reshape(-1, 42, 2, 42, 2).mean(axis=(2, 4)) + 0.5).astype(int)
     before, after = plain_log_probs(frames)
-    np.testing.assert_allclose(explore.CTS(STACK, TWO).models[0].learn(stacks), [before, after], rtol=1e-10)
+    np.testing.assert_allclose(
+        explore.CTS(STACK, TWO).counter.models[0].learn(stacks), [before, after], rtol=1e-10
+    )
 
     counts = (1 - np.exp(after)) / np.expm1(np.minimum(after - before, 700))
     given = explore.CTS(STACK, TWO).observe(visits(stacks))[:, 0]
@@ -99,7 +101,7 @@ def test_agrees_with_a_plain_twin_on_freeway(freeway_stacks, two_threads):
 
 def test_agrees_with_the_twin_on_noise_that_outgrows_the_node_pools():
     frames = np.random.default_rng(0).integers(256, size=(60, 12, 13), dtype=np.uint8)
-    model = explore.CTS(spaces.Box(0, 255, (12, 13), np.uint8), TWO).models[0]
+    model = explore.CTS(spaces.Box(0, 255, (12, 13), np.uint8), TWO).counter.models[0]
     size = model.trees.nbytes
     np.testing.assert_allclose(model.learn(frames), plain_log_probs(frames), rtol=1e-10)
     assert model.trees.nbytes > 2 * size
@@ -116,9 +118,9 @@ def test_a_surprise_too_small_for_a_float_keeps_its_logarithm():
 
 
 def test_the_number_of_threads_changes_nothing(freeway_stacks, request):
-    alone = explore.CTS(STACK, TWO).models[0].learn(freeway_stacks)
+    alone = explore.CTS(STACK, TWO).counter.models[0].learn(freeway_stacks)
     request.getfixturevalue("two_threads")
-    np.testing.assert_array_equal(explore.CTS(STACK, TWO).models[0].learn(freeway_stacks), alone)
+    np.testing.assert_array_equal(explore.CTS(STACK, TWO).counter.models[0].learn(freeway_stacks), alone)
 
 
 def test_sees_only_the_newest_frame_and_only_divides_one_of_42(freeway_stacks):
@@ -128,7 +130,7 @@ def test_sees_only_the_newest_frame_and_only_divides_one_of_42(freeway_stacks):
     np.testing.assert_array_equal(*given)
 
     frames = np.random.default_rng(0).integers(256, size=(2, 42, 42), dtype=np.uint8)
-    model = explore.CTS(spaces.Box(0, 255, (42, 42), np.uint8), TWO).models[0]
+    model = explore.CTS(spaces.Box(0, 255, (42, 42), np.uint8), TWO).counter.models[0]
     np.testing.assert_allclose(model.learn(frames), plain_log_probs(frames), rtol=1e-10)
 
 
@@ -154,5 +156,5 @@ def test_the_surprise_of_a_frames_pixels_adds_up_to_its_own(freeway_stacks):
     marked = freeway_stacks[49:50].copy()
     marked[0, -1, 2:4, 60:62] = 255 - marked[0, -1, 2:4, 60:62]
     [surprise] = bonus.maps(marked)["novelty/surprise"]
-    assert surprise.sum() == pytest.approx(-bonus.models[0].query(marked)[0].item())
+    assert surprise.sum() == pytest.approx(-bonus.counter.models[0].query(marked)[0].item())
     assert np.unravel_index(surprise.argmax(), surprise.shape) == (1, 30)

@@ -8,8 +8,8 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import softplus
 
 import explore
-from explore.core.seeding import seeded_weights
 from explore.bonuses.vime import BayesianNetwork
+from explore.core.seeding import seeded_weights
 from tests.twins import gain_by_autograd, natural_steps
 
 PLANE, PUSH = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
@@ -63,6 +63,6 @@ def test_it_gives_nothing_at_first_then_about_one_and_more_for_a_surprise():
     for _ in range(40):
         bonus.update()
         given = bonus.observe(drift(random))
-    assert (len(bonus.medians), len(bonus.pool)) == (10, 40 * 256)
+    assert (len(bonus.medians), len(bonus.trainer.pool)) == (10, 40 * 256)
     assert 0.3 < np.median(given) < 3
     assert np.median(bonus.score(drift(random, flip=-1))) > 5 * np.median(given)
