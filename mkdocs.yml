@@ -50,7 +50,6 @@ nav:
       - Overview: index.md
       - Tutorial: tutorial.md
       - choosing.md
-      - upgrading.md
   - A bonus in your code:
       - wrapping.md
       - own-loop.md
