@@ -5,5 +5,5 @@ env_options:
   size: 50
 agent: mbie-eb
 agent_options:
-  optimism: 0.02   # each pair's bonus is this share of the largest reward, over the root of its visits
+  optimism: 0.02   # an action tried n times gets a bonus of optimism × the largest reward / √n
 steps: 250_000     # 5,000 episodes

@@ -1,4 +1,4 @@
-# Two hard MiniGrid tasks, with policy and bonus seeing the agent's own view alone. docs/results.md has the outcome.
+# Two hard MiniGrid tasks, in which the policy and the bonus see only the agent's own view.
 #   explore sweep minigrid
 out: runs/minigrid
 seeds: [100, 101, 102]

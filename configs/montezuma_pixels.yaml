@@ -2,7 +2,7 @@
 # the agent sees grey screens, rewards and the end of a game, and not even its lives. docs/montezuma.md explains it.
 env: ALE/MontezumaRevenge-v5
 env_options:
-  observe: screens          # at full size, since shrinking blends the shades that it follows
+  observe: screens          # at full size, since shrinking blurs the shades that identify the avatar
   frame_stack: 2
 steps: 600_000              # agent steps of 4 emulator frames
 

@@ -15,10 +15,10 @@ agent_options:
   untried_value: 1.5        # in rewards, each clipped to 1
   optimism: 0.002           # about 0.3 × untried_value × (1 − gamma)
   planning_ends: life
-  life_loss_discount: 0.85           # a death keeps this share of what comes after it
-  rare_outcome_threshold: 0.05           # it does not wait about for luck
-  min_terminal_visits: 2            # sticky actions make some first deaths bad luck
-  eval_temperature: 0.002             # lets an evaluation game slip out of a loop
-  eval_pessimism: 0.02             # and keeps it to moves that it knows well
+  life_loss_discount: 0.85      # a lost life keeps this share of the value that follows
+  rare_outcome_threshold: 0.05  # do not plan on outcomes rarer than this
+  min_terminal_visits: 2        # retry a fatal action, since sticky actions can be to blame
+  eval_temperature: 0.002       # lets an evaluation episode escape a loop
+  eval_pessimism: 0.02          # makes evaluation prefer well-tried actions
   planning_work: 20_000
   tolerance: 1e-3

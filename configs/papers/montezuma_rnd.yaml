@@ -9,14 +9,14 @@ steps: 491_520_000          # 30,000 rollouts, or 1.97 billion emulator frames
 
 bonus: rnd
 bonus_options:
-  side: 84                  # which brings the paper's networks
+  side: 84                  # selects the paper's networks
   batch_size: 4096
-  epochs: 1                 # as many rows as the paper's four passes over a quarter each
+  epochs: 1                 # as many samples as the paper's four epochs on a quarter of the data
 beta: 1
 
 agent: ppo
 agent_options:
-  extrinsic_coef: 2            # against the bonus's 1
+  extrinsic_coef: 2         # the intrinsic reward has weight 1
   network: nature
   rollout_steps: 128        # per env
   epochs: 4
