@@ -27,7 +27,7 @@ from explore.bonuses.simhash import SimHash
 from explore.bonuses.tiles import Tiles
 from explore.bonuses.vime import VIME
 from explore.checks import BonusCheckError, check_bonus, check_density_model
-from explore.core.bonus import Bonus
+from explore.core.bonus import Bonus, Reads
 from explore.core.errors import InputError, ReadingWarning
 from explore.core.schedule import LinearSchedule
 from explore.core.state import load_state, save_state
@@ -67,6 +67,7 @@ __all__ = [
     "Product",
     "PseudoCount",
     "ReadingWarning",
+    "Reads",
     "SimHash",
     "StepDecoder",
     "Sum",

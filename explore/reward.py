@@ -260,7 +260,9 @@ class AutoBeta(Stateful):
         self.steps += len(bonuses)
         self.bonus_size = moving_mean(self.bonus_size, np.abs(bonuses), self.steps, _WINDOW)
         self.mean_reward = moving_mean(self.mean_reward, rewards, self.steps, _WINDOW)
-        self.highest_cost = max(self.highest_cost, -self.mean_reward)
+        # The mean of the first few steps says little, so the highest is kept only after the opening.
+        earlier = self.highest_cost if self.steps > _OPENING else 0.0
+        self.highest_cost = max(earlier, -self.mean_reward)
         self.largest = max(self.largest, float(rewards.max()))
         self.successes += int(np.count_nonzero(rewards > 0))
         if len(self.opening) < _OPENING:

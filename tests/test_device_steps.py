@@ -138,11 +138,13 @@ def test_the_host_waits_only_when_it_syncs(name, counted, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:An episode ended")
 @pytest.mark.parametrize("name", sorted(registry.BONUSES.keys() - {"pixelcnn", "bass", "empowerment"}))
-def test_a_step_launches_few_operations(name, gpu):
+def test_a_step_launches_few_operations(name, gpu, monkeypatch):
     """Those left out take no vector, or no continuous action."""
+    # Triton's interpreter would take an hour over cts's one launch, so its trees stay on the host.
+    monkeypatch.setattr("explore.bonuses.cts._triton_launches", lambda _: False)
     env = explore.wrap(Simulator(4096, "withheld", 48), name, device="cuda")
     env.reset()
-    play(env, 8)  # to the first update
+    play(env, 10)  # past the first update
     while not is_on_device(env) and env.bonus.device_part(torch.empty(0).cuda().device):
         play(env, 1)
     actions, steps = torch.zeros(4096, 2).cuda(), SYNC_EVERY if is_on_device(env) else 8

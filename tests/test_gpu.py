@@ -246,7 +246,7 @@ def test_auto_leaves_forked_workers_and_small_networks_on_the_cpu(gpu, monkeypat
     assert builder("simhash")().device.type == "cpu"
 
 
-def test_a_bonus_convolves_exactly_and_puts_cudnn_back():
+def test_a_bonus_convolves_exactly_and_puts_cudnn_back(gpu):
     cudnn, seen = torch.backends.cudnn, []
 
     class Watcher(Constant):
@@ -256,6 +256,6 @@ def test_a_bonus_convolves_exactly_and_puts_cudnn_back():
             seen.append((cudnn.allow_tf32, cudnn.deterministic))
             return self.reward(batch)
 
-    bonus = Watcher(FRAMES, spaces.Discrete(2), device="cpu")
+    bonus = Watcher(FRAMES, spaces.Discrete(2), device="cuda")
     bonus.observe(sample_transitions(bonus, steps=1, envs=1))
     assert [*seen, (cudnn.allow_tf32, cudnn.deterministic)] == [(False, True), (True, False)]

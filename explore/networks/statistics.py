@@ -107,12 +107,12 @@ class ReturnScale(Stateful):
         return rewards / library.sqrt(library.maximum(floor, self._variance) + 1e-60)
 
     def advance(self, rewards: Any, valid: Any) -> Any:
-        """Scale [T, N] rewards a step at a time, learning from the valid ones. The others must be 0.
+        """Scale [T, N] rewards a step at a time, learning from the valid ones. The others get 0.
 
         Given tensors, it keeps its state beside them and never makes the host wait.
         """
         library = self._follow(rewards)
-        rewards = rewards.double() if library is torch else rewards.astype(float)
+        rewards = (rewards.double() if library is torch else rewards.astype(float)) * valid
         scaled = library.zeros_like(rewards)
         for time in range(len(rewards)) if library is torch else np.flatnonzero(valid.any(axis=1)):
             if len(self.returns) != rewards.shape[1]:

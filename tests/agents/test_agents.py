@@ -129,7 +129,7 @@ def test_a_bonus_object_must_be_given_again_to_load(make_agent, tmp_path):
         (lambda: explore.wrap(Idle(), "count"), {"bonus": "rnd"}, "wrapped with a bonus already"),
         (lambda: vectorise(explore.wrap(Idle(), "count")), {"bonus": "rnd"}, "wrapped with a bonus already"),
         (Idle, {"gama": 0.9}, "Did you mean 'gamma'"),
-        (Idle, {"gamma": 1.5}, "'gamma' should be less than or equal to 1, not 1.5"),
+        (Idle, {"gamma": 1.5}, "'gamma' must be a finite number from 0 to 1, not 1.5"),
         (Idle, {"network": "resnet"}, "Choices: mlp, small, nature"),
         (lambda: Idle(reward=float("nan")), {}, "reward is NaN"),
         (lambda: Idle(spaces.Text(3)), {}, "Text"),
@@ -166,8 +166,8 @@ def test_a_scheduled_learning_rate_follows_the_steps_and_survives_saving(make_ag
     [
         ({"start": 0.1, "end": -1, "steps": 9}, "learning_rate must be a finite number.*not -1"),
         ({"start": 0.1, "end": 0}, "schedule for learning_rate has the keys start, end and steps"),
-        (-1, "'learning_rate' should be greater than or equal to 0"),
-        (True, "'learning_rate' should be a number"),
+        (-1, "'learning_rate' must be greater than or equal to 0"),
+        (True, "'learning_rate' must be a number"),
     ],
 )
 def test_a_bad_learning_rate_is_refused(rate, cause):

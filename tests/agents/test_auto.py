@@ -12,7 +12,7 @@ import explore
 from explore.networks.statistics import Moments
 from explore_agents import DQN, DQNSIL, PPO, train
 from explore_agents.ppo.networks import PopArt
-from tests.helpers import OBSERVATION_SPACES, TWO, Idle, read_curves
+from tests.helpers import OBSERVATION_SPACES, TWO, read_curves
 
 pytestmark = pytest.mark.filterwarnings("ignore:The logged episode return")
 
@@ -42,8 +42,17 @@ def test_a_run_records_the_choice_and_resumes(tmp_path):
 
 
 @pytest.mark.parametrize("cls", [DQN, DQNSIL])
-def test_the_other_deep_agents_take_it(cls):
-    assert cls(Idle(), "auto", "auto").learn(32).logger.latest["bonus/scaled"] > 0
+def test_the_other_deep_agents_learn_from_it(cls):
+    def weights(beta):
+        env = gymnasium.make("CartPole-v1")
+        return (
+            cls(env, "auto", beta, learning_starts=32, train_every=4, batch_size=8)
+            .learn(128)
+            .model.head.weight
+        )
+
+    assert torch.equal(weights(0), weights(0))
+    assert not torch.equal(weights("auto"), weights(0))
 
 
 @pytest.mark.parametrize(

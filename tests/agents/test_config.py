@@ -47,14 +47,14 @@ def test_a_typed_file_reads_like_a_clean_one(tmp_path, old, new):
     [
         (CLEAN + "bonus: cts\n", "line 7: the key 'bonus' is repeated"),
         (CLEAN + "sead: 1\n", "'sead'. Did you mean 'seed'"),
-        (CLEAN + "num_envs: 0\n", "'num_envs'.*nearest valid value is 1"),
+        (CLEAN + "num_envs: 0\n", "'num_envs'.*from 1 to 65536, not 0"),
         (CLEAN + "seed: !!python/object/apply:os.getpid []\n", "line 7"),
         (CLEAN + "#" * 1_000_000, "1,000,0.. bytes"),
         ("- env\n", "key: value"),
         (CLEAN.replace("1000000", "500.000"), "line 4: steps is 500.000.* Write 500_000 or 500"),
         (CLEAN + "  replay_size: 100.000\n", "line 7: replay_size is 100.000"),
-        (CLEAN.replace("1000000", "500,000"), "whole number, written as 500000"),
-        (CLEAN + "num_envs: 1e9\n", "nearest valid value is 65536"),
+        (CLEAN.replace("1000000", "500,000"), "whole number.*Write it as 500000"),
+        (CLEAN + "num_envs: 1e9\n", "from 1 to 65536, not 1000000000"),
         (CLEAN.replace("1000000", "1" * 400), "smaller number"),
         (CLEAN + f"seed: {doubling('[*a{0}, *a{0}]')}\n", "aliases stand for over 2,000,000"),
         (CLEAN + f"seed: {doubling('{{<<: [*a{0}, *a{0}]}}')}\n", "aliases stand for over 2,000,000"),
@@ -86,7 +86,7 @@ def test_an_empty_out_is_the_default():
 def test_a_config_of_version_1_keeps_its_behaviour(tmp_path):
     old = read(tmp_path, f"version: 1\n{CLEAN}")
     assert (old.version, old.agent_options) == (
-        2,
+        3,
         {"learning_rate": 1e-4, "reading": 1, "normalize_gamma": 0.99, "layer_norm": False},
     )
     assert read(tmp_path, CLEAN).agent_options == {"learning_rate": 1e-4}

@@ -7,9 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 import explore_envs
-from explore.core.state import save_state
 from explore_agents import DQN, maths
-from explore_agents.runs.config import load_config
 from tests.helpers import OBSERVATION_SPACES, Chain, Constant, Idle
 
 NEVER = 10**9
@@ -145,16 +143,3 @@ def test_layer_norm_keeps_values_near_the_most_that_a_task_can_pay(layer_norm, b
     hasty = {"monte_carlo_weight": 0, "target_every": 125, "layer_norm": layer_norm}
     agent = DQN(gymnasium.make_vec("CartPole-v1", 16, "sync"), seed=0, **hasty).learn(10_000)
     assert (agent.logger.latest["policy/value"] < 150) is bounded  # no return is above 100
-
-
-def test_a_run_that_recorded_no_layer_norm_opens_without_it(tmp_path):
-    agent = DQN(gymnasium.make("CartPole-v1"), layer_norm=False)
-    saved = agent.checkpoint()
-    del saved["recipe"]["layer_norm"]
-    save_state(saved, tmp_path / "agent.pt")
-    assert DQN.load(tmp_path / "agent.pt").settings == agent.settings
-    options = agent.settings.model_dump(exclude={"layer_norm"})
-    config = {"env": "CartPole-v1", "agent": "dqn", "steps": 1}
-    assert load_config(config | {"agent_options": options}, {}).agent_options["layer_norm"] is False
-    assert load_config(config | {"version": 1}, {}).agent_options["layer_norm"] is False
-    assert "layer_norm" not in load_config(config, {}).agent_options

@@ -107,13 +107,11 @@ def test_the_best_episodes_make_way_when_replay_has_dropped_them():
     for number in range(0, 32, 2):
         play(successes, number, [1, 1])
     play(successes, 32, [1], oldest=32)
-    assert successes.best[1, 1] == [(1, (32, 1, 0))]
-
-
-def test_successes_saved_without_their_best_episodes_are_drawn():
-    successes = Successes(1)
-    successes.load_state_dict({"stretches": {(1, 1): [(7, 1)]}})
-    assert successes.draw(2, 0, np.random.default_rng(0))[0].tolist() == [7, 7]
+    for number in range(33, 83):  # these push it out of the latest, and are not ranked
+        successes.add(np.array([number]), np.ones(1), np.ones(1, int), np.zeros(1, bool))
+    assert (successes.draw(4000, 32, np.random.default_rng(0))[0] == 32).mean() == pytest.approx(
+        0.5, abs=0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -268,8 +266,8 @@ def test_other_kinds_of_bonus_reach_the_q_head(route):
         "wrapped": (explore.wrap(Idle(), RewardsPositiveAction), None),
         "object": (Idle(), RewardsPositiveAction(spaces.Discrete(3), spaces.Discrete(2))),
     }[route]
-    assert DQNSIL(env, bonus, **SMALL).learn(40).model.head.weight[12:15].any()
-    assert not DQNSIL(Idle(), Constant, **SMALL).learn(40).model.head.weight[12:15].any()
+    assert DQNSIL(env, bonus, **SMALL).learn(40).logger.latest["loss/q"] > 0
+    assert DQNSIL(Idle(), Constant, **SMALL).learn(40).logger.latest["loss/q"] == 0
 
 
 def test_a_loaded_agent_has_the_whole_state_and_goes_on(tmp_path):
@@ -282,6 +280,16 @@ def test_a_loaded_agent_has_the_whole_state_and_goes_on(tmp_path):
     assert DQNSIL.load(tmp_path / "agent.pt").predict([0, 1, 2]).tolist() == agent.predict([0, 1, 2]).tolist()
     agent.restore(agent.checkpoint())  # opens new episodes, as loading does
     assert same_weights(agent.learn(80), loaded.learn(80))
+
+
+@pytest.mark.parametrize(("replay", "size"), [(False, 400), (True, 1000)])
+def test_only_steps_that_replay_holds_are_learned_from_after_a_load(replay, size, recwarn):
+    saved = DQNSIL(Idle(reward=1.0), "count", replay_size=400, **SMALL).learn(500).checkpoint(replay=replay)
+    agent = DQNSIL.from_checkpoint(saved, Idle(reward=1.0), replay_size=size).learn(40)
+    ring = agent.replay.ring
+    drawn = [*agent.replay.numbers(agent.sampler.draw(500, 1).slots).ravel(), *agent.sampler.successful(500)]
+    assert ring.start <= min(drawn) <= max(drawn) < ring.end
+    assert np.isfinite(agent.logger.latest["loss/q"])
 
 
 def test_a_run_resumes_evaluates_and_is_filmed(tmp_path):

@@ -13,6 +13,7 @@ import explore_envs
 from explore.spaces import Codec
 from explore_agents import PPO
 from explore_agents.core.environments import make_vector_env
+from explore_agents.ppo.actor import acting_function
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC
 from explore_agents.ppo.rollout import BonusSteps
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
@@ -87,7 +88,7 @@ def test_acting_gives_the_outputs_that_training_sees(space):
     agent = PPO(Idle(OBSERVATION_SPACES[space]), rollout_steps=8).learn(16)
     inputs = agent.features(agent.collector.obs)
     np.testing.assert_allclose(
-        agent.model.acting()(inputs)[:, :2], agent.model(inputs)[0].detach(), atol=1e-6
+        acting_function(agent.model)(inputs)[:, :2], agent.model(inputs)[0].detach(), atol=1e-6
     )
 
 
@@ -138,23 +139,23 @@ def test_learns_to_balance_a_pole():
 
 
 def test_large_frames_are_scored_in_parts_and_train_the_same_weights(monkeypatch):
-    def train():
-        agent = PPO(
-            Idle(spaces.Box(0, 255, (200, 200, 3), np.uint8)),
-            "rnd",
-            rollout_steps=16,
-            bonus_options={"side": 8},
-        )
-        return agent.learn(32)._bonus_steps._held.steps, agent.model.critic.weight
+    calls, observe = [], explore.RND.observe
+    monkeypatch.setattr(
+        explore.RND, "observe", lambda bonus, steps: calls.append(len(steps.action)) or observe(bonus, steps)
+    )
 
-    held, weights = train()
+    def train():
+        env = Idle(spaces.Box(0, 255, (200, 200, 3), np.uint8))
+        return PPO(env, "rnd", rollout_steps=16, bonus_options={"side": 8}).learn(32).model.critic.weight
+
+    weights = train()
     monkeypatch.setattr("explore_agents.ppo.rollout._ATARI_STACK", 10**9)
-    all_held, all_weights = train()
-    assert (held, all_held) == (1, 16)
+    all_weights = train()
+    assert calls == [3, 3, 3, 3, 3, 1] * 2 + [16] * 2
     torch.testing.assert_close(weights, all_weights)
 
 
-def test_parts_of_a_rollout_share_the_last_size_of_an_automatic_beta():
+def test_parts_of_a_rollout_are_each_divided_by_their_own_scale():
     sizes, space = iter([1.0, 1000.0]), spaces.Box(0, 255, (8, 84, 84), np.uint8)
     latest = [0.0]
 
@@ -165,7 +166,7 @@ def test_parts_of_a_rollout_share_the_last_size_of_an_automatic_beta():
     held, step = BonusSteps(score, lambda: latest[0], Codec(space), 2), np.zeros((1, 1))
     for _ in range(2):
         held.add(explore.Transitions(*[step] * 7))
-    assert held.rewards().tolist() == [[1000], [1000]]
+    assert held.rewards().tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize(("reading", "expected"), [(3, (0.999, False, 0.001)), (2, (0.99, True, 0.01))])

@@ -20,21 +20,24 @@ CPU = torch.device("cpu")
 def test_lambda_returns_run_from_one_step_to_n_step():
     random = np.random.default_rng(0)
     rewards, values = random.normal(size=(2, 5, 3))
-    taken, terminated = np.arange(5)[:, None] < [5, 3, 1], np.array([False, True, False])
-    last = taken.sum(axis=0) - 1
+    mask, terminated = np.arange(5)[:, None] < [5, 3, 1], np.array([False, True, False])
+    last = mask.sum(axis=0) - 1
     discounts = np.where((np.arange(5)[:, None] == last) & terminated, 0, 0.9)
     np.testing.assert_allclose(
-        lambda_returns(rewards, discounts, values, taken, 0), rewards + discounts * values
+        lambda_returns(rewards, discounts, values, 0 * mask), rewards + discounts * values
     )
-    total, weight = n_step(rewards, taken, terminated, 0.9)
+    total, weight = n_step(rewards, mask, terminated, 0.9)
     np.testing.assert_allclose(
-        lambda_returns(rewards, discounts, values, taken, 1)[0], total + weight * values[last, range(3)]
+        lambda_returns(rewards, discounts, values, np.roll(mask, -1, axis=0))[0],
+        total + weight * values[last, range(3)],
     )
 
 
 def test_good_news_has_a_trace_of_its_own():
     rewards, values = np.array([[0.0, 0], [6, -6]]), np.array([[2.0, 2], [0, 0]])
-    returns = lambda_returns(rewards, np.full((2, 2), 0.5), values, np.ones((2, 2), bool), 0.25, 0.75)
+    returns = lambda_returns(
+        rewards, np.full((2, 2), 0.5), values, np.full((2, 2), 0.25), np.full((2, 2), 0.75)
+    )
     assert returns.tolist() == [[0.5 * (2 + 0.75 * 4), 0.5 * (2 - 0.25 * 8)], [6, -6]]
 
 
@@ -58,7 +61,7 @@ def test_sequences_stay_within_an_envs_episode_in_both_directions():
         replay.add(np.ones(2, bool), done=np.array([time == 2, False]))
     batch = replay.sequences(np.array([2, 3]), 4)
     assert replay.numbers(batch.slots).T.tolist() == [[2, 4, 4, 4], [3, 5, 7, 9]]
-    assert batch.taken.sum(axis=0).tolist() == [2, 4]
+    assert batch.mask.sum(axis=0).tolist() == [2, 4]
     # Steps 0 and 1 have been overwritten.
     assert replay.earlier(np.array([8, 9, 9]), np.array([3, 2, 9])).tolist() == [6, 5, 3]
 

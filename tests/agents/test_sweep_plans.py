@@ -73,7 +73,7 @@ def test_a_name_cannot_lead_out_of_the_sweeps_folder():
         ({"bonuses": ["rdn"]}, "rdn.*rnd"),
         ({"bonuses": "rnd", "options": {"bonus_options.widht": [8]}}, "widht.*width"),
         ({"options": {"agent_options.gama": [0.9]}}, "gama.*gamma"),
-        ({"options": {"seed": [1, 2]}}, "Set 'seeds'"),
+        ({"options": {"seed": [1, 2]}}, "and 'seeds' there or by env"),
         ({"seeds": 10**9}, "at most 100,000 seeds"),
         ({"options": {f"env_options.{key}": list(range(10)) for key in "abcdefg"}}, "10,000,000 runs"),
         ({"seeds": 0}, "at least one seed"),

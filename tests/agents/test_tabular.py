@@ -242,7 +242,7 @@ def test_a_resumed_run_goes_on_as_the_unbroken_one(name, tmp_path):
         (tabular.MBIEEB, Idle(OBSERVATION_SPACES["vector"]), {}, "Set bins"),
         (tabular.MBIEEB, Idle(), {"bonus": "count"}, "q-learning takes any"),
         (tabular.MBIEEB, Idle(), {"planning_ends": "life"}, "lives"),
-        (tabular.RMax, Idle(), {"gamma": 1}, "less than 1"),
+        (tabular.RMax, Idle(), {"gamma": 1}, "below 1, not 1"),
         (tabular.E3, Idle(), {"cells": "ae-hash"}, "keys never change"),
         (tabular.BEB, Idle(), {"rewards": np.zeros((2, 2, 2))}, r"here \(3, 2, 3\)"),
         (tabular.QLearning, Idle(action_space=spaces.Box(0, 1)), {}, "Discrete action space"),

@@ -30,6 +30,14 @@ def test_the_mean_intrinsic_reward_follows_the_tasks(rewards, expected, scale):
     assert target(scale * np.array(rewards)) == pytest.approx(scale * expected)
 
 
+@pytest.mark.parametrize("place", [0, 50, 99])
+def test_it_does_not_matter_when_in_the_opening_a_cost_comes(place):
+    auto = AutoBeta()
+    for step in range(1000):
+        auto.add(np.ones(1), np.array([-1.0 * (step % 100 == place)]))
+    assert auto.target == pytest.approx(20 * 0.01)
+
+
 def test_with_no_reward_a_goal_worth_one_is_assumed():
     assert target([0] * 10) == 0.003
 

@@ -78,7 +78,7 @@ class ScoreDiffers(Tally):
 
 class UpdateCounts(explore.Count):
     def update(self):
-        self.table.add(self.state_keys(np.arange(9)))
+        self.counter.table.add(self.state_keys(np.arange(9)))
         return {}
 
 

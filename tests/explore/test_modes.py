@@ -139,7 +139,11 @@ def test_a_callers_autocast_block_does_not_hold_on_to_a_bf16_bonuss_weights(enab
 def test_an_encoder_made_in_other_modes_is_trained():
     with every_mode():
         encoder = torch.nn.Linear(2, 3)
-    assert np.isfinite(life("icm", PLANE, encoder=encoder)).all()
+    bonus = explore.ICM(PLANE, TWO, encoder=encoder, device="cpu")
+    bonus.observe(sample_transitions(bonus, steps=4, envs=2))
+    bonus.update()
+    trained = bonus.embedding.network[0].module
+    assert (trained.weight - encoder.weight.float().cpu()).abs().min() > 0
 
 
 def test_seed_fixes_what_a_users_constructor_draws_and_leaves_the_globals_alone():

@@ -6,7 +6,6 @@ import pytest
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 import explore
-from explore.wrappers.single_steps import SingleSteps
 
 CASES = {
     "floats": ("CartPole-v1", "count", {}),
@@ -37,8 +36,8 @@ def play(env, steps):
 def test_rewards_curves_and_counts_are_those_of_the_usual_path(case, tmp_path, monkeypatch):
     task, bonus, settings = CASES[case]
     quick = explore.wrap(gymnasium.make(task), bonus, device="cpu", log_dir=tmp_path / "quick", **settings)
-    monkeypatch.setattr(SingleSteps, "suits", lambda *_: False)
     usual = explore.wrap(gymnasium.make(task), bonus, device="cpu", log_dir=tmp_path / "usual", **settings)
+    monkeypatch.setattr(usual._fast_path, "accepts", lambda _: False)
     assert play(quick, 2100) == play(usual, 2100)
     assert len(quick._fast_path._pending) > 40
     for env in quick, usual:

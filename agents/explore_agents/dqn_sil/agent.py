@@ -126,6 +126,8 @@ class DQNSIL(OffPolicyAgent):
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         super().restore(saved)
+        if self.can_learn:
+            self.sampler.match_replay()
         self._start_afresh()
 
     def get_policy(self) -> Policy:

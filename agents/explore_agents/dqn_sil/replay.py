@@ -23,6 +23,14 @@ class Sampler(Stateful):
         self._replay, self._rng = replay, rng
         self.priorities, self.successes = Priorities(replay.size), Successes(len(replay.latest))
 
+    def match_replay(self) -> None:
+        """After a load, replay may hold other steps than were saved. Only those that it holds may be drawn."""
+        replay = self._replay
+        slots = np.arange(replay.size)
+        held = replay.numbers(slots) < replay.ring.end
+        self.priorities[slots] = np.where(held, np.maximum(self.priorities[slots], FIXED.least_priority), 0)
+        self.successes.forget_from(replay.ring.end)
+
     def set_novelty(self, slots: NumpyArray, novelty: NumpyArray) -> None:
         self.priorities[slots] = novelty + FIXED.least_priority
 
@@ -108,6 +116,11 @@ class Successes(Stateful):
                 held = [(earned, other) for earned, other in self.best.get(kind, []) if other[0] >= oldest]
                 self.best[kind] = sorted([*held, (float(self._earned[env]), trajectory)])[-FIXED.best_kept :]
             self._episodes[env], self._earned[env], self._before[env] = {}, 0, 0
+
+    def forget_from(self, step: int) -> None:
+        """Drop the trajectories that end at this step or later, whose numbers will be used again."""
+        self.latest = {kind: [each for each in kept if each[0] < step] for kind, kept in self.latest.items()}
+        self.best = {kind: [each for each in kept if each[1][0] < step] for kind, kept in self.best.items()}
 
     def are_routine(self, counts: NumpyArray) -> NumpyArray:
         """Whether the reward that makes each of these counts has been had so often that the policy can fetch it."""

@@ -20,7 +20,7 @@ from explore_agents.dqn_sil import DQNSIL
 from explore_agents.migrations import implied_options, renamed_options
 from explore_agents.ppo import PPO
 from explore_agents.runs.files import config_path, read_yaml, user_path
-from explore_agents.runs.user_code import reference_to
+from explore_agents.runs.user_code import fingerprints, reference_to
 
 AGENTS: dict[str, type[Agent]] = {
     "ppo": PPO,
@@ -141,6 +141,10 @@ class RunConfig(Settings):
         """The same run, in today's format."""
         options = implied_options(self.agent, self.version) | self.agent_options
         return self.model_copy(update={"version": 3, "agent_options": options})
+
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of each piece of the user's code that the run names."""
+        return fingerprints(self.bonus, self.bonus_options, self.agent_options, {"agent": self.agent})
 
     def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
         """A few lucky episodes are not enough to stop early."""

@@ -33,7 +33,6 @@ from explore_agents.runs.folder import RunFolder, config_text, read_json, write_
 from explore_agents.runs.sweep_job import MANIFEST
 from explore_agents.runs.user_code import (
     changed_code,
-    fingerprints,
     reference_to,
     register_classes,
     registered_classes,
@@ -292,7 +291,7 @@ def add_to_manifest(sweep: Path, runs: Sequence[Run]) -> list[Run]:
     }
     begun = {Path(folder).parent: entry for folder, entry in earlier.items()}
     variants = {Path(run.folder).parent: run.config for run in runs}
-    hashes = {variant: fingerprints(config) for variant, config in variants.items()}
+    hashes = {variant: config.fingerprints() for variant, config in variants.items()}
     entries, planned = {}, []
     for run in runs:
         variant = Path(run.folder).parent
@@ -311,7 +310,7 @@ def require_same_code(folder: Path, config: RunConfig) -> None:
     sweep = folder.parents[2]
     register_classes(config.bonus_classes)
     entry = read_manifest(sweep)[folder.relative_to(sweep).as_posix()]
-    if changed := changed_code(entry["code"], fingerprints(config)):
+    if changed := changed_code(entry["code"], config.fingerprints()):
         raise InputError(f"The code of {changed} has changed since this sweep began.")
 
 

@@ -15,7 +15,7 @@ from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig, load
 from explore_agents.runs.evaluation import evaluate_in_training
 from explore_agents.runs.folder import RunFolder, config_text, locked
 from explore_agents.runs.stopping import stop_requests
-from explore_agents.runs.user_code import changed_code, fingerprints
+from explore_agents.runs.user_code import changed_code
 from explore_agents.runs.validation import changed_settings, places_with_nan
 
 Report = Callable[[Agent, int], None]
@@ -103,7 +103,7 @@ class _Training:
         self.folder, self.config, self.agent = folder, config, agent
         self._saved_step: int | None = None
         self._earlier_seconds, self._started, self._saved_at = 0.0, time.perf_counter(), 0.0
-        self._code = fingerprints(config)
+        self._code = config.fingerprints()
         self._placeholders = places_with_nan(agent.checkpoint(replay=False))
         """Where a new agent has NaN, which there means "none yet"."""
         self._evaluated_at, self._best = 0, folder.checkpoints.best_return()

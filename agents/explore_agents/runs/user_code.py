@@ -52,14 +52,13 @@ def users_names(bonus: str) -> list[str]:
     ]
 
 
-def fingerprints(config: Any) -> dict[str, str]:
-    """A hash of the source of each bonus, agent, network and key function of the user's in a run's config, by name.
+def fingerprints(bonus: str, *options: Mapping[str, Any]) -> dict[str, str]:
+    """A hash of the source of each bonus, agent, network and key function of the user's, by its name.
 
     It covers whatever they use by name in the user's own modules. Comments and layout do not count.
     """
     hashes = {}
-    options = config.bonus_options, config.agent_options, {"agent": config.agent}
-    for name in [*users_names(config.bonus), *(name for each in options for name in code_references(each))]:
+    for name in [*users_names(bonus), *(name for each in options for name in code_references(each))]:
         reference = name if ":" in name else f"{BONUSES[name].__module__}:{BONUSES[name].__qualname__}"
         home, _, path = reference.partition(":")
         with suppress(InputError):  # an option of the user's own may hold a colon and be no code

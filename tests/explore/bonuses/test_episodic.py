@@ -121,7 +121,10 @@ def test_episodic_counts_stay_right_when_old_episodes_are_dropped():
 def test_noveld_by_hand():
     bonus = explore.NovelD(spaces.Discrete(4), TWO, width=4, device="cpu")
     lengths = torch.tensor([2.0, 3.0, 1.0, 4.0])  # of RND's error in each state
-    bonus.errors = lambda packed, keep=False: lengths[bonus.features.unpack(packed)[0].argmax(dim=1)] ** 2 / 4
+    networks = bonus.distillation
+    networks.errors = lambda packed, keep=False: (
+        lengths[networks.features.unpack(packed)[0].argmax(dim=1)] ** 2 / 4
+    )
     states = np.array([0, 1, 2, 3, 1, 0])[:, None]
     given = bonus.observe(explore.Transitions(states[:-1], np.zeros((5, 1), int), states[1:]))
     assert given[:, 0] == pytest.approx([3 - 1, 0, 4 - 0.5, 0, 0])

@@ -58,8 +58,8 @@ def test_keeps_only_the_newest_rows():
     assert sorted(next(bonus.trainer.buffer.chunks(99))[0].tolist()) == [15, 16, 17, 18, 19]
 
 
-def test_atari_networks_are_those_of_the_paper():
-    bonus = explore.RND(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO)
+def test_the_networks_for_whole_frames_are_those_of_the_paper():
+    bonus = explore.RND(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO, side=84)
     convs = [(32, 1, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136)]
     shapes = [
         [w.shape for w in net.parameters() if w.ndim > 1]

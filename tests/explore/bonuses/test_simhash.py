@@ -14,7 +14,7 @@ def bits_of(bonus, obs):
 
 
 def test_an_images_code_is_the_sign_of_a_projection_of_the_centred_newest_frame(freeway_stacks):
-    bonus = explore.SimHash(STACK, TWO)
+    bonus = explore.SimHash(STACK, TWO, downscale=42)
     frames = np.floor(freeway_stacks[:, -1].reshape(-1, 42, 2, 42, 2).mean(axis=(2, 4)) + 0.5).astype(int)
     normals = bonus.planes[0].normals.numpy().astype(int)
     assert normals.shape == (1764, 256)
