@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from explore.bonuses.registry import BonusChoice, is_formula, known_options, make_bonus
 from explore.core.bonus import Bonus
@@ -46,8 +46,8 @@ class BonusRecipe:
             bonus = self._fitting(self.bonus, observation_space, action_space)
         else:
             known = known_options(self.bonus)
-            for option in () if is_formula(self.bonus) else self.options.keys() - known:
-                raise unknown("option", option, [*known, *other_keywords])
+            if (misspelt := self.options.keys() - known) and not is_formula(self.bonus):
+                raise unknown("option", min(misspelt), [*known, *other_keywords])
             options = {name: value for name, value in defaults.items() if name in known} | self.options
             # A constructor without `**common` takes no seed, and is seeded from outside.
             with nullcontext() if "seed" in known else seeded_globals(defaults.get("seed", 0), "bonus"):
@@ -71,6 +71,13 @@ class BonusRecipe:
             ("observations", bonus.observation_space, observation_space),
             ("actions", bonus.action_space, action_space),
         ):
-            if own != given and (own.shape != given.shape or type(own) is not type(given)):
+            if own != given and not _holds(own, given):
                 raise InputError(f"The bonus was built for {role} in {own}, but one env's are in {given}.")
         return bonus
+
+
+def _holds(own: Space[Any], given: Space[Any]) -> bool:
+    """Whether a bonus for one space can read the other. A Box's bounds may differ, as they are often untrue."""
+    if isinstance(own, spaces.Discrete) and isinstance(given, spaces.Discrete):
+        return own.contains(given.start) and own.contains(given.start + given.n - 1)
+    return own.shape == given.shape and type(own) is type(given)

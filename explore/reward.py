@@ -127,20 +127,23 @@ class IntrinsicReward(Stateful):
         raw = to_numpy(bonuses)
         return same_kind(_product(self.beta_now, self.scale.scale(raw) if self.normalize else raw), bonuses)
 
-    def observe_raw(self, raw: Any, valid: Any = None) -> Any:
+    def scale_step(self, raw: Any, valid: Any = None) -> Any:
         """For a wrapper's fast path: the intrinsic rewards of a step whose bonuses, [1, N], it has computed.
 
-        This never waits for a device, so every row counts as valid until the step is given to `record`.
+        This never waits for a device, so every row counts as valid until the step is given to `catch_up`.
         """
         self.last_raw = raw
         rewards = self._times_beta(self.scale.advance(raw, valid) if self.normalize else raw)
         self.steps += raw.shape[1]
         return rewards
 
-    def record(
+    def catch_up(
         self, steps: Transitions, raw: NumpyArray, rewards: NumpyArray, counts: NumpyArray | None
     ) -> None:
-        """Log the steps that `observe_raw` has had since the last call. They need `first`, `valid` and `reward`."""
+        """Finish with the steps that `scale_step` has had: discount invalid ones, inform beta="auto", and log.
+
+        Of `steps`, only `first`, `valid` and `reward` are read.
+        """
         self.steps -= int(np.count_nonzero(~steps.valid))
         self.last_raw = raw[-1:]
         if self.auto is not None:
@@ -172,15 +175,23 @@ class IntrinsicReward(Stateful):
         return super().state_dict() | ({} if self.auto is None else {AUTO: self.auto.state_dict()})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._auto.load_state_dict(state.get(AUTO) or AutoBeta().state_dict())
+        """A state that does not fit is refused, and nothing changes."""
+        scale, auto = ReturnScale(self.scale.gamma), AutoBeta()
+        try:
+            scale.load_state_dict(state["scale"])
+            auto.load_state_dict(state.get(AUTO) or auto.state_dict())
+            bonus_state, steps = state["bonus"], state["steps"]
+        except (LookupError, TypeError) as error:
+            raise InputError(f"That is not the state of an IntrinsicReward: it lacks {error}.") from error
+        self.bonus.load_state_dict(bonus_state)
+        self.scale, self._auto, self.steps = scale, auto, steps
         self._updated_at = self.steps
         if self._owns_logger:
             self.logger.resume_from(self.steps)
 
     def _times_beta(self, bonuses: Any, beta: Any = None) -> Any:
         beta = self.beta_now if beta is None else beta
-        if not isinstance(self.beta, float):
+        if not isinstance(self.beta, float) and np.size(beta):
             self.logger.set("bonus/beta", np.ravel(beta)[-1])
         return _product(beta, bonuses)
 
@@ -188,7 +199,7 @@ class IntrinsicReward(Stateful):
         """The coefficient of each of T steps, as [T, 1]."""
         per_step = valid.sum(axis=1)
         starts = self.steps + per_step.cumsum() - per_step
-        return np.array([[self._beta_at(step)] for step in starts.tolist()])
+        return np.array([[self._beta_at(step)] for step in starts.tolist()]).reshape(-1, 1)
 
     def _beta_at(self, step: int) -> float:
         if isinstance(self.beta, str):

@@ -115,9 +115,8 @@ class Exploration:
         mask: NumpyArray | None = None,
     ) -> NumpyArray:
         soft = self._settings.exploration in ("boltzmann", "vdbe-softmax")
-        return epsilon_greedy(
-            values, self.epsilon(steps, adaptive), rng, self._settings.temperature if soft else None, mask
-        )
+        temperature = self._settings.temperature if soft else None
+        return epsilon_greedy(values, self.epsilon(steps, adaptive), rng, temperature, mask)
 
     def adapted(self, adaptive: float, change: float) -> float:
         """VDBE's ε after a value has moved by `change`."""

@@ -77,7 +77,8 @@ class Replay(ReplayBuffer):
         self, example: Stacks, size: int, gamma: float, device: torch.device, mask_width: int | None = None
     ) -> None:
         super().__init__(example, size, _FIELDS | mask_fields(mask_width, "next_mask"), device, extra_bytes=4)
-        self._returns, self._gamma = np.empty(size, np.float32), gamma
+        self._returns = np.empty(size, np.float32)
+        self._gamma = gamma
 
     def sample(self, size: int, steps: int, rng: np.random.Generator) -> Sample:
         """`size` transitions drawn uniformly, each with up to `steps` − 1 that follow it."""
@@ -102,7 +103,8 @@ def _fill_returns(
     for number in range(max(start, since), end):
         returns[number % size] = np.nan
         if done[number % size]:
-            total, earlier = np.float64(end_value[number % size]), number
+            total = np.float64(end_value[number % size])
+            earlier = number
             while earlier >= start:
                 slot = earlier % size
                 total = extrinsic[slot] + bonus[slot] + gamma * total
@@ -167,7 +169,8 @@ class DQN(OffPolicyAgent):
         )
         with self.acting():
             next_frames = self.store_frames(step)
-            end_value, truncated = np.zeros(len(action)), step.done & ~step.terminated
+            end_value = np.zeros(len(action))
+            truncated = step.done & ~step.terminated
             if truncated.any():
                 mask = None if step.next_mask is None else step.next_mask[truncated]
                 last_values = masked(self._values(self.inputs(next_frames[truncated])), mask)
@@ -206,9 +209,8 @@ class DQN(OffPolicyAgent):
         """[B]: what the value of each sampled action is moved towards."""
         settings, records = self.settings, sample.records
         bonus = self._rescored(sample) if settings.rescore_bonus else records["bonus"]
-        parts = n_step(
-            records["extrinsic_reward"] + bonus, sample.mask, records["terminated"][-1], settings.gamma
-        )
+        total = records["extrinsic_reward"] + bonus
+        parts = n_step(total, sample.mask, records["terminated"][-1], settings.gamma)
         rewards, discounts, returns = to_tensor(np.array([*parts, sample.returns], np.float32), self.device)
         inputs = self.inputs(records["next_obs"][-1])
         with self.computing():

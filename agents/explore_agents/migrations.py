@@ -49,7 +49,8 @@ def load_checkpoint(path: str | os.PathLike[str]) -> State:
 
 
 def _from_format_1(saved: State) -> State:
-    recipe, state = renamed_options(saved["recipe"], 1), saved["state"]
+    recipe = renamed_options(saved["recipe"], 1)
+    state = saved["state"]
     # The saved name may be that of a user's subclass, so an agent is known by its settings.
     agent = "ppo" if "rollout_steps" in recipe else "dqn" if "duelling" in recipe else "tabular"
     if agent == "ppo":

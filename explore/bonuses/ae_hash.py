@@ -20,7 +20,7 @@ from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import SMALL_CONVS, Stem, in_chunks, mlp
 from explore.networks.statistics import Standardiser
-from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.training import POOL_STATE, BatchSize, Epochs, Trainer
 from explore.spaces import Features
 from explore.spaces.features import LEVELS, Symbols
 
@@ -46,16 +46,7 @@ class AEHash(CountingBonus):
     """
 
     tensors = learned_keys = True
-    stateful = (
-        *TRAINER_STATE,
-        "trainer.pool",
-        "counter.table",
-        "standardise",
-        "encoder",
-        "decoder",
-        "hasher",
-        "planes",
-    )
+    stateful = (*POOL_STATE, "counter.table", "standardise", "encoder", "decoder", "hasher", "planes")
 
     def __init__(
         self,
@@ -89,9 +80,7 @@ class AEHash(CountingBonus):
             self.encoder = nn.Sequential(stem, mlp([stem.width, _HIDDEN, self.code_size], last_gain=1.0))
             self.decoder = mlp([self.code_size, _HIDDEN, LEVELS * self.symbols.count], last_gain=0.1)
         networks = nn.ModuleList([self.encoder, self.decoder])
-        self.trainer = Trainer(
-            self, networks, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
-        )
+        self.trainer = Trainer(self, networks, learning_rate, batch_size, epochs, buffer_size, pool_size)
         # Hashing is in float64, where rounding that varies with batch size is too small to flip a bit.
         self.hasher = copy.deepcopy(self.encoder).double().requires_grad_(False)
         self.planes = Hyperplanes(

@@ -38,13 +38,12 @@ class BASS(CountingBonus):
         sketch_megabytes: Megabytes | None = None,
         **common: Any,
     ) -> None:
-        reads = Reads(
-            linear_range=1.0, frames=True, only_images=True
-        )  # the range is for the actions of state_action
+        reads = Reads(linear_range=1.0, frames=True, only_images=True)  # the range is for actions
         super().__init__(observation_space, action_space, reads=reads, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
         self.image = image = self.observations.require_one_image("bass")
-        self.cell, self.levels = cell or max(1, round(max(image.height, image.width) * 20 / 210)), levels
+        self.cell = cell or max(1, round(max(image.height, image.width) * 20 / 210))
+        self.levels = levels
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         frames = self.image.newest_in_colour(to_tensor(self.observations.split(obs)[0]))

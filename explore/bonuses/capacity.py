@@ -16,9 +16,11 @@ def channel_capacity(channel: ArrayLike, tolerance: float = 1e-7) -> tuple[float
     Blahut-Arimoto: with q = Σ w·P and D = KL(P ‖ q), set w ∝ w·exp(D). The capacity lies between Σ w·D
     and max D, and the rounds stop when those are within `tolerance`.
     """
-    rows, tolerance = checked_distributions("channel", channel, 2), positive("tolerance", tolerance)
+    rows = checked_distributions("channel", channel, 2)
+    tolerance = positive("tolerance", tolerance)
     rows = rows[:, rows.any(axis=0)]
-    weights, negentropy = np.full(len(rows), 1 / len(rows)), rel_entr(rows, 1).sum(axis=1)
+    weights = np.full(len(rows), 1 / len(rows))
+    negentropy = rel_entr(rows, 1).sum(axis=1)
     while True:
         divergences = negentropy - rows @ np.log(weights @ rows + 1e-300)
         if divergences.max() - weights @ divergences <= max(tolerance, 1e-12):
@@ -33,7 +35,8 @@ def exact_empowerment(transitions: ArrayLike, horizon: int, tolerance: float = 1
     Args:
         transitions: [S, A, S].
     """
-    model, horizon = checked_transitions(transitions), integer("horizon", horizon)
+    model = checked_transitions(transitions)
+    horizon = integer("horizon", horizon)
     states, actions, _ = model.shape
     capacities = []
     for ends in np.eye(states)[:, None]:

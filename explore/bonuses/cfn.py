@@ -15,7 +15,7 @@ from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import SMALL_CONVS, Stem, in_chunks, mlp
 from explore.networks.statistics import Moments
-from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.training import POOL_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import fixed_features
 
 
@@ -49,7 +49,7 @@ class CFN(Bonus):
 
     default_beta = 0.1
     tensors = True
-    stateful = (*TRAINER_STATE, "trainer.pool", "features", "network", "prior", "prior_moments")
+    stateful = (*POOL_STATE, "features", "network", "prior", "prior_moments")
 
     def __init__(
         self,
@@ -72,11 +72,10 @@ class CFN(Bonus):
         self.coins, self.hidden, self.prioritised = coins, hidden, prioritised
         self.features = fixed_features(self.observations, self.device, encoder, side=42, newest=True)
         with seeded_weights(self.seed, "cfn"):
-            self.network, self.prior = self._network(0.01), self._network(1.0).requires_grad_(False)
+            self.network = self._network(0.01)
+            self.prior = self._network(1.0).requires_grad_(False)
         self.prior_moments = Moments((coins,), self.device)
-        self.trainer = Trainer(
-            self, self.network, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
-        )
+        self.trainer = Trainer(self, self.network, learning_rate, batch_size, epochs, buffer_size, pool_size)
 
     def reward(self, batch: Batch) -> Array:
         return in_chunks(self._novelty_and_prior, self.features.pack(batch.next_obs))[0].sqrt()

@@ -161,7 +161,8 @@ class Normalized(Composite):
 
     def visit(self, batch: Batch) -> Array:
         rewards, valid = np.zeros(batch.shape), np.zeros(batch.shape, bool)
-        rewards[batch.time, batch.env], valid[batch.time, batch.env] = self.observe_parts(batch)[0], True
+        rewards[batch.time, batch.env] = self.observe_parts(batch)[0]
+        valid[batch.time, batch.env] = True
         return batch.select(self.scale.advance(rewards, valid))
 
 
@@ -193,7 +194,9 @@ class PerReward(Composite):
         return batch.select(self.combine(np.stack([to_numpy(part.score(steps)) for part, steps in shares])))
 
     def visit(self, batch: Batch) -> Array:
-        copies, rewards, counts = self._copies(batch), [], np.zeros(batch.shape)
+        copies = self._copies(batch)
+        rewards = []
+        counts = np.zeros(batch.shape)
         first = batch.first | self._note_changes(batch, copies) if self.episodic else batch.first
         for part, steps in self._shares(batch, copies, first):
             rewards.append(to_numpy(part.observe(steps)))
@@ -212,17 +215,14 @@ class PerReward(Composite):
 
     def update(self) -> dict[str, float]:
         """Each loss is the mean over the copies that had something to fit."""
-        return {
-            name: float(np.mean(each)) for name, each in _by_name([p.update() for p in self.parts]).items()
-        }
+        losses = _by_name([part.update() for part in self.parts])
+        return {name: float(np.mean(each)) for name, each in losses.items()}
 
     def metrics(self) -> dict[str, float]:
         """Sizes are added up. The rest are the first copy's."""
         metrics = _by_name([part.metrics() for part in self.parts])
-        return {
-            tag: sum(each) if tag.startswith(("memory/", "coverage/")) else each[0]
-            for tag, each in metrics.items()
-        }
+        sizes = ("memory/", "coverage/")
+        return {tag: sum(each) if tag.startswith(sizes) else each[0] for tag, each in metrics.items()}
 
     def maps(self, obs: Tree) -> dict[str, NumpyArray]:
         return self.parts[0].maps(obs)
@@ -244,20 +244,20 @@ class PerReward(Composite):
         self.latest_copy = np.pad(self.latest_copy, (0, max(0, batch.num_envs - len(self.latest_copy))))
         changed = np.zeros(len(batch), bool)
         for row, env in enumerate(batch.env):
-            changed[row], self.latest_copy[env] = copies[row] != self.latest_copy[env], copies[row]
+            changed[row] = copies[row] != self.latest_copy[env]
+            self.latest_copy[env] = copies[row]
         return changed
 
     def _shares(
         self, batch: Batch, copies: NumpyArray, first: NumpyArray
     ) -> Iterator[tuple[Bonus, Transitions]]:
         """Each copy that has rows, and the steps with only those rows valid."""
-        owner, opens = np.full(batch.shape, -1), np.zeros(batch.shape, bool)
+        owner = np.full(batch.shape, -1)
+        opens = np.zeros(batch.shape, bool)
         owner[batch.time, batch.env], opens[batch.time, batch.env] = copies, first
         for index in np.unique(copies):
-            yield (
-                self.parts[index],
-                dataclasses.replace(batch.checked_steps(), first=opens, valid=owner == index),
-            )
+            steps = dataclasses.replace(batch.checked_steps(), first=opens, valid=owner == index)
+            yield self.parts[index], steps
 
 
 def _by_name(results: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -49,8 +49,9 @@ class Count(CountingBonus):
         has_frames = key is None and any(map(holds_frames, self.observations.leaves))
         self._depends_on_reading |= has_frames
         if downscale is None:
-            downscale = 7 if has_frames and self.observations.reading > 2 else 0
-        self.downscale, self._keys = downscale, Keys(self.observations, key, batched, bins, downscale)
+            downscale = 7 if has_frames and self.observations.has_format_3_defaults else 0
+        self.downscale = downscale
+        self._keys = Keys(self.observations, key, batched, bins, downscale)
 
     def state_keys(self, obs: Tree) -> NumpyArray:
         return self._keys(obs)
@@ -60,8 +61,8 @@ class Count(CountingBonus):
         exact = self.counter.sketch_megabytes is None
         return self if self._is_plain and exact and self.observations.reading > 1 else None
 
-    def visits_one(self) -> Callable[[NumpyArray], NumpyArray] | None:
-        return self._visit_one if self._is_plain else None
+    def single_step_observer(self) -> Callable[[NumpyArray], NumpyArray] | None:
+        return self._observe_single_step if self._is_plain else None
 
     @property
     def _is_plain(self) -> bool:

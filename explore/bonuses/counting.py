@@ -124,7 +124,8 @@ class DensityCounter(Counter):
 
     def __init__(self, bonus: Bonus, model: DensityModel, per_action: bool, gain_decay: float | None) -> None:
         self._observations, self._actions, self._tensors = bonus.observations, bonus.actions, bonus.tensors
-        self.gain_decay, copies = gain_decay, self._action_count() if per_action else 1
+        self.gain_decay = gain_decay
+        copies = self._action_count() if per_action else 1
         # The copies go on sharing the bonus's reading of observations, whose ranges it measures.
         shared = {id(part): part for part in (bonus.observations, *bonus.observations.leaves)}
         self.models = [copy.deepcopy(model, dict(shared)) for _ in range(copies)]
@@ -156,9 +157,8 @@ class DensityCounter(Counter):
 
     def _model_gains(self, index: int, obs: Tree, record: bool) -> tuple[NumpyArray, NumpyArray]:
         model = self.models[index]
-        before, after = (
-            to_numpy(logs).astype(float) for logs in (model.learn if record else model.query)(obs)
-        )
+        logs = model.learn(obs) if record else model.query(obs)
+        before, after = (to_numpy(each).astype(float) for each in logs)
         if not ((before <= 1e-6).all() and (after <= 1e-6).all()):
             raise InputError(f"{type(model).__name__} gave NaN or a positive number as a log probability.")
         with np.errstate(invalid="ignore"):
@@ -218,7 +218,8 @@ class CountingBonus(Bonus):
         **common: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **common)
-        self.state_action, self.counts_states = state_action, not state_action
+        self.state_action = state_action
+        self.counts_states = not state_action
 
     def state_keys(self, obs: Tree) -> Tree:
         """Hook: what the counter is given for a batch of observations."""
@@ -268,7 +269,7 @@ class CountingBonus(Bonus):
         counts = counter.visits_on_device(self.tensor_keys(batch.next_obs), valid)
         return DeviceVisit(inverse_root(counts, counter.offset), counts)
 
-    def _visit_one(self, obs: NumpyArray) -> NumpyArray:
+    def _observe_single_step(self, obs: NumpyArray) -> NumpyArray:
         counter: Any = self.counter
         self.last_counts, bonus = _count_and_bonus(counter.table.add_one(self.state_keys(obs)) - 1)
         return bonus

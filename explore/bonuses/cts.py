@@ -22,7 +22,11 @@ from explore.spaces.features import Symbols
 class CTS(CountingBonus):
     """b = 1/√(N̂(s′) + 0.01), with N̂ from a CTS model (Bellemare et al. 2016).
 
-    Default beta: 0.01 with images, otherwise 0.05.
+    The model gives s′ the probability ρ, learns from it, and then gives it ρ′. That is as if s′ had been
+    counted N̂ = ρ(1 − ρ′)/(ρ′ − ρ) times before (the paper's equation 2). `CTSModel` below gives ρ and ρ′, and
+    `counting.pseudo_counts` and `counting.inverse_root` take them to N̂ and b, as for any density model.
+
+    Default beta: 0.01 with images, otherwise the paper's 0.05.
 
     Args:
         side: frames are area-resized to at most this many pixels each way, then cut to 8 grey levels.
@@ -44,7 +48,8 @@ class CTS(CountingBonus):
     ) -> None:
         reads = Reads(linear_range=1.0, frames=True)
         super().__init__(observation_space, action_space, reads=reads, **common)
-        self.default_beta, self.side = 0.01 if self.observations.images else 0.05, side
+        self.default_beta = 0.01 if self.observations.images else 0.05
+        self.side = side
         model = CTSModel(self.observations, side, self.device)
         self.counter = DensityCounter(self, model, self.state_action, gain_decay)
 
@@ -61,7 +66,11 @@ _CHUNK_CODES = 1 << 20
 
 
 class CTSModel(DensityModel):
-    """ρ(s) = Π P(symbol | four symbols before it), with one tree for each of the observation's `Symbols`."""
+    """ρ(s) = Π P(symbol | four symbols before it), with one tree for each of the observation's `Symbols`.
+
+    A node of a tree mixes its own estimate e = (c[x] + 1/8)/(Σc + 1) with its child's: P = w·e + (1 − w)·P_child.
+    `kernels.context_trees` computes that, and how the weights w switch.
+    """
 
     stateful = ("trees",)
 
@@ -104,7 +113,8 @@ class CTSModel(DensityModel):
 
     def _codes(self, arrays: list[Array]) -> Array:
         device = self._device
-        frames, sequences = self._symbols.frames(arrays), map(sequence_codes, self._symbols.digits(arrays))
+        frames = self._symbols.frames(arrays)
+        sequences = map(sequence_codes, self._symbols.digits(arrays))
         if device is None:
             codes = [*(pixel_codes(to_numpy(each)) for each in frames), *sequences]
             return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)

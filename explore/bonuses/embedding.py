@@ -71,7 +71,9 @@ def _bytes(tensor: torch.Tensor) -> NumpyArray:
 def _drop_unequal(previous: NumpyArray, starts: NumpyArray, ends: NumpyArray) -> None:
     for row in range(len(previous)):
         if previous[row] >= 0:
-            start, end, difference = starts[row], ends[previous[row]], np.uint8(0)
+            start = starts[row]
+            end = ends[previous[row]]
+            difference = np.uint8(0)
             for index in range(len(start)):
                 difference |= start[index] ^ end[index]
             if difference:
@@ -106,7 +108,7 @@ class Embedding(Stateful):
         # Finding equal states would make a GPU wait, and costs a small network more than it saves.
         self.shares_successors = self.has_frames and device.type == "cpu"
         self.width = width or usual_widths[self.has_frames]
-        convs = SMALL_CONVS if codec.reading > 2 else _CONVS
+        convs = SMALL_CONVS if codec.has_format_3_defaults else _CONVS
         stem = Stem(shapes, convs, nn.ELU) if encoder is None else UserEncoder(codec, encoder)
         hidden = [] if self.has_frames or encoder is not None else [128]
         layers = mlp([stem.width, *hidden, self.width], nn.ELU, last_gain=1.0)
@@ -161,9 +163,8 @@ class InverseModel(nn.Module):
         self._entries: list[tuple[int, bool]] = []  # columns, and whether they are one-hot
         for leaf in actions.flats:
             one_hot = isinstance(leaf, Categories)
-            self._entries += [
-                (int(n), one_hot) for n in (leaf.choices if isinstance(leaf, Categories) else [leaf.width])
-            ]
+            widths = leaf.choices if isinstance(leaf, Categories) else [leaf.width]
+            self._entries += [(int(columns), one_hot) for columns in widths]
         self.action_width = sum(columns for columns, _ in self._entries)
         self.layers = mlp([2 * width, 256, self.action_width], last_gain=0.1)
 
@@ -234,7 +235,7 @@ class EmbeddedBonus(Bonus):
         reads = Reads(linear_range=math.inf, frames=True)
         super().__init__(observation_space, action_space, reads=reads, **common)
         self.action_features = Features(self.actions, self.device, centred=True)
-        self.forward_loss_trains_embedding &= self.observations.reading > 2
+        self.forward_loss_trains_embedding &= self.observations.has_format_3_defaults
         layer_norm = not self.forward_loss_trains_embedding
         with seeded_weights(self.seed, self.name):
             self.embedding = Embedding(

@@ -17,7 +17,7 @@ from explore.core.options import Count, Weight, Width
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import SMALL_CONVS, RandomReduction, in_chunks, mlp
-from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.training import POOL_STATE, BatchSize, Epochs, Trainer
 from explore.spaces import Categories, Features
 
 _LOGIT_LIMIT = 1.5
@@ -43,7 +43,7 @@ class Empowerment(Bonus):
 
     default_beta = 0.01
     tensors = True
-    stateful = (*TRAINER_STATE, "trainer.pool", "reduce", "networks")
+    stateful = (*POOL_STATE, "reduce", "networks")
 
     def __init__(
         self,
@@ -63,18 +63,17 @@ class Empowerment(Bonus):
         super().__init__(observation_space, action_space, reads=reads, **common)
         if not isinstance(action_space, Discrete):
             raise InputError(f"empowerment takes a Discrete action space, not {action_space}.")
-        self.horizon, self.hidden, self._choices = horizon, hidden, int(action_space.n)
+        self.horizon = horizon
+        self.hidden = hidden
+        self._choices = int(action_space.n)
         self.features = Features(self.observations, self.device, side=42)
         self.action_features = Features(self.actions, self.device)
         # Categories are modelled as they are, and all else as numbers, through a fixed encoder if it is large.
         flats = self.observations.flats
         blocks = [int(n) for leaf in flats if isinstance(leaf, Categories) for n in leaf.choices]
-        one_hot = np.repeat(
-            [isinstance(leaf, Categories) for leaf in flats], [leaf.width for leaf in flats]
-        ).astype(bool)
-        self._columns = [
-            torch.tensor(np.flatnonzero(part), device=self.device) for part in (one_hot, ~one_hot)
-        ]
+        is_category = np.array([isinstance(leaf, Categories) for leaf in flats], bool)
+        one_hot = is_category.repeat([leaf.width for leaf in flats])
+        self._columns = [to_tensor(np.flatnonzero(part), self.device) for part in (one_hot, ~one_hot)]
         shapes = [*self.features.shapes[: len(self.observations.images)], (int((~one_hot).sum()),)]
         with seeded_weights(self.seed, "empowerment"):
             self.reduce = RandomReduction(shapes, SMALL_CONVS).to(self.device)
@@ -86,9 +85,7 @@ class Empowerment(Bonus):
             )
             self.psi = mlp([width, self.hidden, 1], last_gain=0.01)
         self.networks = nn.ModuleList([self.model, self.source, self.decoder, self.psi])
-        self.trainer = Trainer(
-            self, self.networks, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
-        )
+        self.trainer = Trainer(self, self.networks, learning_rate, batch_size, epochs, buffer_size, pool_size)
 
     def reward(self, batch: Batch) -> Array:
         return self._estimate(self._state(batch.next_obs))
@@ -107,9 +104,8 @@ class Empowerment(Bonus):
         prior = _bounded(self._logits(self.source, start, prefixes))
         # By Bayes' rule q is h times a likelihood. Learning only that, q does not lag behind as h moves.
         posterior = prior.detach() + self._logits(self.decoder, torch.cat([start, end], dim=1), prefixes)
-        log_h, log_q = (
-            (logits.log_softmax(dim=2) * actions).sum(dim=(0, 2)) for logits in (prior, posterior)
-        )
+        log_h = (prior.log_softmax(dim=2) * actions).sum(dim=(0, 2))
+        log_q = (posterior.log_softmax(dim=2) * actions).sum(dim=(0, 2))
         return {
             "empowerment_model": self.model.loss(*rows),
             "empowerment_decoder": -log_q.mean(),
@@ -119,12 +115,9 @@ class Empowerment(Bonus):
     @torch.no_grad()
     def _imagine(self, start: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The actions before each step, [K, B, K·A]; the actions, [K, B, A]; and where the model ends up."""
-        state, so_far, prefixes, actions = (
-            start,
-            start.new_zeros((len(start), self.horizon, self._choices)),
-            [],
-            [],
-        )
+        state = start
+        so_far = start.new_zeros((len(start), self.horizon, self._choices))
+        prefixes, actions = [], []
         for step in range(self.horizon):
             prefixes.append(so_far.flatten(1).clone())
             logits = _bounded(self.source(torch.cat([start, prefixes[-1]], dim=1)))
@@ -169,7 +162,8 @@ class OneStepModel(nn.Module):
 
     def __init__(self, blocks: Sequence[int], numbers: int, actions: int, hidden: int) -> None:
         super().__init__()
-        self._sizes, width = [*blocks, numbers], sum(blocks) + numbers
+        self._sizes = [*blocks, numbers]
+        width = sum(blocks) + numbers
         self.layers = mlp([width + actions, hidden, hidden, width], last_gain=0.1)
         self.log_noise = nn.Parameter(torch.full((numbers,), -2.0))
 

@@ -218,7 +218,9 @@ class EpisodeCounts(Stateful):
 
     def __init__(self, codec: Codec, key: KeyFunction | str | None, batched: bool, bins: int | None) -> None:
         self.keys = Keys(codec, key, batched, _BINS if key is None and bins is None else bins)
-        self.episodes, self.table, self.prune_at = Episodes(), CountTable(), _LEAST_PRUNED
+        self.episodes = Episodes()
+        self.table = CountTable()
+        self.prune_at = _LEAST_PRUNED
 
     def add(self, batch: Batch) -> NumpyArray:
         """[B] visits to each row's successor, that visit included."""

@@ -66,7 +66,8 @@ class NGU(EmbeddedBonus):
     ) -> None:
         super().__init__(observation_space, action_space, **common)
         self.neighbours, self.largest_factor = neighbours, largest_factor
-        self.episodes, self.memory = Episodes(), EpisodeNeighbours(self.width, memory_size)
+        self.episodes = Episodes()
+        self.memory = EpisodeNeighbours(self.width, memory_size)
         self.distances = Moments(())
         self.errors = Moments(())
         self.published = _Published()
@@ -80,7 +81,8 @@ class NGU(EmbeddedBonus):
         opening = to_tensor(np.flatnonzero(opens), self.device)
         both = [torch.cat([ends, starts[opening]]) for starts, ends in zip(obs, next_obs, strict=True)]
         embedded = to_numpy(self.embed(both))
-        reached, starts = embedded[: len(batch)], np.zeros((len(batch), self.width), np.float32)
+        reached = embedded[: len(batch)]
+        starts = np.zeros((len(batch), self.width), np.float32)
         starts[opens] = embedded[len(batch) :]
         nearest = self.memory.add(reached, batch.env, opens, starts, batch.num_envs, self.neighbours)
         nearest = nearest.astype(float)

@@ -21,6 +21,7 @@ from explore.spaces.features import GREY_PER_LEVEL
 class PixelCNN(CountingBonus):
     """b = 1/√(N̂(s′) + 0.01), with N̂ from the gain c·PG/√n of one optimiser step (Ostrovski et al. 2017).
 
+    PG = log ρ′ − log ρ is how much that step raises the frame's probability, and N̂ = (1 − ρ′)/(exp(gain) − 1).
     It takes one image, and learns inside `observe`, a frame at a time. Default beta: 1.
 
     Args:
@@ -108,7 +109,8 @@ class PixelCNNModel(DensityModel):
     def _train(self, learned: NumpyArray, frames: NumpyArray) -> NumpyArray:
         """One RMSProp step on each frame in turn. Returns [2, B]: log ρ before its step, and after."""
         height, width = frames.shape[1] - REACH, frames.shape[2] - 2 * REACH
-        weights, gradients = self.matrices(learned[0]), aligned_zeros((BANDS, learned.shape[1]), np.float32)
+        weights = self.matrices(learned[0])
+        gradients = aligned_zeros((BANDS, learned.shape[1]), np.float32)
         transposed = tuple(aligned_zeros(matrix.T.shape, np.float32) for matrix in weights)
         bands = tuple(new_band(self.matrices(gradient), height, width) for gradient in gradients)
         steps, gains = len(frames), np.zeros(len(frames))
@@ -135,7 +137,10 @@ def _transpose_all(matrices: Matrices, transposed: Matrices) -> None:
 @kernel
 def _rmsprop(learned: NumpyArray, gradients: NumpyArray, learning_rate: np.float32) -> float:
     """Step on the sum of the bands' gradients. Returns the gain to first order: the gradient times the step."""
-    weights, mean_square, velocity, gain = learned[0], learned[1], learned[2], np.float32(0)
+    weights = learned[0]
+    mean_square = learned[1]
+    velocity = learned[2]
+    gain = np.float32(0)
     for i in range(len(weights)):
         gradient = gradients[0, i] + gradients[1, i]
         mean_square[i] = np.float32(_DECAY) * mean_square[i] + np.float32(1 - _DECAY) * gradient * gradient

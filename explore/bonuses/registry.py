@@ -118,9 +118,8 @@ def complete_options(name: str, bonus: Bonus, given: Mapping[str, Any]) -> dict[
         for option, default in option_defaults(type(bonus)).items()
         if option not in ("seed", "device", "reading")
     }
-    return {option: value for option, value in defaults.items() if isinstance(value, int | float | str)} | {
-        **given
-    }
+    plain = {option: value for option, value in defaults.items() if isinstance(value, int | float | str)}
+    return plain | dict(given)
 
 
 def _make_formula(

@@ -92,7 +92,7 @@ class Distillation(Stateful):
         encoder: nn.Module | None,
         *sizes: int,
     ) -> None:
-        small_networks = bonus.observations.reading > 2
+        small_networks = bonus.observations.has_format_3_defaults
         self.side = side = side or (42 if small_networks else 84)
         self.features = fixed_features(bonus.observations, bonus.device, encoder, side=side, newest=True)
         self.standardise = Standardiser(self.features.shapes, bonus.device)
@@ -138,7 +138,8 @@ class Distillation(Stateful):
     def _error_and_target(self, packed: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         inputs = self._inputs(packed)
         with self.trainer.computing():
-            target, predicted = self.target(inputs), self.predictor(inputs)
+            target = self.target(inputs)
+            predicted = self.predictor(inputs)
         return (predicted - target).square().mean(dim=1), target
 
     def _inputs(self, packed: Sequence[torch.Tensor]) -> list[torch.Tensor]:

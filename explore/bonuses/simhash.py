@@ -59,7 +59,8 @@ class SimHash(CountingBonus):
         super().__init__(observation_space, action_space, reads=reads, **common)
         self.counter = KeyCounter(self, sketch_megabytes)
         has_frames = any(map(holds_frames, self.observations.leaves))
-        self.downscale = side = downscale or (7 if has_frames and self.observations.reading > 2 else 42)
+        is_coarse = has_frames and self.observations.has_format_3_defaults
+        self.downscale = side = downscale or (7 if is_coarse else 42)
         self.default_beta = 0.01 if self.observations.images and side > 7 else 0.1
         self.features = fixed_features(self.observations, self.device, encoder, side=side, newest=True)
         rng = generator(self.seed, "simhash")
@@ -86,8 +87,12 @@ class SimHash(CountingBonus):
         exact = self.counter.sketch_megabytes is None
         return super().device_part(device) if self.counts_states and exact else None
 
-    def visits_one(self) -> Callable[[NumpyArray], NumpyArray] | None:
-        return self._visit_one if self.has_fast_paths and self.counts_states and self.reads_arrays else None
+    def single_step_observer(self) -> Callable[[NumpyArray], NumpyArray] | None:
+        return (
+            self._observe_single_step
+            if self.has_fast_paths and self.counts_states and self.reads_arrays
+            else None
+        )
 
     def tensor_keys(self, obs: Tree) -> torch.Tensor:
         return torch.cat([planes.on_device(inputs) for planes, inputs in self._inputs(obs)], dim=1)
@@ -121,11 +126,10 @@ class Hyperplanes(Stateful):
         limit_weights(width * bits, "bits")
         normals, offsets = rng.standard_normal((width, bits)), rng.standard_normal(bits)
         if byte_inputs:
-            normals, offsets = np.round(16 * normals).astype(np.float32), np.zeros(bits, np.float32)
-        self.normals, self.offsets = (
-            torch.tensor(normals, device=device),
-            torch.tensor(offsets, device=device),
-        )
+            normals = np.round(16 * normals).astype(np.float32)
+            offsets = np.zeros(bits, np.float32)
+        self.normals = torch.tensor(normals, device=device)
+        self.offsets = torch.tensor(offsets, device=device)
         # A GPU may round a bfloat16 product's partial sums.
         self._byte_type = torch.bfloat16 if device.type == "cpu" and has_bf16(device) else torch.float32
 
@@ -148,9 +152,8 @@ class Hyperplanes(Stateful):
     def of_few(self, vectors: NumpyArray) -> NumpyArray:
         """The same, for a few float32 vectors on the CPU."""
         normals, offsets = self.normals.numpy(), self.offsets.numpy()
-        sign_bits(
-            vectors, normals, offsets, codes := np.zeros((len(vectors), (len(offsets) + 7) // 8), np.uint8)
-        )
+        codes = np.zeros((len(vectors), (len(offsets) + 7) // 8), np.uint8)
+        sign_bits(vectors, normals, offsets, codes)
         return codes
 
     def _signs(self, vectors: torch.Tensor) -> torch.Tensor:

@@ -56,12 +56,7 @@ class Tiles(Bonus):
         self.bins, self.side = bins, side
         self.episodes = Episodes()
         self.counts, self.last_episodes = np.zeros((2, _SLOTS), np.int32)
-        self._pairs = _pairs(
-            [
-                math.prod(leaf.frame_shape(side, newest=True)) if isinstance(leaf, Image) else leaf.size
-                for leaf in self.observations.leaves
-            ]
-        )
+        self._pairs = _pairs([_entries(leaf, side) for leaf in self.observations.leaves])
         self._uploaded_pairs = Constants(self._pairs)
 
     def visit(self, batch: Batch) -> Array:
@@ -111,6 +106,10 @@ class Tiles(Bonus):
         wide = isinstance(leaf, Numbers) and (leaf.high > leaf.low.astype(float) + 2 * self.bins).any()
         cells = leaf.cells if isinstance(rows, np.ndarray) else leaf.tensor_cells
         return cells(rows, self.bins) if wide or leaf.dtype.kind == "f" else rows
+
+
+def _entries(leaf: Leaf, side: int) -> int:
+    return math.prod(leaf.frame_shape(side, newest=True)) if isinstance(leaf, Image) else leaf.size
 
 
 def _pairs(sizes: list[int]) -> NumpyArray:

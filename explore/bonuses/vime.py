@@ -20,7 +20,7 @@ from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
 from explore.networks.layers import in_chunks
 from explore.networks.statistics import Moments
-from explore.networks.training import TRAINER_STATE, BatchSize, Epochs, Trainer
+from explore.networks.training import POOL_STATE, BatchSize, Epochs, Trainer
 from explore.spaces.features import Features
 
 _STEP, _LARGEST_GAIN, _MEDIANS_KEPT = 0.01, 1000.0, 10
@@ -51,7 +51,7 @@ class VIME(Bonus):
 
     default_beta = 0.0003
     normalized = tensors = True
-    stateful = (*TRAINER_STATE, "trainer.pool", "encode", "moments", "network", "noise", "medians")
+    stateful = (*POOL_STATE, "encode", "moments", "network", "noise", "medians")
 
     def __init__(
         self,
@@ -77,9 +77,7 @@ class VIME(Bonus):
             self.encode = FixedEncoder(self.observations, self.device, encoder)
             inputs = self.encode.width + self.action_features.shapes[0][0]
             self.network = BayesianNetwork(inputs, hidden, self.encode.width, likelihood_std)
-        self.trainer = Trainer(
-            self, self.network, learning_rate, batch_size, epochs, buffer_size, pool_size=pool_size
-        )
+        self.trainer = Trainer(self, self.network, learning_rate, batch_size, epochs, buffer_size, pool_size)
 
         self.moments = Moments((self.encode.width,), self.device)
         # All rows between two updates are scored with the same draws, so none depends on its batch.
@@ -165,9 +163,8 @@ class BayesianLayer(nn.Module):
 
     def kl_from_prior(self) -> torch.Tensor:
         sigma = softplus(self.rho)
-        return (
-            (sigma.square() + self.mu.square()) / (2 * PRIOR_STD**2) - (sigma / PRIOR_STD).log() - 0.5
-        ).sum()
+        by_weight = (sigma.square() + self.mu.square()) / (2 * PRIOR_STD**2) - (sigma / PRIOR_STD).log() - 0.5
+        return by_weight.sum()
 
     def natural_gradient_norm(self, done: _Pass, noise: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
         """Σ g²/H for each row, given the gradient of its loss at this layer's outputs.
@@ -223,9 +220,8 @@ class BayesianNetwork(nn.Module):
         first, second = self._passes(inputs, noise)
         second_grad = (second.outputs - targets[:, None]) / (self.likelihood_std**2 * second.outputs.shape[1])
         through_means = second_grad @ self.second.mu.T
-        through_deviations = (second_grad * noise[1] / second.deviation) @ softplus(
-            self.second.rho
-        ).square().T
+        variance = softplus(self.second.rho).square()
+        through_deviations = (second_grad * noise[1] / second.deviation) @ variance.T
         first_grad = (through_means + through_deviations * second.inputs)[..., :-1] * (first.outputs > 0)
         norms = self.first.natural_gradient_norm(first, noise[0], first_grad)
         return step**2 / 2 * (norms + self.second.natural_gradient_norm(second, noise[1], second_grad))

@@ -17,7 +17,7 @@ from explore.core.options import Whole, checked, checked_options
 from explore.core.seeding import seeded_globals
 from explore.core.state import FORMAT_VERSION, State, Stateful
 from explore.core.transitions import Batch, Transitions
-from explore.core.warm_up import Learner, WarmUp
+from explore.core.warm_up import BonusHooks, WarmUp
 from explore.spaces import Codec, Layout
 from explore.spaces.codec import READING
 
@@ -91,7 +91,7 @@ class Bonus(Stateful):
 
     To write one, define `reward`; add `visit` if it remembers, `update` if it fits a model,
     and name in `stateful` the attributes to save. Input checks, invalid rows, torch's modes
-    and the choice between NumPy and torch are handled here.
+    and the choice between NumPy and torch are handled here, by wrapping the methods of each subclass.
 
     Args:
         observation_space, action_space: those of one env.
@@ -123,7 +123,7 @@ class Bonus(Stateful):
     """Count family: the visits that each valid row of the latest `observe` had before it."""
 
     has_fast_paths = False
-    """Whether a wrapper may go round the hooks, by `device_part` and `visits_one`. No subclass inherits this."""
+    """Whether wrappers may skip the hooks, by `device_part` or `single_step_observer`. No subclass inherits it."""
     range_warm_up: WarmUp | None = None
 
     _depends_on_reading = False
@@ -193,7 +193,11 @@ class Bonus(Stateful):
         raise NotImplementedError(f"{type(self).__name__} must define reward(batch).")
 
     def visit(self, batch: Batch) -> Array:
-        """Hook: score the rows in order, and remember each. Returns [B]."""
+        """Hook: score the rows in order, and remember each. Returns [B].
+
+        With `Reads.linear_range`, ranges are measured until the first `update` or for about a thousand steps.
+        Whenever they move, the `stateful` attributes go back to how they began and those steps are visited again.
+        """
         return self.reward(batch)
 
     def metrics(self) -> dict[str, float]:
@@ -221,7 +225,7 @@ class Bonus(Stateful):
         """Fast path: `visit` for a row of each env, with no wait for the device. Invalid rows may get anything."""
         return DeviceVisit(torch.as_tensor(self.visit(batch)))
 
-    def visits_one(self) -> Callable[[NumpyArray], NumpyArray] | None:
+    def single_step_observer(self) -> Callable[[NumpyArray], NumpyArray] | None:
         """Fast path: a function that observes one checked successor, [1, ...], and returns its bonus as [1, 1]."""
         return None
 
@@ -259,8 +263,8 @@ class Bonus(Stateful):
 
         save = functools.partial(Stateful.state_dict, self)
         load = functools.partial(Stateful.load_state_dict, self)
-        learner = Learner(visit_and_count, save, load, self.episodic)
-        bonuses, self.last_counts = self.range_warm_up.visit(learner, batch)
+        hooks = BonusHooks(visit_and_count, save, load, self.episodic)
+        bonuses, self.last_counts = self.range_warm_up.visit(hooks, batch)
         return bonuses
 
     def __read_as(self, reading: int) -> None:

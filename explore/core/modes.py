@@ -86,7 +86,8 @@ def _default_modes() -> Iterator[None]:
 @contextmanager
 def _full_precision() -> Iterator[None]:
     """TF32's rounding depends on the batch size, and would make a remembered state look new."""
-    cudnn, before = _BACKENDS.cudnn, [operation.fp32_precision for operation in _OPERATIONS]
+    cudnn = _BACKENDS.cudnn
+    before = [operation.fp32_precision for operation in _OPERATIONS]
     with ExitStack() as stack:
         stack.callback(_set_precisions, before)
         stack.callback(setattr, cudnn, "deterministic", cudnn.deterministic)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from explore.core.arrays import NumpyArray, moved, to_tensor
+from explore.core.errors import InputError
 
 Chunk = tuple[int, torch.Tensor]
 """The number of a row, and the rows from there on."""
@@ -59,7 +60,7 @@ class Ring:
 
     def chunks(self, since: int = 0) -> Iterator[Chunk]:
         """Host copies of the held rows from number `since` on, some tens of megabytes at a time."""
-        length = max(1, _CHUNK_BYTES // max(1, self.slots[0].nbytes))
+        length = max(1, _CHUNK_BYTES // max(1, self.slots[:1].nbytes))
         for first in range(max(since, self.start), self.end, length):
             yield first, self.take(np.arange(first, min(first + length, self.end))).cpu()
 
@@ -67,6 +68,8 @@ class Ring:
         """Hold the rows of consecutive `chunks` from number `start` on, and nothing else."""
         self.start = self.end = start
         for first, rows in chunks:
+            if first > self.end:
+                raise InputError(f"The saved replay lacks its rows from {self.end:,} to {first:,}.")
             # Version 1 kept whole frames without their axis of colour.
             self.append(rows.reshape(len(rows), *self.slots.shape[1:])[self.end - first :])
 

@@ -82,15 +82,14 @@ class Batch:
         self.num_envs = self.shape[1]
         self._first = _flags(steps.first, self.shape, "first")
         valid = _flags(steps.valid, self.shape, "valid")
-        fields = (
-            (observations, steps.obs, "obs"),
-            (actions, steps.action, "action"),
-            (observations, steps.next_obs, "next_obs"),
-        )
-        self._obs, self._action, self._next_obs = [
-            codec.checked(tree, self.shape, name, valid) if check else codec.split(tree)
-            for codec, tree, name in fields
-        ]
+
+        def read(codec: Codec, name: str) -> list[Array]:
+            tree = getattr(steps, name)
+            return codec.checked(tree, self.shape, name, valid) if check else codec.split(tree)
+
+        self._obs = read(observations, "obs")
+        self._action = read(actions, "action")
+        self._next_obs = read(observations, "next_obs")
         self._rows = None if valid is None or all_true(valid) else np.flatnonzero(valid)
 
     def __len__(self) -> int:
@@ -155,9 +154,7 @@ class Batch:
         flat = array.reshape(self.shape[0] * self.shape[1], *array.shape[2:])
         if self._rows is None:
             return flat
-        return (
-            flat[to_tensor(self._rows, flat.device)] if isinstance(flat, torch.Tensor) else flat[self._rows]
-        )
+        return flat[same_kind(self._rows, flat)]
 
     def spread(self, values: Array) -> Array:
         """[B] back to float32 [T, N], with 0 in invalid rows, of the kind that `next_obs` was."""

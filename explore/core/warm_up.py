@@ -20,7 +20,7 @@ Visit = tuple[Array, NumpyArray | None]
 """The bonuses of a batch, and its earlier visits if the bonus counts."""
 
 
-class Learner(NamedTuple):
+class BonusHooks(NamedTuple):
     """What the warm-up needs of a bonus."""
 
     visit: Callable[[Batch], Visit]
@@ -34,11 +34,9 @@ class WarmUp(Stateful):
 
     def __init__(self, observations: Codec, actions: Codec, *, frames: bool) -> None:
         self._observations, self._actions = observations, actions
-        leaves = [*observations.leaves, *actions.leaves]
-        self.ranges = Ranges(
-            [leaf for leaf in leaves if isinstance(leaf, MeasuredNumbers)],
-            row_bytes=2 * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves),
-        )
+        leaves = self._leaves = [*observations.leaves, *actions.leaves]
+        row_bytes = 2 * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
+        self.ranges = Ranges([leaf for leaf in leaves if isinstance(leaf, MeasuredNumbers)], row_bytes)
         self._image_checks = {
             index: ImageChecks(leaf)
             for index, leaf in enumerate(observations.leaves)
@@ -62,9 +60,7 @@ class WarmUp(Stateful):
         """For tensors that bypass `visit`: note each entry's extremes on the device, while some have no scale."""
         if self.ranges.may_move:
             _, action, next_obs = batch.given
-            pairs = zip(
-                [*self._observations.leaves, *self._actions.leaves], [*next_obs, *action], strict=True
-            )
+            pairs = zip(self._leaves, [*next_obs, *action], strict=True)
             rows = [
                 to_tensor(array).reshape(-1, leaf.size)
                 for leaf, array in pairs
@@ -83,7 +79,7 @@ class WarmUp(Stateful):
         for leaf in self.ranges.leaves:
             leaf.measuring = True
 
-    def visit(self, bonus: Learner, batch: Batch) -> Visit:
+    def visit(self, bonus: BonusHooks, batch: Batch) -> Visit:
         """What `bonus.visit` gives for the batch."""
         if self._image_checks:
             self._look_at_images(batch)
@@ -112,7 +108,7 @@ class WarmUp(Stateful):
         self.ranges.load_state_dict(state["ranges"])
         self._kept, self._blank = restore(None, (state["kept"], state["blank"]))
 
-    def _visit_in_pieces(self, bonus: Learner, batch: Batch, values: list[NumpyArray]) -> Visit:
+    def _visit_in_pieces(self, bonus: BonusHooks, batch: Batch, values: list[NumpyArray]) -> Visit:
         if bonus.episodic and not self.ranges.rows:  # any other must give its first row what `score` would
             for leaf, part in zip(self.ranges.leaves, values, strict=True):
                 leaf.start_at(part[0, 0])
@@ -127,7 +123,7 @@ class WarmUp(Stateful):
         counts = [counts for _, counts in visits if counts is not None]
         return bonuses, np.concatenate(counts) if counts else None
 
-    def _visit_and_keep(self, bonus: Learner, batch: Batch) -> Visit:
+    def _visit_and_keep(self, bonus: BonusHooks, batch: Batch) -> Visit:
         if self.ranges.settled:
             return bonus.visit(batch)
         if self._blank is None:
@@ -143,11 +139,11 @@ class WarmUp(Stateful):
             np.array([to_numpy(batch.select(array)) for array in arrays], float).reshape(
                 -1, len(batch), leaf.size
             )
-            for leaf, arrays in zip([*self._observations.leaves, *self._actions.leaves], fields, strict=True)
+            for leaf, arrays in zip(self._leaves, fields, strict=True)
             if isinstance(leaf, MeasuredNumbers)
         ]
 
-    def _show_again(self, bonus: Learner, device: torch.device | None) -> None:
+    def _show_again(self, bonus: BonusHooks, device: torch.device | None) -> None:
         bonus.load(snapshot(self._blank))
         for num_envs, pieces in itertools.groupby(self._kept, lambda piece: piece["num_envs"]):
             steps = self._as_steps(list(pieces), num_envs)
@@ -218,7 +214,9 @@ class ImageChecks:
 
     def _judge_brightness(self, _: NumpyArray, frames: NumpyArray) -> bool:
         """Like `_judge_stack`, returns whether the question is settled."""
-        image, least, greatest = self._image, float(frames.min()), float(frames.max())
+        image = self._image
+        least = float(frames.min())
+        greatest = float(frames.max())
         span = image.brightest - image.darkest
         if least < image.darkest - span / 4 or greatest > image.brightest + span / 4:
             self._warn(f"holds values from {least:g} to {greatest:g}, outside its bounds. Correct them")

@@ -154,22 +154,22 @@ class _Paths(NamedTuple):
     """The current path of each tree, with a row per tile; or one tile's row of that."""
 
     code: NumpyArray  # [tree]
-    whole: NumpyArray  # flat blocks of uint32
-    real: NumpyArray  # and of float64
+    integers: NumpyArray  # flat blocks of uint32
+    floats: NumpyArray  # and of float64
     changed: NumpyArray  # room for a list of trees
 
 
 # The blocks. Constant offsets into one array tell the compiler that they do not overlap.
-_NODE, _SEEN, _TOTAL, _WHOLES = (block * (DEPTH + 1) * TILE for block in range(4))  # [depth, tree] each
+_NODE, _SEEN, _TOTAL, _INTEGERS = (block * (DEPTH + 1) * TILE for block in range(4))  # [depth, tree] each
 _BEFORE, _AFTER, _REALS = ((DEPTH + block) * TILE for block in range(3))  # [tree], after the weights
 
 
 def _no_paths(tiles: int) -> _Paths:
-    code, real = aligned_zeros((tiles, TILE), np.int16), aligned_zeros((tiles, _REALS), np.float64)
+    code, floats = aligned_zeros((tiles, TILE), np.int16), aligned_zeros((tiles, _REALS), np.float64)
     code[:] = _NO_CODE
-    real[:] = 0.5  # lanes past the last tree are computed too, and must stay ordinary numbers
-    whole, changed = (aligned_zeros((tiles, length), np.uint32) for length in (_WHOLES, TILE))
-    return _Paths(code, whole, real, changed)
+    floats[:] = 0.5  # lanes past the last tree are computed too, and must stay ordinary numbers
+    integers, changed = (aligned_zeros((tiles, length), np.uint32) for length in (_INTEGERS, TILE))
+    return _Paths(code, integers, floats, changed)
 
 
 @bare_kernel
@@ -198,53 +198,53 @@ def _run_tiles(
                 if learn:
                     _store_paths(pools, paths, changes)
                 _load_paths(pools, paths, changes, frame_codes, learn)
-            _predict(paths.whole, paths.real, 1.0 / (frames_seen + frame * learn + 2), learn)
-            log_probs[0, tile, frame] = _log_product(paths.real[_BEFORE : _BEFORE + trees])
-            log_probs[1, tile, frame] = _log_product(paths.real[_AFTER : _AFTER + trees])
+            _predict(paths.integers, paths.floats, 1.0 / (frames_seen + frame * learn + 2), learn)
+            log_probs[0, tile, frame] = _log_product(paths.floats[_BEFORE : _BEFORE + trees])
+            log_probs[1, tile, frame] = _log_product(paths.floats[_AFTER : _AFTER + trees])
             frame += 1
         done[tile] = frame
 
 
 @bare_kernel
-def _predict(whole: NumpyArray, real: NumpyArray, switch_rate: float, learn: bool) -> None:
+def _predict(integers: NumpyArray, floats: NumpyArray, switch_rate: float, learn: bool) -> None:
     """Each tree's probability of its symbol before and after an update, from the leaf up."""
     # One loop per depth: in a single one, each division would wait for the last. The loops have no branch, or
     # they would not compile to SIMD.
     for tree in range(TILE):
-        count, total = _smoothed(whole, DEPTH * TILE + tree)
+        count, total = _smoothed(integers, DEPTH * TILE + tree)
         inverse = 1.0 / (total * (total + 1.0))
-        real[_BEFORE + tree] = count * (total + 1.0) * inverse
-        real[_AFTER + tree] = (count + 1.0) * total * inverse
-    _mix(whole, real, 3, switch_rate, learn)
-    _mix(whole, real, 2, switch_rate, learn)
-    _mix(whole, real, 1, switch_rate, learn)
-    _mix(whole, real, 0, switch_rate, learn)
+        floats[_BEFORE + tree] = count * (total + 1.0) * inverse
+        floats[_AFTER + tree] = (count + 1.0) * total * inverse
+    _mix(integers, floats, 3, switch_rate, learn)
+    _mix(integers, floats, 2, switch_rate, learn)
+    _mix(integers, floats, 1, switch_rate, learn)
+    _mix(integers, floats, 0, switch_rate, learn)
     if learn:
-        for at in range(_SEEN, _WHOLES):
-            whole[at] += np.uint32(1)
+        for at in range(_SEEN, _INTEGERS):
+            integers[at] += np.uint32(1)
 
 
 @inlined_kernel
-def _mix(whole: NumpyArray, real: NumpyArray, depth: int, switch_rate: float, learn: bool) -> None:
+def _mix(integers: NumpyArray, floats: NumpyArray, depth: int, switch_rate: float, learn: bool) -> None:
     """Mix each tree's node at `depth` into its probabilities. One division serves for P and both totals."""
     for tree in range(TILE):
         at = depth * TILE + tree
-        (count, total), weight = _smoothed(whole, at), real[at]
+        (count, total), weight = _smoothed(integers, at), floats[at]
         stay = weight * count
-        both = stay + (1.0 - weight) * real[_BEFORE + tree] * total  # P times the total
-        product = both * (total + 1.0)
+        mixed = stay + (1.0 - weight) * floats[_BEFORE + tree] * total  # P times the total
+        product = mixed * (total + 1.0)
         shared = 1.0 / (product * total)
         inverse = total * shared
         new_weight = switch_rate + (1.0 - 2.0 * switch_rate) * stay * (total + 1.0) * inverse
-        real[_BEFORE + tree] = both * product * shared
-        real[_AFTER + tree] += new_weight * ((count + 1.0) * both * inverse - real[_AFTER + tree])
-        real[at] = new_weight if learn else weight
+        floats[_BEFORE + tree] = mixed * product * shared
+        floats[_AFTER + tree] += new_weight * ((count + 1.0) * mixed * inverse - floats[_AFTER + tree])
+        floats[at] = new_weight if learn else weight
 
 
 @inlined_kernel
-def _smoothed(whole: NumpyArray, at: int) -> tuple[float, float]:
+def _smoothed(integers: NumpyArray, at: int) -> tuple[float, float]:
     """The symbol's count and the total, with the prior. Only signed numbers convert to floats in SIMD."""
-    count, total = np.int32(whole[_SEEN + at] - 2**31), np.int32(whole[_TOTAL + at] - 2**31)
+    count, total = np.int32(integers[_SEEN + at] - 2**31), np.int32(integers[_TOTAL + at] - 2**31)
     return count + (2**31 + 1 / SYMBOLS), total + (2**31 + 1.0)
 
 
@@ -280,24 +280,26 @@ def _load_paths(pools: _Pools, paths: _Paths, changes: int, codes: NumpyArray, a
         code = paths.code[tree] = codes[tree]
         symbol, node = code & 7, np.uint32(1 + tree)
         for depth in range(DEPTH):
-            _load_node(pools.inner_counts, pools.inner_pairs, node, symbol, paths.whole, depth * TILE + tree)
-            paths.real[depth * TILE + tree] = pools.weights[node]
+            _load_node(
+                pools.inner_counts, pools.inner_pairs, node, symbol, paths.integers, depth * TILE + tree
+            )
+            paths.floats[depth * TILE + tree] = pools.weights[node]
             branch = SYMBOLS * node + (code >> 3 * (DEPTH - depth) & 7)
             node = pools.children[branch]
             if node == 0 and allocate:
                 pool = int(depth == DEPTH - 1)
                 node = pools.children[branch] = np.uint32(pools.used[pool])
                 pools.used[pool] += 1
-        _load_node(pools.leaf_counts, pools.leaf_pairs, node, symbol, paths.whole, DEPTH * TILE + tree)
+        _load_node(pools.leaf_counts, pools.leaf_pairs, node, symbol, paths.integers, DEPTH * TILE + tree)
 
 
 @inlined_kernel
 def _load_node(
-    counts: NumpyArray, pairs: NumpyArray, node: np.uint32, symbol: int, whole: NumpyArray, at: int
+    counts: NumpyArray, pairs: NumpyArray, node: np.uint32, symbol: int, integers: NumpyArray, at: int
 ) -> None:
     sums = pairs[4 * node] + pairs[4 * node + 1] + pairs[4 * node + 2] + pairs[4 * node + 3]
-    whole[_NODE + at], whole[_SEEN + at] = node, counts[SYMBOLS * node + symbol]
-    whole[_TOTAL + at] = sums + (sums >> 32)
+    integers[_NODE + at], integers[_SEEN + at] = node, counts[SYMBOLS * node + symbol]
+    integers[_TOTAL + at] = sums + (sums >> 32)
 
 
 @bare_kernel
@@ -308,11 +310,11 @@ def _store_paths(pools: _Pools, paths: _Paths, changes: int) -> None:
             symbol = paths.code[tree] & 7
             for depth in range(DEPTH):
                 at = depth * TILE + tree
-                node = paths.whole[_NODE + at]
-                pools.inner_counts[SYMBOLS * node + symbol] = paths.whole[_SEEN + at]
-                pools.weights[node] = paths.real[at]
+                node = paths.integers[_NODE + at]
+                pools.inner_counts[SYMBOLS * node + symbol] = paths.integers[_SEEN + at]
+                pools.weights[node] = paths.floats[at]
             at = DEPTH * TILE + tree
-            pools.leaf_counts[SYMBOLS * paths.whole[_NODE + at] + symbol] = paths.whole[_SEEN + at]
+            pools.leaf_counts[SYMBOLS * paths.integers[_NODE + at] + symbol] = paths.integers[_SEEN + at]
 
 
 @bare_kernel
@@ -327,5 +329,5 @@ def _store_all_paths(all_pools: _Pools, all_paths: _Paths) -> None:
 @inlined_kernel
 def _of_tile(pools: _Pools, paths: _Paths, tile: int) -> tuple[_Pools, _Paths]:
     a, b, c, d, e, f, g = pools
-    own_paths = _Paths(paths.code[tile], paths.whole[tile], paths.real[tile], paths.changed[tile])
+    own_paths = _Paths(paths.code[tile], paths.integers[tile], paths.floats[tile], paths.changed[tile])
     return _Pools(a[tile], b[tile], c[tile], d[tile], e[tile], f[tile], g[tile]), own_paths

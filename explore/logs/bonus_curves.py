@@ -146,7 +146,8 @@ class NovelFrames:
     def pictures(self) -> dict[str, NumpyArray]:
         if not self._best:
             return {}
-        codec, image = self._bonus.observations, self._bonus.observations.images[0]
+        codec = self._bonus.observations
+        image = self._bonus.observations.images[0]
         arrays = [
             np.stack([to_numpy(part) for part in parts])
             for parts in zip(*(arrays for _, arrays in self._best), strict=True)

@@ -39,7 +39,8 @@ class IntrinsicReturns:
         rewards, first = map(np.concatenate, zip(*self._pending, strict=True))
         self._pending = []
         # Each env's episodes are numbered from 0, the one that was open, in a row of `sums`.
-        episode, envs = first.cumsum(axis=0), np.arange(len(self._sums))
+        episode = first.cumsum(axis=0)
+        envs = np.arange(len(self._sums))
         sums = np.zeros((len(envs), episode.max() + 1))
         np.add.at(sums, (envs, episode), rewards)
         sums[:, 0] += self._sums
@@ -66,7 +67,8 @@ class InfoLog:
                 if values is not None and len(found := values[done & ~np.isnan(values)]):
                     self._logger.add("/".join(["info", *map(str, path)]), found)
                     self._unseen.discard(key)
-        before, self._episodes = self._episodes, self._episodes + int(done.sum())
+        before = self._episodes
+        self._episodes = self._episodes + int(done.sum())
         if self._unseen and before < _PATIENCE <= self._episodes:
             present = ", ".join(str(key) for key in _names(last) if not str(key).startswith("_"))
             warnings.warn(

@@ -63,6 +63,9 @@ class Logger:
     def resume_from(self, step: int) -> None:
         """Continue the latest run in `log_dir`, and have TensorBoard drop what that wrote after `step`."""
         self.flush()
+        for hook in self.before_writing:
+            hook()
+        self._totals.clear()  # they are of steps that have been undone
         self._resumed_at = step
         self._file = self._drawn_at = None
 

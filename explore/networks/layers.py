@@ -172,10 +172,8 @@ class Stem(nn.Module):
             for conv in convs if is_frame(shape) else grid_convs if len(shape) == 3 else ():
                 if min(shape[1:]) >= conv.kernel:
                     layers += [orthogonal(Conv2d(shape[0], *conv)), activation()]
-                    shape = (
-                        conv.channels,
-                        *((side + 2 * conv.padding - conv.kernel) // conv.stride + 1 for side in shape[1:]),
-                    )
+                    sides = ((side + 2 * conv.padding - conv.kernel) // conv.stride + 1 for side in shape[1:])
+                    shape = (conv.channels, *sides)
             self.branches.append(nn.Sequential(*layers))
             self.width += math.prod(shape)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -198,7 +196,8 @@ class RandomReduction(nn.Module):
         self.branches = nn.ModuleList()
         self.width = 0
         for shape in shapes:
-            stem, short = Stem([shape], convs), len(shape) == 1 and shape[0] <= 128
+            stem = Stem([shape], convs)
+            short = len(shape) == 1 and shape[0] <= 128
             self.branches.append(stem if short else nn.Sequential(stem, orthogonal(Linear(stem.width, 64))))
             self.width += stem.width if short else 64
         self.requires_grad_(False)
@@ -215,9 +214,8 @@ def in_chunks(
     function: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]], tensors: Sequence[torch.Tensor]
 ) -> list[torch.Tensor]:
     """`function(tensors)`, computed a few hundred rows at a time and without gradients."""
-    chunks = zip(
-        *(tensor.split(_CPU_ROWS if tensor.is_cpu else _GPU_ROWS) for tensor in tensors), strict=True
-    )
+    size = _CPU_ROWS if tensors[0].is_cpu else _GPU_ROWS
+    chunks = zip(*(tensor.split(size) for tensor in tensors), strict=True)
     return [torch.cat(parts) for parts in zip(*map(function, chunks), strict=True)]
 
 

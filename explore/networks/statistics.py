@@ -25,7 +25,7 @@ def moving_mean(mean: float, values: NumpyArray, count: int, window: int) -> flo
 class Moments(Stateful):
     """The mean and variance of every row seen, entry by entry. Until the first, 0 and 1.
 
-    With a `device` it takes and keeps tensors, and otherwise NumPy's arrays.
+    With a `device` it takes and keeps tensors, and can `standardise` them. Otherwise it takes NumPy's arrays.
     """
 
     stateful = ("count", "mean", "variance")
@@ -38,9 +38,8 @@ class Moments(Stateful):
     def add(self, rows: Array) -> None:
         if len(rows):
             self.count += len(rows)
-            self.mean, self.variance = pooled(
-                self.mean, self.variance, *_moments(rows), len(rows) / self.count
-            )
+            share = len(rows) / self.count
+            self.mean, self.variance = pooled(self.mean, self.variance, *_moments(rows), share)
 
     def standardise(self, rows: torch.Tensor, clip: float = 5.0) -> torch.Tensor:
         mean, scale = (
@@ -53,9 +52,8 @@ class Moments(Stateful):
 def _moments(rows: Array) -> tuple[Any, Any]:
     if isinstance(rows, np.ndarray):
         return rows.mean(axis=0), rows.var(axis=0)
-    if (
-        rows.ndim == 4
-    ):  # frames are channels-last, and torch sums across another order at a third of the speed
+    if rows.ndim == 4:
+        # Frames are channels-last, and torch sums across another order at a third of the speed.
         mean, variance = _moments(rows.permute(0, 2, 3, 1).flatten(1, 2))
         return mean.T.unflatten(1, rows.shape[2:]), variance.T.unflatten(1, rows.shape[2:])
     mean = rows.mean(dim=0)

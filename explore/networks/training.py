@@ -17,7 +17,7 @@ from explore.core.bonus import Bonus
 from explore.core.options import Count
 from explore.core.ring import Ring
 from explore.core.seeding import generator
-from explore.core.state import State, Stateful
+from explore.core.state import State, Stateful, snapshot
 from explore.networks.layers import computing_in, resolve_precision
 
 # These are private. The public calls reach the same kernels, but take three times as long on a small network.
@@ -83,10 +83,7 @@ class Adam(Stateful):
         )
 
     def state_dict(self) -> State:
-        return {
-            name: [tensor.to("cpu", copy=True) for tensor in tensors]
-            for name, tensors in self._tensors().items()
-        }
+        return {name: snapshot(tensors) for name, tensors in self._tensors().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, tensors in self._tensors().items():
@@ -152,7 +149,8 @@ class RowBuffer(Stateful):
         self._columns = []
         self.add(state["columns"])  # they were saved slot by slot, and come back so
         for column in self._columns:
-            column.start, column.end = state["added"] - len(column), state["added"]
+            column.start = state["added"] - len(column)
+            column.end = state["added"]
 
     def take(self, rows: Any) -> list[torch.Tensor]:
         index = to_tensor(rows, self._device)
@@ -171,7 +169,8 @@ BatchSize = Annotated[Count, Field(le=1_000_000)]
 Epochs = Annotated[Count, Field(le=10_000)]
 
 TRAINER_STATE = ("trainer.buffer", "trainer.random", "trainer.optimiser")
-"""For the `stateful` of a bonus that keeps one as `self.trainer`. With a pool, add "trainer.pool"."""
+"""For the `stateful` of a bonus that keeps one as `self.trainer`."""
+POOL_STATE = (*TRAINER_STATE, "trainer.pool")
 
 
 class Trainer:
@@ -195,8 +194,8 @@ class Trainer:
         batch_size: int = 256,
         epochs: int = 1,
         buffer_size: int = 32_768,
-        *,
         pool_size: int = 0,
+        *,
         precision: str = "fp32",
     ) -> None:
         self.batch_size, self.epochs, self.device = batch_size, epochs, bonus.device

@@ -49,7 +49,8 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
             venv.observation_space, venv.action_space, venv.num_envs, AutoresetMode.SAME_STEP
         )
         self._attach_bonus(decoder, bonus, **settings)
-        self.monitored, self.gives_final_obs = _is_monitored(venv), _gives_final_obs(venv)
+        self.monitored = _is_monitored(venv)
+        self.gives_final_obs = _gives_final_obs(venv)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
 
     def serve(self, model: BaseAlgorithm) -> None:

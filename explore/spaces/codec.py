@@ -80,6 +80,11 @@ class Codec:
             self._warn()
 
     @property
+    def has_format_3_defaults(self) -> bool:
+        """Whether bonuses and agents get the keys, networks and losses that came with format 3."""
+        return self.reading > 2
+
+    @property
     def images(self) -> list[Image]:
         return [leaf for leaf in self.leaves if isinstance(leaf, Image)]
 
@@ -128,9 +133,8 @@ class Codec:
         """One value or a batch of them, as a checked batch, and whether it was one."""
         arrays = self.split(tree, name)
         single = arrays[0].ndim <= len(self.leaves[0].shape)
-        return self.checked_batch(
-            self.join([array[None] if single else array for array in arrays]), name
-        ), single
+        batch = self.join([array[None] if single else array for array in arrays])
+        return self.checked_batch(batch, name), single
 
     def measuring(self, linear: float, *, bounded: bool = True) -> "Codec":
         """A copy whose numbers are `MeasuredNumbers`. Without `bounded`, narrow bounds are always trusted."""
@@ -172,9 +176,8 @@ class Codec:
         """A batch as uint8 [B, n], with equal rows for equal values."""
         if type(tree) is np.ndarray and self._template == 0:
             return self.leaves[0].key_bytes(tree, bins)
-        parts = [
-            leaf.key_bytes(array, bins) for leaf, array in zip(self.leaves, self.split(tree), strict=True)
-        ]
+        pairs = zip(self.leaves, self.split(tree), strict=True)
+        parts = [leaf.key_bytes(array, bins) for leaf, array in pairs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def union(self, others: Sequence["Codec"]) -> "Codec":
@@ -237,9 +240,8 @@ class Codec:
         return len(self.leaves) - 1
 
     def _box_leaf(self, path: Path, space: spaces.Box) -> Leaf:
-        guess, image = (
-            (guess_layout, Image) if self.reading > 1 else (guess_layout_in_reading_1, DeclaredImage)
-        )
+        guess = guess_layout if self.reading > 1 else guess_layout_in_reading_1
+        image = Image if self.reading > 1 else DeclaredImage
         layout = self._layout_for(path, space)
         leaf = box_leaf(path, space, guess(space) if layout is None else layout, image)
         if isinstance(leaf, Image):

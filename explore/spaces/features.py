@@ -82,9 +82,8 @@ class Features(Stateful):
                 frames.append(pixels.div_(127.5).sub_(1) if self._centred else pixels.mul_(1 / 255))
             elif axes := self._grids.get(leaf.path):
                 cells = leaf.features(tensor, self._centred).view(len(tensor), *leaf.shape, -1)  # type: ignore[attr-defined]
-                grids.append(
-                    cells.movedim([1 + axis for axis in axes], [1, 2]).flatten(3).permute(0, 3, 1, 2)
-                )
+                cells = cells.movedim([1 + axis for axis in axes], [1, 2])
+                grids.append(cells.flatten(3).permute(0, 3, 1, 2))
             else:
                 vectors.append(leaf.features(tensor, self._centred))  # type: ignore[attr-defined]
         return frames + grids + (vectors if len(vectors) < 2 else [torch.cat(vectors, dim=1)])

@@ -26,7 +26,8 @@ class Image(Leaf):
 
     def __init__(self, path: Path, space: spaces.Box, layout: str) -> None:
         super().__init__(path, space)
-        self.layout, axes = layout, layout.replace(COLOUR_STACK, "S")
+        self.layout = layout
+        axes = layout.replace(COLOUR_STACK, "S")
         if len(axes) != len(self.shape):
             raise InputError(f"layout {layout!r} names {len(axes)} axes, but {space} has {len(self.shape)}.")
         self.darkest, self.brightest = float(self.low.min()), float(self.high.max())
@@ -130,7 +131,6 @@ def resize(frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
 def _overlaps(source: int, target: int, device: torch.device) -> torch.Tensor:
     """[target, source]: how much of each source pixel a target pixel covers, in units of 1/target."""
     source_edges, target_edges = np.arange(source + 1) * target, np.arange(target + 1)[:, None] * source
-    overlaps = np.minimum(source_edges[1:], target_edges[1:]) - np.maximum(
-        source_edges[:-1], target_edges[:-1]
-    )
+    ends = np.minimum(source_edges[1:], target_edges[1:])
+    overlaps = ends - np.maximum(source_edges[:-1], target_edges[:-1])
     return torch.tensor(overlaps.clip(0), dtype=torch.float64, device=device)

@@ -57,6 +57,10 @@ class Leaf:
             raise InputError(f"{name}{self.label} holds {cause} in row {found[0].tolist()}.")
         return array
 
+    def some_value(self) -> NumpyArray:
+        """The value of the space that is nearest to 0."""
+        return np.zeros_like(self.low).clip(self.low, self.high).astype(self.dtype).reshape(self.shape)
+
     def tensor(self, array: Array) -> torch.Tensor:
         """In the space's own dtype, so that rows that came in different ones can be kept and compared."""
         tensor = to_tensor(array)
@@ -75,11 +79,9 @@ class Leaf:
             return None, ""
         allowed = (values >= self._limits[0]) & (values <= self._limits[1])
         if values.dtype.kind == "f":
-            if not np.isfinite(values).all():
-                return ~allowed | (
-                    values != np.floor(values)
-                ), f"NaN, infinity or a value outside {self.space}"
             allowed &= values == np.floor(values)
+            if not np.isfinite(values).all():
+                return ~allowed, f"NaN, infinity or a value outside {self.space}"
         return ~allowed, f"a value outside {self.space}"
 
     @cached_property

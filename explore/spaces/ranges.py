@@ -113,10 +113,8 @@ class MeasuredNumbers(Numbers, Stateful):
             return super().features(tensor, centred)
         if tensor.is_cpu:  # where NumPy's calls cost a fraction of torch's
             return torch.from_numpy(self.array_features(tensor.numpy(), centred))
-        rows, scaling = (
-            tensor.reshape(len(tensor), self.size).double(),
-            self._uploaded[centred].on(tensor.device),
-        )
+        rows = tensor.reshape(len(tensor), self.size).double()
+        scaling = self._uploaded[centred].on(tensor.device)
         return cast(torch.Tensor, self._scaled(torch, rows, *scaling).float())
 
     def array_features(self, array: NumpyArray, centred: bool) -> NumpyArray:
@@ -251,7 +249,9 @@ class Ranges(Stateful):
     stateful = ("leaves", "rows", "settled")
 
     def __init__(self, leaves: Sequence[MeasuredNumbers], row_bytes: int = 1) -> None:
-        self.leaves, self.rows, self.settled = list(leaves), 0, not leaves
+        self.leaves = list(leaves)
+        self.rows = 0
+        self.settled = not leaves
         self._most_rows = min(_MOST_ROWS, max(_MOST_BYTES // row_bytes, 2))
 
     @property
@@ -286,12 +286,15 @@ class Ranges(Stateful):
 
     def add(self, values: Sequence[NumpyArray], num_envs: int) -> bool:
         """Take in one piece. Returns whether earlier rows would now be read differently."""
-        pairs, room, moved = list(zip(self.leaves, values, strict=True)), self._room(num_envs), []
+        pairs = list(zip(self.leaves, values, strict=True))
+        room = self._room(num_envs)
+        moved = []
         if room:
             untrue = any(len(leaf.first_outside(part[:, :room])) for leaf, part in pairs)
             for leaf, part in pairs:
                 leaf.see(part[:, :room])
-            before, self.rows = self.rows, self.rows + min(values[0].shape[1], room)
+            before = self.rows
+            self.rows = self.rows + min(values[0].shape[1], room)
             if untrue or self.rows.bit_count() == 1:
                 moved = [leaf.revise() for leaf in self.leaves]
             if before < _STEPS * num_envs <= self.rows:

@@ -87,7 +87,9 @@ class StepDecoder:
             autoreset = has_autoreset_wrapper(env)
             own = AutoresetMode.NEXT_STEP if autoreset else AutoresetMode.DISABLED
             return cls(env.observation_space, env.action_space, 1, own, declared=autoreset)
-        base, mode, stale = env.unwrapped, declared_mode(env), None
+        base = env.unwrapped
+        mode = declared_mode(env)
+        stale = None
         batch_size = getattr(base, "batch_size", None)  # ale-py's; envpool has `is_async`
         is_partial = isinstance(batch_size, int) and 0 < batch_size < base.num_envs
         if is_partial or getattr(base, "is_async", False):
@@ -96,14 +98,9 @@ class StepDecoder:
             )
         if isinstance(base, AsyncVectorEnv) and not base.shared_memory and mode is AutoresetMode.NEXT_STEP:
             stale = functools.partial(autoreset_outlives_reset, base.context)
-        return cls(
-            env.single_observation_space,
-            env.single_action_space,
-            env.num_envs,
-            mode or AutoresetMode.NEXT_STEP,
-            declared=mode is not None,
-            stale_autoreset=stale,
-        )
+        spaces = env.single_observation_space, env.single_action_space
+        assumed = mode or AutoresetMode.NEXT_STEP
+        return cls(*spaces, env.num_envs, assumed, declared=mode is not None, stale_autoreset=stale)
 
     @property
     def obs(self) -> Tree:
@@ -154,17 +151,13 @@ class StepDecoder:
     ) -> Transitions:
         """The step that `action` led to, from whatever `env.step(action)` returned. Call `reset` first."""
         outcome = read_step((obs, reward, terminated, truncated, info), self.num_envs)
-        return self.with_known_successors(
-            self.step(self.checked_action(action), obs, outcome.done, info, outcome.reward)
-        )
+        steps = self.step(self.checked_action(action), obs, outcome.done, info, outcome.reward)
+        return self.with_known_successors(steps)
 
     def with_known_successors(self, steps: Transitions) -> Transitions:
         """The latest `step`, less the rows whose last state the env withheld."""
-        return (
-            steps
-            if self.missing_final_obs is None
-            else dataclasses.replace(steps, valid=steps.valid & ~self.missing_final_obs)
-        )
+        missing = self.missing_final_obs
+        return steps if missing is None else dataclasses.replace(steps, valid=steps.valid & ~missing)
 
     def checked_action(self, action: Tree) -> Tree:
         """A copy of `action`, for `step`. Call this first: a bad action hangs the Atari emulator."""
@@ -190,7 +183,8 @@ class StepDecoder:
         if self.mode is AutoresetMode.SAME_STEP:
             if any_done:
                 successors = self._with_final_obs(arrays, done, info)
-            self._first, self._finished = done.copy(), np.zeros(self.num_envs, bool)
+            self._first = done.copy()
+            self._finished = np.zeros(self.num_envs, bool)
         else:
             self._first, self._finished = resetting, done & valid
         before, self._obs = self._obs, arrays
@@ -205,7 +199,9 @@ class StepDecoder:
         `rows` is a copy of the observation, [1, ...]. `reward_count` is not kept up.
         """
         first = bool(self._first[0])
-        self._obs, self._first, self._finished = [rows], _ALONE[False], _ALONE[bool(done)]
+        self._obs = [rows]
+        self._first = _ALONE[False]
+        self._finished = _ALONE[bool(done)]
         return first
 
     def resume(self, obs: list[NumpyArray], first: NumpyArray, resetting: NumpyArray) -> None:
@@ -219,9 +215,8 @@ class StepDecoder:
         """Which of the finished envs have spent this step on a reset. Such a step has no reward and ends nothing."""
         if self.mode is AutoresetMode.DISABLED:
             self._warn_once(_STEPPED_ON)
-            moved = np.any(
-                [_rows_differ(*pair) for pair in zip(arrays, self._reset_obs, strict=True)], axis=0
-            )
+            pairs = zip(arrays, self._reset_obs, strict=True)
+            moved = np.any([_rows_differ(*pair) for pair in pairs], axis=0)
             return np.asarray(self._finished & ~has_outcome & ~moved)
         if self.declared:
             return self._finished
@@ -233,7 +228,8 @@ class StepDecoder:
         return self._finished
 
     def _with_final_obs(self, arrays: list[NumpyArray], done: NumpyArray, info: Any) -> list[NumpyArray]:
-        final, missing = final_observations(info), np.zeros(self.num_envs, bool)
+        final = final_observations(info)
+        missing = np.zeros(self.num_envs, bool)
         successors = [array.copy() for array in arrays]
         for env in np.flatnonzero(done).tolist():
             parts = read_final(self.observations, final, env, done)
@@ -250,7 +246,8 @@ class StepDecoder:
         """ale-py's native env can end an episode and not reset, and only its frame counters show that."""
         if not (isinstance(info, dict) and "env_id" in info and "episode_frame_number" in info):
             return
-        before, self._game_starts = self._game_starts, info["frame_number"] - info["episode_frame_number"]
+        before = self._game_starts
+        self._game_starts = info["frame_number"] - info["episode_frame_number"]
         restarted = done if self.mode is AutoresetMode.SAME_STEP else self._finished
         if before is not None and (restarted & (before == self._game_starts)).any():
             raise InputError(

@@ -67,9 +67,8 @@ class BatchedEnv(VectorEnv[Any, Any, Any]):
 
     def __init__(self, env: Any) -> None:
         self.num_envs = int(_attribute(env, "num_envs"))
-        self.single_observation_space, self.single_action_space = (
-            _single_space(env, name, self.num_envs) for name in ("observation_space", "action_space")
-        )
+        self.single_observation_space = _single_space(env, "observation_space", self.num_envs)
+        self.single_action_space = _single_space(env, "action_space", self.num_envs)
         self.observation_space = getattr(env, "observation_space", self.single_observation_space)
         self.action_space = getattr(env, "action_space", self.single_action_space)
         self.metadata, self.render_mode = getattr(env, "metadata", {}), getattr(env, "render_mode", None)

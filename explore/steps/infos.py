@@ -80,7 +80,8 @@ def as_dict(info: Any, num_envs: int) -> Mapping[str, Any]:
     for key in {key: None for each in info or () for key in each or ()}:
         values = entry(info, key) or [None] * num_envs
         present = np.array([value is not None for value in values])
-        batched[key], batched[f"_{key}"] = _stacked(values, present), present
+        batched[key] = _stacked(values, present)
+        batched[f"_{key}"] = present
     return batched
 
 

@@ -51,23 +51,18 @@ class BonusWrapperBase:
         defaults: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        """`wrap` describes the keywords. `defaults` are options for a bonus that takes them."""
         self._decoder = decoder
-        settings = {
-            "beta": beta,
-            "normalize": normalize,
-            "update_every": update_every,
-            "extrinsic_coef": extrinsic_coef,
-        }
+        settings = {"beta": beta, "normalize": normalize, "update_every": update_every}
         self._given = {name for name, value in settings.items() if value is not None}
+        self._given |= set() if extrinsic_coef is None else {"extrinsic_coef"}
         self.extrinsic_coef: float = 1.0 if extrinsic_coef is None else extrinsic_coef
         defaults = dict(defaults or {})
         # With thousands of envs, the usual sizes would mean many optimiser steps for each step of the envs.
         if (rows := _STEPS_IN_A_MINIBATCH * decoder.num_envs) > UPDATE_EVERY:
             defaults["batch_size"] = rows
-            update_every = update_every or rows
-        self.recipe = BonusRecipe(
-            bonus, options, beta=beta, normalize=normalize, update_every=update_every, probes=probes
-        )
+            settings["update_every"] = update_every or rows
+        self.recipe = BonusRecipe(bonus, options, probes=probes, **settings)
         spaces = decoder.observations.space, decoder.actions.space
         self.intrinsic = self.recipe.build(*spaces, defaults, Logger(log_dir), _OWN_KEYWORDS)
         self._coverage = Coverage(decoder.observations, self.intrinsic.logger)
@@ -125,7 +120,10 @@ class BonusWrapperBase:
         self.load_state_dict(unpack_state(packed))
 
     def take_sums(self) -> NumpyArray:
-        """[2, N]: the extrinsic and intrinsic rewards since the last call, which no outer wrapper can hide."""
+        """[2, N]: the extrinsic and intrinsic rewards since the last call, which no outer wrapper can hide.
+
+        Nothing is summed before the first call.
+        """
         sums = self._sums
         self._sums = np.zeros((2, self._decoder.num_envs))
         return self._sums.copy() if sums is None else sums

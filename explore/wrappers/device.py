@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from explore.core.arrays import Constants, NumpyArray, Tree, to_numpy, to_tensor
+from explore.core.arrays import Constants, Tree, to_numpy, to_tensor
 from explore.core.bonus import Bonus, DeviceVisit
 from explore.core.errors import InputError
 from explore.core.modes import in_default_modes
@@ -40,7 +40,10 @@ class _Record(NamedTuple):
 
 
 class DeviceSteps:
-    """A `FastPath` that decodes and scores steps on the device, and logs them together later."""
+    """A `FastPath` that decodes and scores steps on the device.
+
+    At each sync, beta="auto" catches up, errors are raised, and coverage is given the latest step alone.
+    """
 
     _bonus: Bonus
 
@@ -73,12 +76,11 @@ class DeviceSteps:
         batch = Batch(step.transitions, bonus.observations, bonus.actions, step.valid.device)
         raw, counts = _visit(bonus, batch, step)
         raw = raw.where(step.valid, 0)
-        intrinsic = self._intrinsic.observe_raw(raw[None], step.valid[None])[0]
+        intrinsic = self._intrinsic.scale_step(raw[None], step.valid[None])[0]
         extrinsic = result[1].detach().reshape(-1)
         flags = step.first, step.valid, step.missing, step.faulty
-        record = _Record(
-            raw, intrinsic, extrinsic_coef * extrinsic, raw if counts is None else counts, *flags
-        )
+        earlier = raw if counts is None else counts
+        record = _Record(raw, intrinsic, extrinsic_coef * extrinsic, earlier, *flags)
         self._records.append(torch.stack([part.float() for part in record]))
         self._latest = batch.steps.next_obs, result[4], counts is not None
         if self._intrinsic.take_due_update():
@@ -104,12 +106,10 @@ class DeviceSteps:
             return
         self._host_steps_left -= 1
         mode = self._host.mode
-        resets_itself = mode is AutoresetMode.SAME_STEP or (
-            mode is AutoresetMode.NEXT_STEP and self._host.declared
-        )
-        bonus = (
-            self._intrinsic.bonus.device_part(device) if resets_itself and self._host_steps_left < 0 else None
-        )
+        is_declared = mode is AutoresetMode.NEXT_STEP and self._host.declared
+        if self._host_steps_left >= 0 or not (is_declared or mode is AutoresetMode.SAME_STEP):
+            return
+        bonus = self._intrinsic.bonus.device_part(device)
         if bonus is not None and bonus.range_warm_up is not None and bonus.range_warm_up.has_ranges:
             self._bonus = bonus
             self.decoder = DeviceDecoder(self._host, bonus.observations, device)
@@ -139,12 +139,9 @@ class DeviceSteps:
             self._host.warn_of_missing_final_obs()
         # Rows that the error below is about must not reach the curves or beta="auto".
         finite = np.isfinite(record.raw) & np.isfinite(record.extrinsic)
-        steps = Transitions(
-            None, None, None, record.first, valid & finite, reward=record.extrinsic.astype(float)
-        )
-        intrinsic.record(
-            steps, record.raw, record.intrinsic, record.counts[steps.valid] if has_counts else None
-        )
+        steps = Transitions(None, None, None, record.first, valid & finite, reward=record.extrinsic)
+        counts = record.counts[steps.valid] if has_counts else None
+        intrinsic.catch_up(steps, record.raw, record.intrinsic, counts)
         self._check(record)
         intrinsic.log.add_frames(next_obs, record.raw[-1:], valid[-1:])
         log_extrinsic_reward(intrinsic.logger, record.extrinsic)
@@ -208,7 +205,7 @@ class DeviceDecoder:
             for index, leaf in enumerate(leaves)
             if leaf.path in paths or leaf in host.actions.leaves
         }
-        blank = [to_tensor(_some_value(leaf), device).expand(host.num_envs, *leaf.shape) for leaf in leaves]
+        blank = [to_tensor(leaf.some_value(), device).expand(host.num_envs, *leaf.shape) for leaf in leaves]
         still = [*self._obs, *blank[len(self._obs) : -len(self._obs)], *self._obs]
         self._last_valid = _chosen(self._faulty(still), blank, still)
 
@@ -239,14 +236,16 @@ class DeviceDecoder:
 
     def step(self, action: Tensors, obs: Tree, done: torch.Tensor, info: Any) -> DeviceStep | None:
         """None, with nothing changed, if the observations are not as `read` needs them."""
-        host, same_step = self._host, self._host.mode is AutoresetMode.SAME_STEP
+        host = self._host
+        same_step = self._host.mode is AutoresetMode.SAME_STEP
         final = final_observations(info) if same_step else None
         now = self.read(host.observations, obs)
         last = now if final is None else self.read(host.observations, final)
         if now is None or last is None:
             return None
         reached = now if final is None else _chosen(done, last, now)
-        first, resetting = self._first & ~self._finished, self._finished
+        first = self._first & ~self._finished
+        resetting = self._finished
         missing = done if same_step and final is None else torch.zeros_like(done)
         rows = [*self._obs, *action, *reached]
         faulty = self._faulty(rows) & ~(resetting | missing)
@@ -278,10 +277,6 @@ def _chosen(rows: torch.Tensor, these: Tensors, others: Tensors) -> Tensors:
         torch.where(rows.view(-1, *[1] * (this.ndim - 1)), this, other)
         for this, other in zip(these, others, strict=True)
     ]
-
-
-def _some_value(leaf: Leaf) -> NumpyArray:
-    return np.zeros_like(leaf.low).clip(leaf.low, leaf.high).astype(leaf.dtype).reshape(leaf.shape)
 
 
 def _casts_safely(dtype: Any, leaf: Leaf) -> bool:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, SupportsFloat
+from typing import Any, NamedTuple, Protocol, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -23,10 +23,13 @@ from explore.wrappers.single_steps import SingleSteps
 
 
 class FastPath(Protocol):
-    """A short cut for some steps, which gives the same rewards and curves as the usual path."""
+    """A short cut for the steps that need no converting, with the same bonuses as the usual path.
+
+    It logs steps later, together. `SingleSteps` and `DeviceSteps` each say what else differs.
+    """
 
     def accepts(self, action: Any) -> bool:
-        """Whether the coming step may take it."""
+        """Whether the coming step may take it. If so, it keeps the action and gets ready."""
 
     def action(self) -> Tree:
         """The action that was accepted."""
@@ -36,6 +39,13 @@ class FastPath(Protocol):
 
     def sync(self) -> None:
         """Bring the decoder and the logs up to date."""
+
+
+class _Stepped(NamedTuple):
+    result: Any
+    """What the env returned."""
+    extrinsic: Any
+    intrinsic: Any
 
 
 class _GymnasiumWrapper(BonusWrapperBase):
@@ -57,8 +67,8 @@ class _GymnasiumWrapper(BonusWrapperBase):
             self.intrinsic.close()
             self.env.close(**kwargs)
 
-    def _step_env(self, action: Any, is_batched: bool) -> tuple[Any, Any, Any]:
-        """What the env returns for `action`, then its extrinsic and its intrinsic rewards, [N]."""
+    def _step_env(self, action: Any, is_batched: bool) -> _Stepped:
+        """By the usual path, by the fast one, or by the usual one after all if the env's result needs converting."""
         fast_path = self._fast_path
         if self.frozen or not fast_path.accepts(action):
             fast_path.sync()
@@ -67,15 +77,12 @@ class _GymnasiumWrapper(BonusWrapperBase):
         else:
             result = self.env.step(action)
             if (rewards := fast_path.rewards(result, self.extrinsic_coef)) is not None:
-                return result, *rewards
+                return _Stepped(result, *rewards)
             fast_path.sync()
             checked = self._decoder.checked_action(fast_path.action())
         obs, extrinsic, _, done, info = read_step(result, self._decoder.num_envs)
-        return (
-            result,
-            extrinsic,
-            self._intrinsic_reward(checked, obs, extrinsic, done, info if is_batched else [info]),
-        )
+        infos = info if is_batched else [info]
+        return _Stepped(result, extrinsic, self._intrinsic_reward(checked, obs, extrinsic, done, infos))
 
 
 class BonusWrapper(_GymnasiumWrapper, gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -38,9 +38,8 @@ class SingleSteps:
         self._actions = Form(decoder.actions.space)
         both = decoder.observations.space, decoder.actions.space
         is_simple = all(isinstance(space, spaces.Box | spaces.Discrete) for space in both)
-        self._visit = (
-            None if not is_simple or intrinsic.bonus.observations.images else intrinsic.bonus.visits_one()
-        )
+        bonus = intrinsic.bonus
+        self._visit = bonus.single_step_observer() if is_simple and not bonus.observations.images else None
         self._pending: list[_Step] = []
         intrinsic.logger.before_writing.insert(0, self.sync)
 
@@ -72,7 +71,7 @@ class SingleSteps:
             return None
         next_obs = np.array(obs, self._decoder.observations.leaves[0].dtype)[None]
         raw = self._visit(next_obs)
-        intrinsic = self._intrinsic.observe_raw(raw)
+        intrinsic = self._intrinsic.scale_step(raw)
         first = self._decoder.step_alone(next_obs, terminated or truncated)
         counts = self._intrinsic.bonus.last_counts
         self._pending.append(_Step(next_obs, first, extrinsic_coef * float(reward), counts, raw, intrinsic))
@@ -85,7 +84,7 @@ class SingleSteps:
         self._pending = []
         first, extrinsic = (np.reshape(column, (-1, 1)) for column in (columns.first, columns.extrinsic))
         steps = Transitions(None, None, None, first, np.ones_like(first), reward=extrinsic)
-        self._intrinsic.record(steps, columns.raw[:, 0], columns.intrinsic[:, 0], columns.counts[:, 0])
+        self._intrinsic.catch_up(steps, columns.raw[:, 0], columns.intrinsic[:, 0], columns.counts[:, 0])
         log_extrinsic_reward(self._intrinsic.logger, extrinsic)
         self._coverage.add(columns.next_obs.swapaxes(0, 1), steps.valid[:, 0], {})
 

@@ -30,7 +30,8 @@ def wrap(env: Any, bonus: BonusChoice, **settings: Any) -> Any:
             or "auto", which follows the size of the task's rewards. By default the bonus's own.
         normalize: whether to divide the bonus by the running deviation of its discounted sum.
             By default true for prediction errors and false for counts.
-        update_every: transitions between calls of `bonus.update`, over all sub-envs. By default 512.
+        update_every: transitions between calls of `bonus.update`, over all sub-envs. By default 512, or 8 for
+            each of more than 64 envs.
         extrinsic_coef: multiplies the extrinsic reward; at 0 only the intrinsic one is left. The info stays true.
         frozen: add the bonus without counting or learning, for evaluation. `env.freeze()` does the same later.
         log_dir: a folder for TensorBoard curves and pictures.

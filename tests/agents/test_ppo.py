@@ -19,6 +19,11 @@ from explore_agents.ppo.rollout import BonusSteps
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
 
 
+def advantages_of(agent):
+    values = agent.actor.values(agent.rollout["packed"], agent.rollout["outputs"])
+    return agent.advantages(agent.bonus_rewards(), values)
+
+
 def vector(make, count=4, mode=AutoresetMode.SAME_STEP):
     return SyncVectorEnv([make] * count, autoreset_mode=mode)
 
@@ -31,7 +36,7 @@ class PaysOnce(explore.Bonus):
 def rollout_advantages(env, bonus, **options):
     agent = PPO(env, bonus, rollout_steps=10, **options)
     agent.collect(until=10**6)
-    return agent.advantages(agent.bonus_rewards())
+    return advantages_of(agent)
 
 
 def test_a_bonus_of_one_raises_earlier_advantages_by_beta_gamma_lambda_to_the_k():
@@ -64,7 +69,7 @@ def test_a_time_limit_bootstraps_from_the_true_last_state(mode, truncate):
     values = agent.model(agent.features(np.arange(4)[:, None]))[1].detach().numpy()
     agent.collect(until=10)
     expected = np.array([1, 2]) + 0.99 * values[3] * truncate - values[2]
-    np.testing.assert_allclose(agent.advantages(agent.bonus_rewards())[2, 0], expected, rtol=1e-5)
+    np.testing.assert_allclose(advantages_of(agent)[2, 0], expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

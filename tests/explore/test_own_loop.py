@@ -56,3 +56,27 @@ def test_each_episodes_intrinsic_reward_is_summed(tmp_path):
         reward.observe(decoder.decode(np.zeros(1, int), *(np.array([part]) for part in env.step(0)[:4]), {}))
     reward.close()
     assert read_curves(tmp_path)["episode/intrinsic_return"] == [(8, 1.5)]
+
+
+@pytest.mark.parametrize("damaged", ["bonus", "scale"])
+def test_a_state_that_does_not_fit_changes_nothing(damaged):
+    trained, fresh = (explore.IntrinsicReward(explore.Count(TWO, TWO)) for _ in range(2))
+    trained.observe(visits([0, 0, 0]))
+    with pytest.raises(explore.InputError):
+        fresh.load_state_dict(trained.state_dict() | {damaged: {}})
+    assert (fresh.steps, fresh.bonus.pseudo_count(np.array([0])).tolist()) == (0, [0])
+
+
+def test_steps_that_a_load_has_undone_reach_no_curve():
+    intrinsic = explore.IntrinsicReward(explore.Count(TWO, TWO))
+    blank = intrinsic.state_dict()
+    intrinsic.observe(visits([0, 0, 0]))
+    intrinsic.load_state_dict(blank)
+    intrinsic.observe(visits([0]))
+    intrinsic.close()
+    assert intrinsic.logger.latest["bonus/raw"] == 1
+
+
+def test_a_built_bonus_must_know_every_choice_of_the_env():
+    with pytest.raises(explore.InputError, match=r"built for observations in Discrete\(2\)"):
+        explore.wrap(gymnasium.make("FrozenLake-v1"), explore.Count(TWO, TWO))

@@ -174,7 +174,9 @@ class EnvState:
         self.load_state_dict(state)
         lacking = ""
         for name in WRAPPER_NAMES if learning else ["obs_rms"]:
-            wrapper, saved, present = WRAPPER_NAMES[name], len(state.get(name, ())), self.count(name)
+            wrapper = WRAPPER_NAMES[name]
+            saved = len(state.get(name, ()))
+            present = self.count(name)
             if saved and not present:
                 instead = ", or pass bonus= to learn without it" if name == BONUS else ""
                 problem = lacking = (

@@ -64,7 +64,8 @@ class Timers(Stateful):
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Time a block, less whatever phases inside it count for themselves."""
-        start, counted = time.perf_counter(), sum(self.seconds.values())
+        start = time.perf_counter()
+        counted = sum(self.seconds.values())
         yield
         self.seconds[name] += time.perf_counter() - start - (sum(self.seconds.values()) - counted)
 
@@ -87,8 +88,10 @@ class Collector(Stateful):
         self.decoder = StepDecoder.for_env(env)
         self.steps = 0
         """Valid transitions so far, over all envs."""
-        self.scores, self.coverage = Scores(), Coverage(self.decoder.observations, logger)
-        self._rewards, self._games = RewardSplitter(env), Games(env, self.scores, logger)
+        self.scores = Scores()
+        self.coverage = Coverage(self.decoder.observations, logger)
+        self._rewards = RewardSplitter(env)
+        self._games = Games(env, self.scores, logger)
         self._infos = InfoLog(log_info, logger)
         self.masks = None
         if action_mask is not None:
@@ -230,7 +233,9 @@ class RewardSplitter:
         elif (bonus := reached(info, INTRINSIC, len(reward))) is not None and (
             extrinsic := reached(info, EXTRINSIC, len(reward))
         ) is not None:
-            extrinsic, bonus, weight = np.where(np.isnan(bonus), reward, extrinsic), np.nan_to_num(bonus), 1.0
+            extrinsic = np.where(np.isnan(bonus), reward, extrinsic)
+            bonus = np.nan_to_num(bonus)
+            weight = 1.0
         else:
             return Rewards(reward, reward, None)
         change = reward - (weight * extrinsic + bonus)

@@ -61,7 +61,8 @@ class DeepAgent(Agent):
             number("learning_rate", min(rate.start, rate.end), 0)
         self._learning_rate = rate if callable(rate) else lambda _: rate
         self.optimiser = Adam(model.parameters(), self._learning_rate(0), 1e-5, self.settings.max_grad_norm)
-        self._trained, self._updates = model.eval(), itertools.count()
+        self._trained = model.eval()
+        self._updates = itertools.count()
         self._small = sum(parameter.numel() for parameter in model.parameters()) < _SMALL
 
     def acting(self) -> AbstractContextManager[None]:

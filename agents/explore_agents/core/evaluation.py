@@ -65,12 +65,13 @@ def play(
     policy: Policy, env: AnyVectorEnv, seed: int, purpose: str, deterministic: bool, action_mask: str | None
 ) -> Iterator[Step]:
     """Steps without end, from a reset. Each `purpose` has its own episodes."""
-    collector = Collector(
-        env, derive_seed(seed, f"evaluation {purpose}"), Logger(), Timers(), action_mask=action_mask
-    )
-    rng, state = None if deterministic else generator(seed, f"evaluation actions {purpose}"), None
+    env_seed = derive_seed(seed, f"evaluation {purpose}")
+    collector = Collector(env, env_seed, Logger(), Timers(), action_mask)
+    rng = None if deterministic else generator(seed, f"evaluation actions {purpose}")
+    state = None
     while True:
-        obs, mask = collector.obs, {} if action_mask is None else {"mask": collector.mask}
+        obs = collector.obs
+        mask = {} if action_mask is None else {"mask": collector.mask}
         action, state = policy.act(
             obs, state, first=collector.decoder.first, score=collector.returns, rng=rng, **mask
         )

@@ -24,7 +24,9 @@ class ActionMasks:
             raise InputError(
                 f"action_mask needs Discrete, MultiDiscrete or MultiBinary actions, not {action_space}."
             )
-        self.key, self.width, self._starts = key, leaf.width, leaf.choices.cumsum() - leaf.choices
+        self.key = key
+        self.width = leaf.width
+        self._starts = leaf.choices.cumsum() - leaf.choices
         self.current = np.ones((num_envs, self.width), bool)
 
     def reset(self, info: Any, rows: NumpyArray) -> None:

@@ -83,9 +83,7 @@ class OffPolicyAgent(DeepAgent):
     def blank_stacks(self) -> Stacks:
         """An observation of each env, for replay to take its shapes from."""
         whole = self.collector.decoder.observations
-        rows = [
-            np.zeros_like(leaf.low).clip(leaf.low, leaf.high).reshape(leaf.shape) for leaf in whole.leaves
-        ]
+        rows = [leaf.some_value() for leaf in whole.leaves]
         blank = [np.stack([row] * self.env.num_envs) for row in rows]
         return self.format.to_stacks(whole.join(blank))
 
@@ -111,7 +109,8 @@ class OffPolicyAgent(DeepAgent):
             fields["next_mask"] = step.next_mask
         added = self.replay.add(step.transitions.valid[0], done=step.done, **fields)
         if step.done.any():  # those envs may have been reset already
-            stacks, numbers = self.format.to_stacks(self.collector.obs), self._open[1].copy()
+            stacks = self.format.to_stacks(self.collector.obs)
+            numbers = self._open[1].copy()
             numbers[step.done] = self.replay.frames.add([stack[step.done] for stack in stacks])
             self._open = stacks, numbers
         return added

@@ -137,7 +137,8 @@ class Games:
         may_go_on = ~np.isnan(self._lives_left) | (self._has_recorder & (self._unrecorded_steps > 0))
         decided = self._done & (restarted | ~may_go_on)
         over = decided & ~self._goes_on() if (decided & may_go_on).any() else decided
-        self._done, self._lives_left[decided] = self._done & ~decided, np.nan
+        self._done = self._done & ~decided
+        self._lives_left[decided] = np.nan
         return self._log(over) if over.any() else scores
 
     def abandon(self, rows: NumpyArray) -> None:

@@ -26,23 +26,22 @@ class ReturnThenExplore(Stateful):
 
     def start(self, first: NumpyArray) -> None:
         """Plan the episodes that `first` marks."""
-        count, rng, most = int(first.sum()), self._rng, self.most_rewards
+        count = int(first.sum())
+        rng = self._rng
+        most = self.most_rewards
         if not count:
             return
         targets = np.where(rng.random(count) < FIXED.furthest_share, most, rng.integers(most + 1, size=count))
         self._explore_from[first] = targets * self._settings.return_first
-        self._delay[first] = (
-            rng.geometric(1 / FIXED.mean_delay, count) * (targets < most) * self._settings.return_first
-        )
+        delays = rng.geometric(1 / FIXED.mean_delay, count)
+        self._delay[first] = np.where(targets < most, delays, 0) if self._settings.return_first else 0
         self._waited[first] = self._explored[first] = 0
         # Most episodes explore briefly, and a few for long enough to reach a distant reward.
-        self._allowed[first] = (self._settings.stall_steps or np.inf) * (
-            1 + rng.pareto(FIXED.stall_tail, count)
-        )
+        multiples = 1 + rng.pareto(FIXED.stall_tail, count)
+        self._allowed[first] = (self._settings.stall_steps or np.inf) * multiples
         # Exploring episodes last longer, so the share is one of envs. A lone env alternates.
-        self._practising[first] = rng.random(count) < FIXED.practice_share * len(first) - np.flatnonzero(
-            first
-        )
+        chances = FIXED.practice_share * len(first) - np.flatnonzero(first)
+        self._practising[first] = rng.random(count) < chances
 
     def on_policy(self, reward_count: NumpyArray) -> NumpyArray:
         """[N]: where the policy acts. With no reward to return to, it has some episodes to itself."""
@@ -87,9 +86,8 @@ class HeldActions:
         self._epsilon = np.zeros(envs)
 
     def start(self, first: NumpyArray) -> None:
-        self._epsilon[first] = self._settings.epsilon ** self._rng.uniform(
-            1, FIXED.largest_epsilon_power, first.sum()
-        )
+        powers = self._rng.uniform(1, FIXED.largest_epsilon_power, first.sum())
+        self._epsilon[first] = self._settings.epsilon**powers
         self._left[first] = 0
 
     def choose(
@@ -102,9 +100,8 @@ class HeldActions:
         rng, envs = self._rng, len(best)
         epsilon = self._epsilon + FIXED.novel_epsilon * np.minimum(novelty / 2, 1) ** 2
         begins = (self._left == 0) & (rng.random(envs) < epsilon) & ~idle
-        self._held[begins] = (rng.integers(self._actions, size=envs) if mask is None else draw(mask, rng))[
-            begins
-        ]
+        drawn = rng.integers(self._actions, size=envs) if mask is None else draw(mask, rng)
+        self._held[begins] = drawn[begins]
         self._left[begins] = np.minimum(rng.zipf(2, envs), self._settings.longest_hold)[begins]
         if mask is not None:
             self._left *= mask[np.arange(envs), self._held]

@@ -100,15 +100,12 @@ class DQNSIL(OffPolicyAgent):
         parts = [] if self.bonus is None else leaves(self.bonus)
         tensors = any(part.tensors and part.device.type == "cuda" for part in parts)
         self.format = ShrunkFormat(self.features, whole, side, self.action_repeat, tensors)
-        blank, size = self.blank_stacks(), settings.replay_size if self.can_learn else 1
-        self.replay = ReplayBuffer(
-            blank,
-            size,
-            _FIELDS | mask_fields(self.mask_width, "mask", "next_mask"),
-            self.device,
-            Priorities.BYTES_PER_SLOT,
-        )
-        self.sampler, self.scales = Sampler(self.replay, self.random), Scales(envs, settings.gamma)
+        blank = self.blank_stacks()
+        size = settings.replay_size if self.can_learn else 1
+        fields = _FIELDS | mask_fields(self.mask_width, "mask", "next_mask")
+        self.replay = ReplayBuffer(blank, size, fields, self.device, Priorities.BYTES_PER_SLOT)
+        self.sampler = Sampler(self.replay, self.random)
+        self.scales = Scales(envs, settings.gamma)
         self._rescores = (
             settings.rescore_bonus and self.bonus is not None and not why_not_rescorable(self.bonus)
         )
@@ -168,14 +165,15 @@ class DQNSIL(OffPolicyAgent):
             if number % 2:
                 self.update()
             else:
-                sequences = max(
-                    1, round(FIXED.targets_per_row * settings.batch_size / settings.sequence_steps)
-                )
+                targets = FIXED.targets_per_row * settings.batch_size
+                sequences = max(1, round(targets / settings.sequence_steps))
                 self.add_targets(self.sampler.draw(sequences, settings.sequence_steps))
 
     @torch.no_grad()
     def add_targets(self, batch: Sequences) -> None:
-        records, mask, bonus = batch.records, batch.mask, batch.records["bonus"]
+        records = batch.records
+        mask = batch.mask
+        bonus = batch.records["bonus"]
         if self._rescores and self.bonus is not None:
             with self.timers.phase("bonus"):
                 steps = as_transitions(records, mask, self.replayed, self._first_action)
@@ -198,9 +196,8 @@ class DQNSIL(OffPolicyAgent):
     @torch.enable_grad()
     def update(self) -> None:
         uniform, imitated = self._cache.draw(self.settings.batch_size, self.replay.frames.holds, self.random)
-        successes = self.replay.records[
-            self.sampler.successful(int(FIXED.cloned_share * self.settings.batch_size)) % self.replay.size
-        ]
+        numbers = self.sampler.successful(int(FIXED.cloned_share * self.settings.batch_size))
+        successes = self.replay.records[numbers % self.replay.size]
         cloned = np.zeros(len(successes), uniform.dtype)
         for name in self._replayed_fields:
             cloned[name] = successes[name]
@@ -288,9 +285,8 @@ class DQNSIL(OffPolicyAgent):
             return np.zeros(len(frames)) if step.wrapped_bonus is None else step.wrapped_bonus
         steps = dataclasses.replace(step.transitions, first=self._first[None] & step.transitions.valid)
         if self._rescores:  # the bonus must know the frames as replay will show them
-            obs, next_obs = map_tree(
-                lambda rows: rows[None], (self.replayed(frames), self.replayed(next_frames))
-            )
+            obs = map_tree(lambda rows: rows[None], self.replayed(frames))
+            next_obs = map_tree(lambda rows: rows[None], self.replayed(next_frames))
             steps = dataclasses.replace(steps, obs=obs, next_obs=next_obs)
         self.intrinsic_reward(steps)
         return np.asarray(self.intrinsic.last_raw[0])

@@ -56,7 +56,8 @@ def loss(
     def column(name: str, index: slice | NumpyArray = slice(uniform)) -> torch.Tensor:
         return to_tensor(rows[name][index].copy(), heads.q.device)
 
-    action, zero = column("action", slice(None))[:, None], heads.q.new_zeros(())
+    action = column("action", slice(None))[:, None]
+    zero = heads.q.new_zeros(())
     q = nn.functional.huber_loss(heads.q.gather(1, action)[:uniform, 0], column("q"))
     value = nn.functional.huber_loss(heads.value[:uniform], column("value"))
     counts = column("rewards_before", slice(None)).clamp(max=FIXED.reward_counts - 1)
@@ -65,9 +66,8 @@ def loss(
     logits = allowed_logits(heads.logits, mask)
     imitation = policy = entropy = zero
     if len(rows) > uniform:
-        imitation = _smoothed_cross_entropy(
-            logits[uniform:], action[uniform:, 0], None if mask is None else mask[uniform:]
-        )
+        allowed = None if mask is None else mask[uniform:]
+        imitation = _smoothed_cross_entropy(logits[uniform:], action[uniform:, 0], allowed)
     if len(own := np.flatnonzero(rows["on_policy"][:uniform])):
         index = to_tensor(own, heads.q.device)
         log_probs = (logits[index] / settings.temperature).log_softmax(dim=1)
@@ -95,9 +95,8 @@ def _smoothed_cross_entropy(
     if mask is None:
         return nn.functional.cross_entropy(logits, action, label_smoothing=FIXED.smoothing)
     allowed = to_tensor((mask / mask.sum(axis=1, keepdims=True)).astype(np.float32), logits.device)
-    return nn.functional.cross_entropy(
-        logits, nn.functional.one_hot(action, mask.shape[1]).float().lerp(allowed, FIXED.smoothing)
-    )
+    one_hot = nn.functional.one_hot(action, mask.shape[1]).float()
+    return nn.functional.cross_entropy(logits, one_hot.lerp(allowed, FIXED.smoothing))
 
 
 def novelty(bonus: NumpyArray, mean: float, mean_size: float) -> NumpyArray:
@@ -123,9 +122,8 @@ def imitation_weights(returns: NumpyArray, values: NumpyArray, margin: float) ->
     dying, gets 0, and so does one that leads to no reward at all.
     """
     slack = margin * np.abs(values)
-    return np.asarray(
-        ((returns - values + slack - FIXED.negligible_return) / (slack + FIXED.negligible_return)).clip(0, 2)
-    )
+    floor = FIXED.negligible_return
+    return np.asarray(((returns - values + slack - floor) / (slack + floor)).clip(0, 2))
 
 
 class Scales(Stateful):

@@ -74,30 +74,24 @@ class Network(nn.Module):
 
     def __init__(self, shapes: Shapes, actions: int, settings: NetworkSettings) -> None:
         super().__init__()
+        counts = FIXED.reward_counts
         self.encoder = Encoder(shapes, settings)
         self._widths = [1 + actions, 1, actions]
-        self.head = Output(
-            self.encoder.width, FIXED.reward_counts + (1 + FIXED.reward_counts) * sum(self._widths)
-        )
+        self.head = Output(self.encoder.width, counts + (1 + counts) * sum(self._widths))
         # Until there is a reward, all values are then exactly 0, and nothing is learned from their noise.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
     def forward(self, inputs: Sequence[torch.Tensor], reward_count: torch.Tensor) -> Heads:
+        counts = FIXED.reward_counts
         outputs = self.head(self.encoder(inputs))
-        count_logits, terms = outputs.split(
-            [FIXED.reward_counts, outputs.shape[1] - FIXED.reward_counts], dim=1
-        )
-        known = nn.functional.one_hot(
-            reward_count.clamp(max=FIXED.reward_counts - 1), FIXED.reward_counts
-        ).float()
+        count_logits, terms = outputs.split([counts, outputs.shape[1] - counts], dim=1)
+        known = nn.functional.one_hot(reward_count.clamp(max=counts - 1), counts).float()
         # The first term is shared by all counts.
         shares = torch.stack([known, count_logits.detach().softmax(dim=1)], dim=1)
         shares = nn.functional.pad(shares, (1, 0), value=1.0)
         with torch.autocast(outputs.device.type, enabled=False):
-            by_known, by_guess = torch.bmm(shares, terms.unflatten(1, (1 + FIXED.reward_counts, -1))).unbind(
-                1
-            )
+            by_known, by_guess = torch.bmm(shares, terms.unflatten(1, (1 + counts, -1))).unbind(1)
         q, value, _ = (FIXED.value_scale * by_known).split(self._widths, dim=1)
         return Heads(duel(q[:, :1], q[:, 1:]), value[:, 0], by_guess[:, -self._widths[2] :], count_logits)
 
@@ -122,7 +116,8 @@ class LivesDisplay(Stateful):
     def add(self, frames: NumpyArray, first: NumpyArray, life_lost: NumpyArray) -> None:
         """Note a frame of each env, and the step that led to it."""
         self._lost = np.minimum(self._lost * ~first + life_lost, FIXED.most_lives - 1)
-        groups, pixels = np.eye(FIXED.most_lives)[self._lost], frames.astype(float)
+        groups = np.eye(FIXED.most_lives)[self._lost]
+        pixels = frames.astype(float)
         self.counts += groups.sum(axis=0)
         self.sums += np.tensordot(groups, pixels, axes=(0, 0))
         self.squares += np.square(pixels).sum(axis=0)
@@ -131,9 +126,8 @@ class LivesDisplay(Stateful):
         """A mask, shaped as a frame is."""
         of_the_mean = np.square(self.sums.sum(axis=0)) / max(self.counts.sum(), 1)
         between = np.tensordot(1 / self.counts.clip(1), np.square(self.sums), axes=1) - of_the_mean
-        return np.asarray(
-            between > FIXED.lives_explained * (self.squares - of_the_mean) + 1
-        )  # the 1 is for rounding
+        total = self.squares - of_the_mean
+        return np.asarray(between > FIXED.lives_explained * total + 1)  # the 1 is for rounding
 
 
 class ImitationPolicy(BuiltInPolicy):

@@ -21,7 +21,8 @@ class Sampler(Stateful):
 
     def __init__(self, replay: ReplayBuffer, rng: np.random.Generator) -> None:
         self._replay, self._rng = replay, rng
-        self.priorities, self.successes = Priorities(replay.size), Successes(len(replay.latest))
+        self.priorities = Priorities(replay.size)
+        self.successes = Successes(len(replay.latest))
 
     def match_replay(self) -> None:
         """After a load, replay may hold other steps than were saved. Only those that it holds may be drawn."""
@@ -49,9 +50,8 @@ class Sampler(Stateful):
     def successful(self, count: int) -> NumpyArray:
         """The numbers of `count` steps on the way to a reward, or of none while there has been none."""
         replay = self._replay
-        return replay.whole(
-            replay.earlier(*self.successes.draw(count, replay.ring.start, self._rng)), self._rng
-        )
+        ends, distances = self.successes.draw(count, replay.ring.start, self._rng)
+        return replay.whole(replay.earlier(ends, distances), self._rng)
 
     def are_recent(self, slots: NumpyArray) -> NumpyArray:
         """Whether the policy that took these steps is still near enough for a policy gradient."""
@@ -170,9 +170,6 @@ class TargetCache:
         if (own := rows["advantage"][rows["on_policy"]]).size:
             rows["advantage"] = (rows["advantage"] - own.mean()) / (own.std() + FIXED.negligible_return)
         weights = rows["weight"].astype(float)
-        imitated = (
-            rng.choice(len(rows), int(FIXED.imitated_share * size), p=weights / weights.sum())
-            if weights.any()
-            else slice(0)
-        )
+        count = int(FIXED.imitated_share * size)
+        imitated = rng.choice(len(rows), count, p=weights / weights.sum()) if weights.any() else slice(0)
         return rows[rng.integers(len(rows), size=size)], rows[imitated]

@@ -52,9 +52,8 @@ class Categorical(ActionDistribution):
         super().__init__()
         self._leaf = leaf
         # Entries with fewer choices are padded with logits that can never win.
-        self._padding = np.where(np.arange(leaf.choices.max()) < leaf.choices[:, None], 0, _NEVER).astype(
-            np.float32
-        )
+        is_choice = np.arange(leaf.choices.max()) < leaf.choices[:, None]
+        self._padding = np.where(is_choice, 0, _NEVER).astype(np.float32)
         self.register_buffer("padding", torch.tensor(self._padding), persistent=False)
         self.width = self._padding.size
 

@@ -107,17 +107,9 @@ class CustomStem(nn.Module):
             raise InputError(
                 f"The module of the network {name} is called with {given}, and failed: {error}"
             ) from error
-        if (
-            not isinstance(output, torch.Tensor)
-            or output.ndim != 2
-            or len(output) != 3
-            or not output.shape[1]
-        ):
-            found = (
-                f"shape {tuple(output.shape)}"
-                if isinstance(output, torch.Tensor)
-                else f"a {type(output).__name__}"
-            )
+        shape = tuple(output.shape) if isinstance(output, torch.Tensor) else None
+        if shape is None or len(shape) != 2 or shape[0] != 3 or not shape[1]:
+            found = f"a {type(output).__name__}" if shape is None else f"shape {shape}"
             raise InputError(
                 f"The module of the network {name} must return one tensor [B, width], but for {given} it returned "
                 f"{found}. End it with nn.Flatten(), or choose a built-in network: {', '.join(NETWORKS)}."
@@ -132,9 +124,8 @@ class CustomStem(nn.Module):
 
 def make_stem(shapes: Shapes, settings: NetworkSettings, activation: Activation) -> Stem | CustomStem:
     if not settings.has_custom_network:
-        return Stem(
-            shapes, settings.architecture.convs, activation, GRID_CONVS if settings.keeps_grids else ()
-        )
+        grid_convs = GRID_CONVS if settings.keeps_grids else ()
+        return Stem(shapes, settings.architecture.convs, activation, grid_convs)
     network = settings.network
     return CustomStem(shapes, import_object(network) if isinstance(network, str) else network)
 

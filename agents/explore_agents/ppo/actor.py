@@ -58,13 +58,13 @@ class Actor:
 
     def end_values(self, step: Step) -> NumpyArray:
         """What each episode that ended was still worth, [N, 2]: nothing, unless it was truncated."""
-        values, truncated = np.zeros((len(step.done), 2), np.float32), step.done & ~step.terminated
+        values = np.zeros((len(step.done), 2), np.float32)
+        truncated = step.done & ~step.terminated
         if truncated.any():
             last_obs = map_tree(lambda rows: rows[0, truncated], step.transitions.next_obs)
             rows = to_tensor(np.flatnonzero(truncated), self._features.device)
-            values[truncated] = self._values(
-                self._features.pack(last_obs), None if self._memory is None else self._memory[rows]
-            )
+            memory = None if self._memory is None else self._memory[rows]
+            values[truncated] = self._values(self._features.pack(last_obs), memory)
         return values
 
     def values(self, packed: Sequence[torch.Tensor], outputs: NumpyArray) -> NumpyArray:
@@ -140,7 +140,8 @@ class Uploads:
         if self._source is not None:
             map_tree(lambda new, old: same.append(new is old), obs, self._source)
         if not (same and all(same)):
-            self._source, self._resident = obs, map_tree(self._upload, obs)
+            self._source = obs
+            self._resident = map_tree(self._upload, obs)
         return self._resident
 
     def transitions(self, step: Transitions, done: NumpyArray, obs_now: Tree) -> Transitions:
@@ -153,14 +154,12 @@ class Uploads:
             if isinstance(now, np.ndarray):
                 return true
             if done.any():
-                now = now.index_copy(
-                    0, to_tensor(np.flatnonzero(done), self._device), to_tensor(true[0, done], self._device)
-                )
+                ended = to_tensor(np.flatnonzero(done), self._device)
+                now = now.index_copy(0, ended, to_tensor(true[0, done], self._device))
             return now[None]
 
-        return dataclasses.replace(
-            step, obs=before, next_obs=map_tree(successors, self.obs(obs_now), step.next_obs)
-        )
+        after = map_tree(successors, self.obs(obs_now), step.next_obs)
+        return dataclasses.replace(step, obs=before, next_obs=after)
 
     def _upload(self, array: NumpyArray) -> Array:
         """Other leaves are small, and checking them on the device would make the host wait."""

@@ -54,13 +54,13 @@ class PPO(DeepAgent):
         } | (_ON_ATARI if self._has_atari_defaults else {})
 
     def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:
+        """On Atari, count afresh after each reward: a key makes old places worth a visit, and hardly shows."""
         counts = isinstance(bonus, str) and issubclass(BONUSES.get(bonus.lower(), object), CountingBonus)
         return {"per_reward": 12} if counts and self._has_atari_defaults else {}
 
     @property
     def _has_atari_defaults(self) -> bool:
-        """They came with format 3."""
-        return self.plays_atari and self.observations.reading > 2
+        return self.plays_atari and self.observations.has_format_3_defaults
 
     def build(self) -> None:
         super().build()
@@ -91,9 +91,10 @@ class PPO(DeepAgent):
         with self.acting():
             self.collect(until)
         if self.rollout["valid"].any():
-            advantages = self.advantages(self.bonus_rewards())
+            values = self.actor.values(self.rollout["packed"], self.rollout["outputs"])
+            advantages = self.advantages(self.bonus_rewards(), values)
             with self.learning():
-                self.update(advantages)
+                self.update(advantages, values)
 
     def collect(self, until: int) -> None:
         self.rollout.clear()
@@ -118,15 +119,17 @@ class PPO(DeepAgent):
             )
 
     def bonus_rewards(self) -> NumpyArray:
-        """The rollout's intrinsic rewards over `_bonus_scale`, [T, N]: from the bonus, or from a wrapped env."""
+        """The rollout's intrinsic rewards over `_bonus_scale`, [T, N]: from the bonus, or from a wrapped env.
+
+        The bonus remembers these steps, and is then updated.
+        """
         if self.intrinsic is None:
             return np.asarray(self.rollout["wrapped_bonus"])
         return self._bonus_steps.rewards()
 
-    def advantages(self, bonus_rewards: NumpyArray) -> NumpyArray:
+    def advantages(self, bonus_rewards: NumpyArray, values: NumpyArray) -> NumpyArray:
         """GAE of the extrinsic and of the intrinsic reward, [T, N, 2]. Each has its own discount and value."""
         rollout, settings = self.rollout, self.settings
-        values = self._values = self.actor.values(rollout["packed"], rollout["outputs"])
         streams = {
             EXTRINSIC: (rollout["extrinsic_reward"], settings.gamma, rollout["done"]),
             INTRINSIC: (bonus_rewards, settings.bonus_gamma, rollout["done"] & settings.episodic_bonus),
@@ -145,9 +148,9 @@ class PPO(DeepAgent):
         ]
         return np.stack(estimates, axis=-1)
 
-    def update(self, advantages: NumpyArray) -> None:
+    def update(self, advantages: NumpyArray, values: NumpyArray) -> None:
         rollout, settings = self.rollout, self.settings
-        value_targets = advantages + self._values[:-1]
+        value_targets = advantages + values[:-1]
         self._normalize(value_targets)
         total = advantages[..., EXTRINSIC] + self._bonus_scale() * advantages[..., INTRINSIC]
         if settings.normalize_advantage and len(counted := total[rollout["valid"]]) > 1:
@@ -168,7 +171,8 @@ class PPO(DeepAgent):
                     inputs = self.features.unpack(batch.packed, self.dtype)
                     loss, terms = self._loss(inputs, batch.targets, batch.state, batch.learned)
                 else:  # a last, short rollout may have fewer rows than there are ranks
-                    loss, terms = 0 * self.model.actor.bias.sum(), log_prob.new_zeros(len(_TERMS))
+                    loss = 0 * self.model.actor.bias.sum()
+                    terms = log_prob.new_zeros(len(_TERMS))
             terms = self.ranks.minimize(self.optimiser, loss, terms, batch.share)
             history.append(terms.clone() if settings.compile else terms)  # a CUDA graph reuses its outputs
         self.log_losses(_TERMS, history)
@@ -213,9 +217,8 @@ class PPO(DeepAgent):
             rows = tuple(to_tensor(index, self.device) for index in valid.nonzero())  # a mask would wait
             self.features.add([column[rows] for column in self.rollout["packed"]])
         if self.target_moments is not None and isinstance(self.model.critic, PopArt):
-            self.target_moments.add(
-                to_tensor(self.ranks.broadcast(value_targets[valid]), self.device).double()
-            )
+            shared = self.ranks.broadcast(value_targets[valid])
+            self.target_moments.add(to_tensor(shared, self.device).double())
             self.model.critic.follow(self.target_moments)
             # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
             weights = to_tensor(np.array([1, self._bonus_scale() ** 2]), self.device)
@@ -229,16 +232,14 @@ class PPO(DeepAgent):
             # The GRU's loop would be unrolled, and compiled again for each length of sequence.
             self._encoder = torch.compile(self.model.body, dynamic=True)
         elif self.settings.compile:
-            self._loss = torch.compile(
-                self.loss, mode="reduce-overhead" if self.device.type == "cuda" else None
-            )
+            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            self._loss = torch.compile(self.loss, mode=mode)
 
     def _require_room(self) -> None:
         """A rollout holds the networks' inputs and outputs, and for a bonus each observation and its successor."""
         frames = self.features.shapes[: len(self.observations.images)]
-        row = sum(map(math.prod, frames)) + sum(
-            leaf.size * leaf.dtype.itemsize for leaf in self.observations.flats
-        )
+        row = sum(map(math.prod, frames))
+        row += sum(leaf.size * leaf.dtype.itemsize for leaf in self.observations.flats)
         row += self._bonus_steps.bytes_per_row * (self.bonus is not None)
         row += 4 * self.distribution.width + 64
         if self.can_learn:

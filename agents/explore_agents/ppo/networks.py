@@ -38,7 +38,9 @@ class Memory(nn.Module):
 
     def forward(self, features: torch.Tensor, state: RecurrentState) -> tuple[torch.Tensor, torch.Tensor]:
         """[L·B, width] to the same, and the memory after the last step."""
-        features, memory, states = features.float(), state.memory, []
+        features = features.float()
+        memory = state.memory
+        states = []
         with torch.autocast(features.device.type, enabled=False):  # rounding would add up over an episode
             for step, kept in zip(features.split(len(memory)), ~state.first[..., None], strict=True):
                 memory = self.cell(step, memory * kept)
@@ -134,18 +136,16 @@ class ActorCritic(nn.Module):
         self.actor = orthogonal(Output(self.body.width, distribution.width), gain=0.01)
         # Both values start at exactly 0. A head that is never rewarded then stays there and adds no noise
         # to the advantages, so a bonus at coefficient 0 trains the same weights as no bonus.
-        self.critic = orthogonal(
-            (PopArt if settings.normalize_values else Output)(self.body.width, 2), gain=0.0
-        )
+        critic_class = PopArt if settings.normalize_values else Output
+        self.critic = orthogonal(critic_class(self.body.width, 2), gain=0.0)
         self.memory = Memory(self.body.width) if settings.recurrent else None
         self.policy = distribution
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         """The policy's parameters, [B, width], and the values, [B, 2]."""
         hidden = self.body(inputs)
-        return self.actor(hidden), self.critic(
-            hidden if self.critic_body is None else self.critic_body(inputs)
-        )
+        for_critic = hidden if self.critic_body is None else self.critic_body(inputs)
+        return self.actor(hidden), self.critic(for_critic)
 
     def unroll(
         self, features: torch.Tensor, state: RecurrentState
@@ -166,9 +166,8 @@ class ActorCritic(nn.Module):
         return torch.zeros(rows, self.body.width, device=self.actor.weight.device)
 
     def values(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
-        values: torch.Tensor = self.critic(
-            (self.body if self.critic_body is None else self.critic_body)(inputs)
-        )
+        body = self.body if self.critic_body is None else self.critic_body
+        values: torch.Tensor = self.critic(body(inputs))
         return values
 
 

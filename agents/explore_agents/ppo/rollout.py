@@ -8,6 +8,7 @@ import torch
 
 from explore.core.arrays import Array, NumpyArray, Tree, map_tree, to_tensor
 from explore.core.transitions import Transitions
+from explore.networks.training import split_evenly
 from explore.spaces import Codec
 from explore_agents.core.distributed import Ranks
 from explore_agents.ppo.networks import RecurrentState
@@ -60,11 +61,11 @@ class BonusSteps:
     """
 
     def __init__(
-        self, score: Callable[..., NumpyArray], scale: Callable[[], float], observations: Codec, length: int
+        self, observe: Callable[..., NumpyArray], scale: Callable[[], float], observations: Codec, length: int
     ) -> None:
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in observations.leaves)
         self.bytes_per_row = 2 * min(size, _ATARI_STACK)
-        self._score = score
+        self._observe = observe
         self._length = max(1, length * min(size, _ATARI_STACK) // size)
         self._held = Rollout(self._length)
         self._scale = scale
@@ -72,17 +73,17 @@ class BonusSteps:
 
     def add(self, step: Transitions) -> None:
         if self._held.steps == self._length:
-            self._score_held(update=False)
+            self._observe_held(update=False)
             self._held.clear()
         self._held.add(steps=map_tree(lambda rows: rows[0], vars(step)))
 
     def rewards(self) -> NumpyArray:
         """[T, N], in multiples of the scale, for every step since `clear`. Call it once."""
-        self._score_held(update=True)
+        self._observe_held(update=True)
         return np.concatenate(self._rewards)
 
-    def _score_held(self, update: bool) -> None:
-        self._rewards.append(self._score(Transitions(**self._held["steps"]), update=update) / self._scale())
+    def _observe_held(self, update: bool) -> None:
+        self._rewards.append(self._observe(Transitions(**self._held["steps"]), update=update) / self._scale())
 
     def clear(self) -> None:
         self._held.clear()
@@ -118,9 +119,8 @@ class Minibatch(NamedTuple):
 
 def sequences(valid: NumpyArray, length: int) -> NumpyArray:
     """The flat rows of a [T, N] rollout as [sequences, length], each from one env. −1 pads the last ones."""
-    rows = np.pad(
-        np.arange(valid.size).reshape(valid.shape), [(0, -len(valid) % length), (0, 0)], constant_values=-1
-    )
+    rows = np.arange(valid.size).reshape(valid.shape)
+    rows = np.pad(rows, [(0, -len(valid) % length), (0, 0)], constant_values=-1)
     units: NumpyArray = rows.reshape(-1, length, valid.shape[1]).swapaxes(1, 2).reshape(-1, length)
     return np.asarray(units[np.append(valid, False)[units].any(axis=1)])
 
@@ -137,9 +137,7 @@ def minibatches(
     if settings.recurrent:
         memory, first = (to_tensor(rollout[name], device).flatten(0, 1) for name in RecurrentState._fields)
     for _ in range(settings.epochs):
-        parts = np.array_split(
-            rng.permutation(units), -(-len(units) // max(settings.batch_size // length, 1))
-        )
+        parts = split_evenly(rng.permutation(units), max(settings.batch_size // length, 1))
         own = [part[ranks.rank :: ranks.size].T.ravel() for part in parts]
         learned = [np.flatnonzero(counts[rows]) for rows in own]
         sizes = [len(places) for places in learned]

@@ -96,7 +96,8 @@ class ReplayBuffer:
         device: torch.device,
         extra_bytes: int = 0,
     ) -> None:
-        envs, width = len(example[0]), sum(stack.shape[1] for stack in example)
+        envs = len(example[0])
+        width = sum(stack.shape[1] for stack in example)
         # An episode has more frames than steps, and those in use must outlast a step of every env.
         frames = size + size // 20 + 4 * envs * width
         links = [("obs", np.int64, (width,)), ("next_obs", np.int64, (width,)), ("previous", np.int64)]
@@ -108,7 +109,8 @@ class ReplayBuffer:
         self.ring = RecordRing(size, record)
         self.records = self.ring.records
         """Step i is in slot i % size."""
-        self.size, self._successors = size, np.empty(size, np.int64)
+        self.size = size
+        self._successors = np.empty(size, np.int64)
         self.latest = np.full(envs, NONE)
         """The newest step of each env's open episode."""
 
@@ -151,7 +153,8 @@ class ReplayBuffer:
 
     def sequences(self, numbers: NumpyArray, length: int) -> Sequences:
         """Each of `numbers`, and up to `length` − 1 steps that follow it."""
-        slots, mask = np.empty((length, len(numbers)), np.int64), np.ones((length, len(numbers)), bool)
+        slots = np.empty((length, len(numbers)), np.int64)
+        mask = np.ones((length, len(numbers)), bool)
         slots[0] = numbers % self.size
         for step in range(1, length):
             successors = self._successors[slots[step - 1]]

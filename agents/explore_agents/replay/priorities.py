@@ -17,7 +17,8 @@ class Priorities(Stateful):
     BYTES_PER_SLOT = 8
 
     def __init__(self, size: int) -> None:
-        self._size, self._tree = size, np.zeros(2 * size, np.float32)
+        self._size = size
+        self._tree = np.zeros(2 * size, np.float32)
 
     @property
     def total(self) -> float:
