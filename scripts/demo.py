@@ -10,7 +10,7 @@ from pathlib import Path
 
 from explore_agents import evaluate
 from explore_agents.core.memory import keep_freed_memory
-from explore_agents.runs.progress import progress_display
+from explore_agents.runs.terminal import progress_display
 from explore_agents.runs.training import run
 
 CONFIG = {"env": "ALE/MontezumaRevenge-v5", "bonus": "cts", "agent": "dqn-sil"}

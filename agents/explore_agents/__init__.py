@@ -4,36 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from explore_agents.core.agent import Agent
-    from explore_agents.core.distributed import AcrossRanks
-    from explore_agents.core.evaluation import evaluate_policy
-    from explore_agents.core.policy import Policy
-    from explore_agents.core.settings import AgentSettings
-    from explore_agents.dqn import DQN
-    from explore_agents.dqn_sil import DQNSIL
-    from explore_agents.ppo import PPO
-    from explore_agents.runs.config import register_agent
-    from explore_agents.runs.evaluation import evaluate, load_policy
-    from explore_agents.runs.report import report
-    from explore_agents.runs.sweep import sweep
-    from explore_agents.runs.training import train
-
-__all__ = [
-    "DQN",
-    "DQNSIL",
-    "PPO",
-    "AcrossRanks",
-    "Agent",
-    "AgentSettings",
-    "Policy",
-    "evaluate",
-    "evaluate_policy",
-    "load_policy",
-    "register_agent",
-    "report",
-    "sweep",
-    "train",
-]
+    from explore_agents.core.agent import Agent as Agent
+    from explore_agents.core.distributed import AcrossRanks as AcrossRanks
+    from explore_agents.core.evaluation import evaluate_policy as evaluate_policy
+    from explore_agents.core.policy import Policy as Policy
+    from explore_agents.core.settings import AgentSettings as AgentSettings
+    from explore_agents.dqn import DQN as DQN
+    from explore_agents.dqn_sil import DQNSIL as DQNSIL
+    from explore_agents.ppo import PPO as PPO
+    from explore_agents.runs.config import register_agent as register_agent
+    from explore_agents.runs.evaluation import evaluate as evaluate
+    from explore_agents.runs.evaluation import load_policy as load_policy
+    from explore_agents.runs.report import report as report
+    from explore_agents.runs.sweep import sweep as sweep
+    from explore_agents.runs.training import train as train
 
 _HOMES = {
     "DQN": "dqn",
@@ -51,6 +35,7 @@ _HOMES = {
     "sweep": "runs.sweep",
     "train": "runs.training",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -68,10 +68,8 @@ def read_overrides(
     from explore_agents.runs.files import parse_yaml
 
     values: dict[str, Any] = {key: text for key, text in texts.items() if text is not None}
-    for setting in [
-        *(settings or []),
-        *(f"{key}={text}" for key, text in numbers.items() if text is not None),
-    ]:
+    flags = [f"{key}={text}" for key, text in numbers.items() if text is not None]
+    for setting in [*(settings or []), *flags]:
         key, equals, text = (part.strip() for part in setting.partition("="))
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}.")
@@ -102,13 +100,12 @@ def train_command(
 ) -> None:
     """Train an agent, and write its curves, checkpoints and summary to a run folder."""
     from explore_agents.core.memory import keep_freed_memory
-    from explore_agents.runs.progress import progress_display
+    from explore_agents.runs.terminal import progress_display
     from explore_agents.runs.training import run
 
     texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out}
-    overrides = read_overrides(
-        settings, texts, {"steps": steps, "seed": seed, "beta": beta, "eval_every": eval_every}
-    )
+    numbers = {"steps": steps, "seed": seed, "beta": beta, "eval_every": eval_every}
+    overrides = read_overrides(settings, texts, numbers)
     keep_freed_memory()
     if os.environ.get("RANK", "0") != "0":  # under torchrun, the first rank speaks for all
         run(config, resume, overrides)
@@ -119,16 +116,12 @@ def train_command(
 
 
 def _say_goodbye(summary: dict[str, Any]) -> None:
-    score = summary["episode_return"]
-    games = min(summary["episodes"], 100)
+    scores = "No episode has ended yet."
+    if (score := summary["episode_return"]) is not None:
+        scores = f"Mean score of the last {min(summary['episodes'], 100)} episodes: {score:.4g}."
     typer.echo(
         f"{'Finished' if summary['finished'] else 'Stopped after'} {summary['steps']:,} steps "
-        f"in {summary['seconds']:,.0f} s ({summary['steps_per_second']:,.0f} a second). "
-        + (
-            "No episode has ended yet."
-            if score is None
-            else f"Mean score of the last {games} episodes: {score:.4g}."
-        )
+        f"in {summary['seconds']:,.0f} s ({summary['steps_per_second']:,.0f} a second). {scores}"
     )
     if not summary["finished"]:
         typer.echo(f"To go on: {shlex.join(['explore', 'train', '--resume', summary['out']])}")
@@ -195,16 +188,15 @@ def check_command(
     from explore_agents.runs.config import load_config
     from explore_agents.runs.diagnosis import diagnose
 
-    chosen = load_config(
-        config, read_overrides(settings, {"env": env, "bonus": bonus}, {"beta": beta, "seed": seed})
-    )
+    overrides = read_overrides(settings, {"env": env, "bonus": bonus}, {"beta": beta, "seed": seed})
+    chosen = load_config(config, overrides)
     played, findings = diagnose(chosen, steps, seconds)
     typer.echo(f"{chosen.bonus} on {chosen.env}, after {played:,} random steps:")
     for question, evidence, remedy in findings:
         verdict = typer.style("ok     ", "green") if remedy is None else typer.style("PROBLEM", "red")
-        typer.echo(
-            f"  {verdict}  {question:<28}{evidence}" + ("" if remedy is None else f"\n{'':11}{remedy}")
-        )
+        typer.echo(f"  {verdict}  {question:<28}{evidence}")
+        if remedy is not None:
+            typer.echo(f"{'':11}{remedy}")
     if any(finding.remedy for finding in findings):
         raise typer.Exit(1)
     typer.echo("The pair looks sound.")
@@ -311,9 +303,8 @@ def bandit_command(
     typer.echo(f"{'policy':<{width}}  {'regret':>9}  {'± 95%':>7}  best arm in the last tenth")
     for text, result in results.items():
         share = result.optimal[-max(steps // 10, 1) :].mean()
-        typer.echo(
-            f"{text:<{width}}  {result.regret[-1]:9.2f}  {1.96 * result.regret_error[-1]:7.2f}  {share:.1%}"
-        )
+        margin = 1.96 * result.regret_error[-1]
+        typer.echo(f"{text:<{width}}  {result.regret[-1]:9.2f}  {margin:7.2f}  {share:.1%}")
     if fixed and problem == "bernoulli":
         typer.echo(f"UCB1's bound is {ucb1_bound(fixed, steps):.1f}.")
     comparison.draw_regret(results, example, fixed, out)
@@ -371,9 +362,8 @@ def list_command(
     typer.echo("\n".join(f"  {env}" for env in gymnasium.registry if env.startswith("explore/")))
     typer.secho("\nConfigs (explore train NAME; `explore list NAME` prints one)", bold=True)
     for key, path in shipped.items():
-        typer.echo(
-            textwrap.fill(summary(path), 110, initial_indent=f"  {key:<27}", subsequent_indent=" " * 29)
-        )
+        lines = textwrap.fill(summary(path), 110, initial_indent=f"  {key:<27}", subsequent_indent=" " * 29)
+        typer.echo(lines)
 
 
 def _option_lines(defaults: Mapping[str, Any]) -> str:

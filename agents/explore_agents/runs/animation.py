@@ -25,7 +25,8 @@ class Animation:
         sharpness = Image.Resampling.NEAREST if image.width <= _WIDTH else Image.Resampling.BOX
         self._pictures.append(image.resize((_WIDTH, round(image.height * _WIDTH / image.width)), sharpness))
         self._rewards.append(reward)
-        self._bonuses += [] if bonus is None else [bonus]
+        if bonus is not None:
+            self._bonuses.append(bonus)
 
     def save(self, path: Path) -> None:
         frames = self._frames()
@@ -46,12 +47,8 @@ class Animation:
             draw.fontmode = "1"  # no smoothing, which would spend the GIF's colours
             draw.text((_MARGIN, top + _MARGIN), f"step {step + 1}   score {score:.4g}", _REWARD)
             if trace:
-                draw.text(
-                    (_WIDTH - _MARGIN, top + _MARGIN),
-                    f"raw bonus {self._bonuses[step]:.3g}",
-                    _PAST,
-                    anchor="ra",
-                )
+                label = f"raw bonus {self._bonuses[step]:.3g}"
+                draw.text((_WIDTH - _MARGIN, top + _MARGIN), label, _PAST, anchor="ra")
                 for rewarded in np.flatnonzero(np.greater(self._rewards[: step + 1], 0)):
                     draw.line([(xs[rewarded], top + _TEXT_HEIGHT), (xs[rewarded], bottom)], _REWARD)
                 draw.line(trace[step:], _FUTURE)

@@ -43,9 +43,8 @@ _MOST_ARMS = 10**8  # over all runs
 
 
 def policy_options(cls: type[bandits.Policy]) -> dict[str, Any]:
-    return {
-        name: value for name, value in option_defaults(cls, after=1).items() if name not in ("runs", "seed")
-    }
+    options = option_defaults(cls, after=1)
+    return {name: value for name, value in options.items() if name not in ("runs", "seed")}
 
 
 def make_policy(text: str, problem: Bandit, steps: int, seed: int) -> bandits.Policy:

@@ -5,18 +5,18 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import explore_envs
 from explore.bonuses.registry import complete_options, known_options
 from explore.core.errors import InputError, unknown
 from explore.spaces import Codec
-from explore_agents.core.agent import SEEN_AS, Agent
+from explore_agents.core.agent import Agent
 from explore_agents.core.deep import torch_threads
 from explore_agents.core.distributed import AcrossRanks
 from explore_agents.core.environments import complete_env_options, make_vector_env, resolve_env_name
 from explore_agents.core.memory import explaining_lack_of_memory
 from explore_agents.runs.config import RunConfig, find_agent
-from explore_agents.runs.probe_sources import own_probes, ready_probes
+from explore_agents.runs.files import read_probe_file
 from explore_agents.runs.user_code import register_classes, registered_classes
-from explore_envs import is_atari
 
 
 def agent_class(config: RunConfig) -> type[Agent]:
@@ -43,9 +43,13 @@ def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iter
         env_options = config.env_options
         if config.threads is not None:
             stack.enter_context(torch_threads(config.threads))
-            if is_atari(resolve_env_name(config.env)):
+            if explore_envs.is_atari(resolve_env_name(config.env)):
                 env_options = {"threads": config.threads, **env_options}
         env = stack.enter_context(closing(make_vector_env(config.env, num_envs // ranks, env_options)))
+        probes = {
+            name: read_probe_file(name, source) if isinstance(source, str) else source
+            for name, source in config.probes.items()
+        }
         agent = cls(
             AcrossRanks(env) if ranks > 1 else env,
             config.bonus,
@@ -55,25 +59,33 @@ def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iter
             log_dir,
             normalize=config.normalize,
             bonus_options=config.bonus_options,
-            probes=own_probes(config),
+            probes=probes,
             **config.agent_options,
         )
         if agent.intrinsic is not None and agent.intrinsic.bonus.counts_states:
-            agent.intrinsic.log.probes.add(ready_probes(config))
+            agent.intrinsic.log.probes.add(_ready_probes(config))
         try:
             yield agent
         finally:
             agent.logger.flush()
 
 
+def _ready_probes(config: RunConfig) -> dict[str, Any]:
+    """The probes that come with the config's env."""
+    if not explore_envs.is_atari(resolve_env_name(config.env)):
+        return {}
+    options = complete_env_options(config.env, config.env_options)
+    protocol = {key: value for key, value in options.items() if key not in ("ram", "threads")}
+    return explore_envs.probes(resolve_env_name(config.env), **protocol)
+
+
 def uses_a_gpu(config: RunConfig) -> bool:
     """Whether the run would take a GPU if it found one. Under "auto", that depends on the env's observations."""
     if config.device != "auto":
         return config.device != "cpu"
-    seen_as = {name: config.agent_options[name] for name in SEEN_AS if name in config.agent_options}
     try:
         with closing(make_vector_env(config.env, 1, config.env_options)) as env:
-            observations = Codec(env.single_observation_space, warn=False, **seen_as)
+            observations = Codec(env.single_observation_space, warn=False, **config.seen_as())
     except Exception:  # the run reports this itself, unless its own machine can make the env
         return True
     return agent_class(config).suits_a_gpu(observations, config.agent_options)

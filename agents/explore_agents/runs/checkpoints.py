@@ -1,19 +1,29 @@
-"""A run's checkpoints, and the chunks of replay that they share."""
+"""A run's checkpoints, the chunks of replay that they share, and whether one can be resumed."""
 
 import itertools
+import math
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from explore.core.errors import InputError
 from explore.core.ring import Chunk
 from explore.core.state import DamagedFile, State, load_state, save_state
 from explore_agents.core.agent import Agent
+from explore_agents.core.checkpoint import INTRINSIC_KEY
 from explore_agents.migrations import load_checkpoint
+from explore_agents.runs.building import completed
+from explore_agents.runs.config import AGENTS, MAY_CHANGE, RunConfig, flattened, load_config
+from explore_agents.runs.files import parse_yaml
+from explore_agents.runs.terminal import say
 
 _KEPT = 3
+_FREE_TO_DIFFER = {*MAY_CHANGE, "out", "probes", "bonus_classes"}
+_OF_THE_RUN = ("seed", "bonus", "bonus_options", "beta", "normalize")
 
 
 class Checkpoints:
@@ -38,9 +48,8 @@ class Checkpoints:
         """Whether that step's file is there, and is whole."""
         return zipfile.is_zipfile(self._path(step))
 
-    def write(self, agent: Agent, extras: State) -> None:
-        """Save the agent, and `extras` beside it. They may hold its `checkpoint(replay=False)` already."""
-        saved = extras if "state" in extras else agent.checkpoint(replay=False) | extras
+    def write(self, agent: Agent, saved: State) -> None:
+        """Write `saved`, which holds the agent's `checkpoint(replay=False)`, and the new rows of its replay."""
         for name, ring in agent.replay_buffers.items():
             written = max((end for _, end, _ in self._chunks_of(name)), default=0)
             for first, rows in ring.chunks(since=written):
@@ -57,10 +66,7 @@ class Checkpoints:
             return None
 
     def newest_whole(
-        self,
-        use: Callable[[State], Any],
-        warn: Callable[[str], None],
-        check: Callable[[State], None] = lambda _: None,
+        self, check: Callable[[State], None], use: Callable[[State], Any] = lambda _: None
     ) -> tuple[Path, State]:
         """The newest checkpoint that can be read, that passes `check`, and that `use` can read the replay of.
 
@@ -75,7 +81,7 @@ class Checkpoints:
                 use(self._with_chunks(saved))
             except (DamagedFile, FileNotFoundError) as error:  # a live run may prune it meanwhile
                 faults.append(str(error))
-                warn(f"Passing over {path.name}: {error}")
+                say(f"Passing over {path.name}: {error}")
             else:
                 return path, saved
         if readable is None:
@@ -83,7 +89,7 @@ class Checkpoints:
         path, saved = readable
         for name, log in saved["logs"].items():
             log["start"] = max(log["start"], self._whole_from(name, log["end"]))
-        warn(f"Taking {path.name} after all, with only the replay that is newer than the damage.")
+        say(f"Taking {path.name} after all, with only the replay that is newer than the damage.")
         use(self._with_chunks(saved))
         return path, saved
 
@@ -112,10 +118,11 @@ class Checkpoints:
                     chunk.unlink()
 
     def _chunks_of(self, name: str) -> list[tuple[int, int, Path]]:
-        named = (
-            (re.fullmatch(rf"{name}-(\d+)-(\d+)", path.stem), path) for path in self._chunks.glob("*.pt")
+        return sorted(
+            (int(match[1]), int(match[2]), path)
+            for path in self._chunks.glob("*.pt")
+            if (match := re.fullmatch(rf"{name}-(\d+)-(\d+)", path.stem))
         )
-        return sorted((int(match[1]), int(match[2]), path) for match, path in named if match)
 
     def _with_chunks(self, saved: State) -> State:
         for name, log in saved["logs"].items():
@@ -151,3 +158,60 @@ def _read(path: Path) -> State:
     if "events" not in saved or saved["state"]["collector"]["steps"] != _step_of(path):
         raise DamagedFile(f"{path} is not a run's checkpoint of step {_step_of(path):,}.")
     return saved
+
+
+def places_with_nan(saved: State) -> set[str]:
+    """The dotted paths of the values in a checkpoint that hold NaN."""
+    parts = saved["state"] | {name: saved.get(name) for name in ("wrappers", "normalizers")}
+    return {place for name, part in parts.items() for place in _with_nan(part, name)}
+
+
+def require_finite_policy(saved: State) -> None:
+    """To be played, a checkpoint needs only its networks."""
+    for place in _with_nan(saved["state"].get("model"), "model"):
+        raise DamagedFile(f"It holds NaN in {place}.")
+
+
+def changed_settings(saved: State, config: RunConfig, agent: Agent) -> list[str]:
+    """How `config`, which built `agent`, differs from the one that `saved` was trained with."""
+    if "config" in saved:
+        before = _settings(load_config(parse_yaml(saved["config"], "The checkpoint's config"), {}))
+        now = _settings(config)
+        keys = list(before | now)
+    else:  # format 1 has only the arguments that the agent was given
+        before, now = _from_recipe(saved), _settings(completed(config, agent))
+        keys = [key for key, value in before.items() if value is not None]
+    return [
+        f"{key} was {_shown(before, key)} and is {_shown(now, key)}"
+        for key in keys
+        if before.get(key) != now.get(key) and _shown(before, key) != _shown(now, key)  # NaN equals nothing
+    ]
+
+
+def _with_nan(value: Any, place: str) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _with_nan(part, place if key == "__numpy__" else f"{place}.{key}")
+    elif isinstance(value, torch.Tensor):
+        if value.is_floating_point() and value.isnan().any():
+            yield place
+    elif isinstance(value, float) and math.isnan(value):
+        yield place
+
+
+def _settings(config: RunConfig) -> dict[str, Any]:
+    return flattened(config.model_dump(exclude=_FREE_TO_DIFFER))
+
+
+def _from_recipe(saved: State) -> dict[str, Any]:
+    options = dict(saved["recipe"])
+    run = {key: options.pop(key, None) for key in _OF_THE_RUN}
+    run["agent"] = next((name for name, cls in AGENTS.items() if cls.__name__ == saved["agent"]), None)
+    if saved["state"][INTRINSIC_KEY] is None:
+        run["bonus"] = "none"
+    return flattened(run | {"agent_options": options})
+
+
+def _shown(settings: Mapping[str, Any], key: str) -> str:
+    value = settings.get(key)
+    return "unset" if value is None else repr(list(value) if isinstance(value, tuple) else value)

@@ -12,7 +12,7 @@ from explore.core.errors import InputError, unknown
 from explore.core.imports import import_object
 from explore.core.options import Count, Real, Weight, Whole
 from explore_agents import tabular
-from explore_agents.core.agent import Agent
+from explore_agents.core.agent import SEEN_AS, Agent
 from explore_agents.core.scores import RECENT_EPISODES
 from explore_agents.core.settings import Lowercase, Options, Settings
 from explore_agents.dqn import DQN
@@ -142,6 +142,10 @@ class RunConfig(Settings):
         options = implied_options(self.agent, self.version) | self.agent_options
         return self.model_copy(update={"version": 3, "agent_options": options})
 
+    def seen_as(self) -> dict[str, Any]:
+        """The agent's options that say how observations are read."""
+        return {name: self.agent_options[name] for name in SEEN_AS if name in self.agent_options}
+
     def fingerprints(self) -> dict[str, str]:
         """A hash of each piece of the user's code that the run names."""
         return fingerprints(self.bonus, self.bonus_options, self.agent_options, {"agent": self.agent})
@@ -158,10 +162,11 @@ def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Ru
     values = read_values(source)
     if "envs" in values:
         raise InputError("This config has 'envs', as a sweep's does. Use `explore sweep`, or name one 'env'.")
-    if _bonus_name(overrides.get("bonus", values.get("bonus"))) != _bonus_name(values.get("bonus")):
-        _forget(values, "bonus", BONUS_KEYS)
-    if _agent_name(overrides.get("agent", values.get("agent"))) != _agent_name(values.get("agent")):
-        _forget(values, "agent", ("agent_options",))
+    # Settings written for one bonus or agent would be wrong for the one that replaces it.
+    choices = ("bonus", _bonus_name, BONUS_KEYS), ("agent", _agent_name, ("agent_options",))
+    for choice, name_of, own_keys in choices:
+        if choice in values and choice in overrides and name_of(overrides[choice]) != name_of(values[choice]):
+            values = {key: value for key, value in values.items() if key not in own_keys}
     for dotted, value in overrides.items():
         set_dotted(values, dotted, value)
     return RunConfig.parse(values, "config key").migrated()
@@ -200,10 +205,3 @@ def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
         else:
             flat[str(key)] = value
     return flat
-
-
-def _forget(values: dict[str, Any], choice: str, keys: tuple[str, ...]) -> None:
-    """Settings written for one bonus or agent would be wrong for the one that replaces it."""
-    if choice in values:
-        for key in keys:
-            values.pop(key, None)

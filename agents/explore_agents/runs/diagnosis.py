@@ -2,7 +2,6 @@
 
 import time
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from explore.core.seeding import derive_seed
 from explore.logs.logger import Logger
 from explore.recipe import BonusRecipe
 from explore.reward import IntrinsicReward
-from explore_agents.core.agent import SEEN_AS
 from explore_agents.core.collector import Collector, Timers
 from explore_agents.core.environments import make_vector_env, resolve_env_name
 from explore_agents.networks.distributions import distribution_for
@@ -36,8 +34,7 @@ class Finding(NamedTuple):
     """What to change; None if nothing is wrong."""
 
 
-@dataclass
-class Play:
+class Play(NamedTuple):
     """One entry per step, in order."""
 
     raw: NumpyArray
@@ -45,9 +42,6 @@ class Play:
     extrinsic_reward: NumpyArray
     counts: NumpyArray | None
     episodes: int
-
-    def late(self, values: NumpyArray) -> NumpyArray:
-        return values[len(values) * 3 // 4 :]
 
 
 def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[Finding]]:
@@ -57,40 +51,40 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
     if config.bonus == "none":
         raise InputError("There is nothing to check without a bonus. Give one with --bonus.")
     with closing(make_vector_env(config.env, _ENVS, config.env_options)) as env:
-        seen_as: dict[str, Any] = {
-            key: config.agent_options[key] for key in SEEN_AS if key in config.agent_options
-        }
         spaces = env.single_observation_space, env.single_action_space
         settings = {"beta": config.beta, "normalize": config.normalize, "update_every": _UPDATE_EVERY}
         recipe = BonusRecipe(config.bonus, config.bonus_options, **settings)
-        intrinsic = recipe.build(*spaces, {"seed": config.seed, "device": config.device, **seen_as})
+        intrinsic = recipe.build(*spaces, {"seed": config.seed, "device": config.device, **config.seen_as()})
         bonus = intrinsic.bonus
         env.action_space.seed(derive_seed(config.seed, "random play"))
         mask = config.agent_options.get("action_mask")
         collector = Collector(env, config.seed, Logger(), Timers(), action_mask=mask)
-        play = _play(collector, intrinsic, max(steps, _FEWEST_STEPS), seconds)
+        play = _play(collector, intrinsic, steps, seconds)
     if config.agent_options.get("clip_reward", is_atari(resolve_env_name(config.env))):
-        play.extrinsic_reward = play.extrinsic_reward.clip(-1, 1)
+        play = play._replace(extrinsic_reward=play.extrinsic_reward.clip(-1, 1))
     findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
     if play.counts is not None:
-        findings.insert(0, _repeats(play, play.counts, bonus))
+        findings.insert(0, _repeats(play.counts, bonus))
     return len(play.raw), findings
 
 
 def _play(collector: Collector, intrinsic: IntrinsicReward, steps: int, seconds: float) -> Play:
-    rows, counts, deadline = [], [], None
-    while collector.steps < steps and (
-        deadline is None or time.monotonic() < deadline or collector.steps < _FEWEST_STEPS
-    ):
+    rows, counts = [], []
+    deadline = 0.0
+    while collector.steps < _FEWEST_STEPS or (collector.steps < steps and time.monotonic() < deadline):
         step = collector.step(_random_actions(collector))
         scaled = intrinsic.observe(step.transitions)[0]
         rows.append(np.stack([intrinsic.last_raw[0], scaled, step.extrinsic_reward]))
-        counts += [] if intrinsic.bonus.last_counts is None else [intrinsic.bonus.last_counts]
+        if intrinsic.bonus.last_counts is not None:
+            counts.append(intrinsic.bonus.last_counts)
         deadline = deadline or time.monotonic() + seconds  # the first step may have had to compile
     raw, scaled, extrinsic_reward = np.hstack(rows)
-    return Play(
-        raw, scaled, extrinsic_reward, np.concatenate(counts) if counts else None, collector.scores.episodes
-    )
+    episodes = collector.scores.episodes
+    return Play(raw, scaled, extrinsic_reward, np.concatenate(counts) if counts else None, episodes)
+
+
+def _late(values: NumpyArray) -> NumpyArray:
+    return values[len(values) * 3 // 4 :]
 
 
 def _random_actions(collector: Collector) -> Any:
@@ -101,23 +95,22 @@ def _random_actions(collector: Collector) -> Any:
     return choices.to_env(choices.sample(choices.penalties(mask), space.np_random))
 
 
-def _repeats(play: Play, counts: NumpyArray, bonus: Bonus) -> Finding:
-    new = np.mean(play.late(counts) < 0.01)
+def _repeats(counts: NumpyArray, bonus: Bonus) -> Finding:
+    new = np.mean(_late(counts) < 0.01)
     remedy = f"Almost every state is new, so none is preferred. {_coarser(bonus)}" if new > 0.9 else None
     return Finding("Do states repeat?", f"{new:.0%} of the late steps reached a state never seen", remedy)
 
 
 def _varies(play: Play, bonus: Bonus) -> Finding:
-    late = play.late(play.raw)
+    late = _late(play.raw)
     # Steps close in time are compared, or a bonus that only fades would seem to tell states apart.
     groups = late[: len(late) // 32 * 32].reshape(-1, 32)
     spread = groups.std(axis=1).mean() / max(np.abs(late).mean(), 1e-30)
-    all_new = play.counts is not None and np.mean(play.late(play.counts) < 0.01) > 0.9
-    advice = _coarser(bonus) if all_new else _finer(bonus)
+    all_new = play.counts is not None and np.mean(_late(play.counts) < 0.01) > 0.9
+    advice = _coarser(bonus) if all_new else _first_that_applies(_FINER, bonus)
     remedy = f"The bonus is constant, so it only rewards staying alive. {advice}" if spread < 0.01 else None
-    return Finding(
-        "Does it tell states apart?", f"neighbouring steps differ by {spread:.1%} of the mean", remedy
-    )
+    evidence = f"neighbouring steps differ by {spread:.1%} of the mean"
+    return Finding("Does it tell states apart?", evidence, remedy)
 
 
 def _fades(play: Play, bonus: Bonus) -> Finding:
@@ -126,19 +119,14 @@ def _fades(play: Play, bonus: Bonus) -> Finding:
         return Finding("Does it fade?", f"not by design, as it {kind}; a schedule for beta can end it", None)
     # A network's error jumps at its first update, when its inputs are first standardised.
     first = _UPDATE_EVERY if play.counts is None else 0
-    # A game may open with a still screen, so the bonus is compared with its highest.
+    # An episode may open with a still screen, so the bonus is compared with its highest.
     starts = range(first, len(play.raw) * 3 // 4, _UPDATE_EVERY)
     early = max((play.raw[start : start + _UPDATE_EVERY].mean() for start in starts), key=abs)
-    late = play.late(play.raw).mean()
-    advice = (
-        _coarser(bonus) if play.counts is not None else _set(bonus, "keys") or _set(bonus, "learning_rate")
-    )
+    late = _late(play.raw).mean()
+    advice = _set(bonus, "keys") or _set(bonus, "learning_rate") if play.counts is None else _coarser(bonus)
     remedy = f"It never fades, as with noise. {advice} Or give beta a schedule.".replace("  ", " ")
-    return Finding(
-        "Does it fade?",
-        f"the raw bonus went from {early:.3g} to {late:.3g}",
-        remedy if abs(late) > 0.9 * abs(early) else None,
-    )
+    evidence = f"the raw bonus went from {early:.3g} to {late:.3g}"
+    return Finding("Does it fade?", evidence, remedy if abs(late) > 0.9 * abs(early) else None)
 
 
 def _leaves_room(play: Play, intrinsic: IntrinsicReward) -> Finding:
@@ -146,20 +134,18 @@ def _leaves_room(play: Play, intrinsic: IntrinsicReward) -> Finding:
     if intrinsic.auto is not None:
         return Finding(question, "by design, as beta follows the task's rewards", None)
     horizon = min(_HORIZON, len(play.raw) / max(play.episodes, 1))
-    bonuses, rewards = horizon * np.abs(play.late(play.scaled)).mean(), np.abs(play.extrinsic_reward)
+    bonuses = horizon * np.abs(_late(play.scaled)).mean()
+    rewards = np.abs(play.extrinsic_reward)
     task, limit = horizon * rewards.mean(), 1
     # Where random play scores, a larger bonus only distracts. Elsewhere it has to lead the way to a goal.
     if (successes := np.count_nonzero(play.extrinsic_reward > 0)) < _OFTEN:
         task, limit = max(task, rewards.max(), 0.0 if successes else 1.0), 20
     evidence = f"{horizon:.0f} steps give {bonuses:.3g} in bonus, against {task:.3g} from the task"
+    if not successes:
+        evidence += " (assumed)"
     smaller = intrinsic.beta_now * task / max(bonuses, 1e-30) * limit / 20
-    return Finding(
-        question,
-        evidence + ("" if successes else " (assumed)"),
-        f"It swamps the task's reward. Try --beta auto, or {smaller:.1g}."
-        if bonuses > limit * task
-        else None,
-    )
+    remedy = f"It swamps the task's reward. Try --beta auto, or {smaller:.1g}."
+    return Finding(question, evidence, remedy if bonuses > limit * task else None)
 
 
 _COARSER = {
@@ -183,10 +169,6 @@ def _coarser(bonus: Bonus) -> str:
     if "bins" in option_defaults(type(bonus)) and bonus.observations.images:
         return "Lower bonus_options.downscale, choose what is counted with key=, or use --bonus cts."
     return _first_that_applies(_COARSER, bonus)
-
-
-def _finer(bonus: Bonus) -> str:
-    return _first_that_applies(_FINER, bonus)
 
 
 def _set(bonus: Bonus, option: str) -> str:

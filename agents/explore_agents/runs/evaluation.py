@@ -1,7 +1,6 @@
 """Playing a run's policy: from a checkpoint, or now and then as it trains."""
 
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -19,11 +18,11 @@ from explore_agents.core.policy import Policy
 from explore_agents.migrations import load_checkpoint
 from explore_agents.runs.animation import Animation
 from explore_agents.runs.building import agent_class
+from explore_agents.runs.checkpoints import require_finite_policy
 from explore_agents.runs.config import AGENTS, RunConfig
 from explore_agents.runs.files import user_path
 from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.user_code import register_classes
-from explore_agents.runs.validation import require_finite_policy
 
 
 def evaluate(
@@ -54,18 +53,11 @@ def evaluate(
     agent = agent_class(config).from_checkpoint(
         {**saved, "normalizers": {}}, **changes, **config.agent_options
     )
+    statistics = saved["normalizers"]
     if gif is not None:
-        with closing(_envs(config, 1, saved["normalizers"], render=True)) as env:
+        with closing(_envs(config, 1, statistics, render=True)) as env:
             _film(agent, env, min(gif_steps, max_steps), seed, deterministic).save(Path(gif))
-    scores = _scores(
-        agent,
-        config,
-        saved["normalizers"],
-        episodes,
-        seed=seed,
-        deterministic=deterministic,
-        max_steps=max_steps,
-    )
+    scores = _scores(agent, config, statistics, episodes, max_steps, seed=seed, deterministic=deterministic)
     return scores | {"steps": agent.steps, "checkpoint": str(path)}
 
 
@@ -97,35 +89,27 @@ def load_policy(
 def evaluate_in_training(agent: Agent, config: RunConfig) -> dict[str, Any]:
     """Every evaluation of a run meets the same episodes, which `explore eval` by default does not."""
     statistics = {name: state for name, state in agent.env_state.state_dict().items() if name != BONUS}
-    return _scores(
-        agent,
-        config,
-        statistics,
-        config.eval_episodes,
-        seed=config.seed + 1_000_000,
-        max_steps=config.eval_max_steps,
-    )
+    seed = config.seed + 1_000_000
+    return _scores(agent, config, statistics, config.eval_episodes, config.eval_max_steps, seed=seed)
 
 
 def _read(run: str | os.PathLike[str], best: bool) -> tuple[RunConfig, Path, Mapping[str, Any]]:
     folder = RunFolder.existing(run)
     config, checkpoints = folder.read_config(), folder.checkpoints
     if not best:
-        path, saved = checkpoints.newest_whole(
-            lambda _: None, lambda text: print(text, file=sys.stderr), require_finite_policy
-        )
-        return config, path, saved
+        return config, *checkpoints.newest_whole(require_finite_policy)
     if not checkpoints.best.exists():
         raise InputError(f"{run} has no best checkpoint. A run keeps one if it is trained with eval_every.")
     return config, checkpoints.best, load_checkpoint(checkpoints.best)
 
 
 def _scores(
-    agent: Agent, config: RunConfig, statistics: State, episodes: int, **settings: Any
+    agent: Agent, config: RunConfig, statistics: State, episodes: int, max_steps: int, **settings: Any
 ) -> dict[str, Any]:
     with closing(_envs(config, min(episodes, agent.default_envs), statistics)) as env:
+        policy = agent.checked(agent.policy_for(env))
         return evaluate_policy(
-            agent.checked(agent.policy_for(env)), env, episodes, action_mask=agent.action_mask, **settings
+            policy, env, episodes, max_steps=max_steps, action_mask=agent.action_mask, **settings
         )
 
 
@@ -140,12 +124,13 @@ def _envs(config: RunConfig, count: int, statistics: State, *, render: bool = Fa
 
 
 def _film(agent: Agent, env: AnyVectorEnv, steps: int, seed: int, deterministic: bool) -> Animation:
-    game, animation = env.unwrapped.envs[0], Animation()  # type: ignore[attr-defined]
-    if game.render_mode != "rgb_array":
+    single = env.unwrapped.envs[0]  # type: ignore[attr-defined]
+    if single.render_mode != "rgb_array":
         raise InputError("A GIF needs an env that takes render_mode='rgb_array', and this one does not.")
     played = play(agent.checked(agent.policy_for(env)), env, seed, "film", deterministic, agent.action_mask)
+    animation = Animation()
     for _, step in zip(range(steps), played, strict=False):
-        picture = game.last_picture if step.done[0] else game.render()
+        picture = single.last_picture if step.done[0] else single.render()
         animation.add(picture, step.extrinsic_reward[0], _bonus(agent, step))
         if step.done[0]:
             break

@@ -1,4 +1,4 @@
-"""Config files: YAML as people type it, at their own paths or shipped with the package."""
+"""Config files, at their own paths or shipped with the package: YAML as people type it, and their probes."""
 
 import itertools
 import math
@@ -8,8 +8,10 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
+from explore.core.arrays import NumpyArray
 from explore.core.errors import InputError, unknown
 
 _LARGEST_FILE = 1_000_000
@@ -66,11 +68,8 @@ for _side in (_Loader, _Dumper):
 
 def _refuse_dotted_thousands(key: str, value: yaml.Node) -> None:
     for node in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-        if (
-            isinstance(node.value, str)
-            and _LARGE_COUNT.search(key)
-            and _DOTTED_THOUSANDS.fullmatch(node.value)
-        ):
+        dotted = isinstance(node.value, str) and _DOTTED_THOUSANDS.fullmatch(node.value)
+        if dotted and _LARGE_COUNT.search(key):
             few, many = node.value.removesuffix(".000"), node.value.replace(".", "_")
             raise yaml.MarkedYAMLError(
                 problem=f"{key} is {node.value}, which could mean two numbers. Write {many} or {few}",
@@ -140,6 +139,15 @@ def dump_yaml(values: dict[str, Any]) -> str:
         ) from None
 
 
+def read_probe_file(name: str, path: str) -> NumpyArray:
+    try:
+        return np.array(np.lib.format.open_memmap(user_path(path), mode="r"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"The probe {name!r} must be an observation or a .npy file of some: {error}"
+        ) from None
+
+
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` as the home folder. `Path.expanduser` would raise on a plain name such as "~draft"."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
@@ -158,19 +166,15 @@ def presets() -> dict[str, Path]:
 
 def summary(path: Path) -> str:
     """The first sentence of a config's opening comment."""
-    lines = [
-        line.removeprefix("#").strip()
-        for line in path.read_text("utf-8").splitlines()
-        if line.startswith("#")
-    ]
-    return re.split(r"(?<=\.)(?<!al\.) ", " ".join(lines))[0]
+    comments = re.findall(r"^#(.*)", path.read_text("utf-8"), re.MULTILINE)
+    return re.split(r"(?<=\.)(?<!al\.) ", " ".join(map(str.strip, comments)))[0]
 
 
 def config_path(source: str | os.PathLike[str]) -> Path:
     """The file at `source` if there is one, and otherwise the shipped config of that name."""
-    path, shipped = user_path(source), presets()
-    if path.is_file():
+    if (path := user_path(source)).is_file():
         return path
+    shipped = presets()
     if (name := Path(source).as_posix().lower()) not in shipped:
         raise InputError(f"There is no config file at {path}. {unknown('shipped config', name, shipped)}")
     return shipped[name]

@@ -18,8 +18,7 @@ from explore.core.state import PARTIAL, replaced_whole
 from explore.logs.logger import FILE_SUFFIX
 from explore_agents.runs.checkpoints import Checkpoints
 from explore_agents.runs.config import RunConfig, load_config
-from explore_agents.runs.files import dump_yaml, read_yaml, user_path
-from explore_agents.runs.probe_sources import read_probe_file
+from explore_agents.runs.files import dump_yaml, read_probe_file, read_yaml, user_path
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -70,7 +69,7 @@ class RunFolder:
                 probes[name] = f"{_PROBES}/{index}.npy"
                 with replaced_whole(self.path / probes[name]) as file:
                     np.save(file, read_probe_file(name, source))
-        self._write_text(_CONFIG, config_text(config.model_copy(update={"probes": probes})))
+        _write_text(self.path / _CONFIG, config_text(config.model_copy(update={"probes": probes})))
 
     def read_config(self, overrides: Mapping[str, Any] | None = None) -> RunConfig:
         return load_config(self.path / _CONFIG, overrides or {})
@@ -81,7 +80,7 @@ class RunFolder:
             raise InputError(f"{self.path / _CONFIG} is incomplete: it lacks {max(missing)!r}.")
 
     def change_config(self, changes: Mapping[str, Any]) -> None:
-        self._write_text(_CONFIG, dump_yaml(read_yaml(self.path / _CONFIG) | dict(changes)))
+        _write_text(self.path / _CONFIG, dump_yaml(read_yaml(self.path / _CONFIG) | dict(changes)))
 
     def read_summary(self) -> dict[str, Any] | None:
         """The run as of its newest checkpoint; None before the first."""
@@ -92,9 +91,8 @@ class RunFolder:
         write_json(self.path / _SUMMARY, summary)
 
     def event_sizes(self) -> dict[str, int]:
-        return {
-            path.name: path.stat().st_size for path in self.path.glob(f"events.out.tfevents.*{FILE_SUFFIX}")
-        }
+        files = self.path.glob(f"events.out.tfevents.*{FILE_SUFFIX}")
+        return {path.name: path.stat().st_size for path in files}
 
     def go_back_to(self, event_sizes: Mapping[str, int]) -> None:
         """Cut the event files to these sizes. TensorBoard's own purging leaves old points on some curves."""
@@ -110,17 +108,12 @@ class RunFolder:
     def _require_unused(self) -> None:
         """A run that was killed before it had a config leaves only these behind."""
         leftovers = {_LOCK, _CONFIG + PARTIAL, *([_PROBES] if (self.path / _LOCK).exists() else [])}
-        if self.path.exists() and (
-            not self.path.is_dir() or {p.name for p in self.path.iterdir()} - leftovers
-        ):
+        used = {p.name for p in self.path.iterdir()} - leftovers if self.path.is_dir() else self.path.exists()
+        if used:
             resume = f", or go on with --resume {self.path}" if self.is_run else ""
             raise InputError(
                 f"{self.path} is in use, and a new run never overwrites one. Choose another --out{resume}."
             )
-
-    def _write_text(self, name: str, text: str) -> None:
-        with replaced_whole(self.path / name) as file:
-            file.write(text.encode())
 
 
 @contextmanager
@@ -144,8 +137,12 @@ def read_json(path: Path, model: type[Model]) -> Model | None:
 
 
 def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    _write_text(path, json.dumps(values, indent=2) + "\n")
+
+
+def _write_text(path: Path, text: str) -> None:
     with replaced_whole(path) as file:
-        file.write(json.dumps(values, indent=2).encode() + b"\n")
+        file.write(text.encode())
 
 
 def config_text(config: RunConfig) -> str:

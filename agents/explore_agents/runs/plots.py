@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -60,6 +61,11 @@ def save_figure(figure: Figure, out: Path) -> None:
     figure.savefig(out, dpi=110)
 
 
+def line_style(index: int) -> dict[str, Any]:
+    """Ten colours, and then the same ten with other dashes."""
+    return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
+
+
 def _figure(runs: dict[str, dict[str, NumpyArray]], tags: Sequence[str]) -> Figure:
     columns = min(len(tags), 2)
     rows = -(-len(tags) // columns)
@@ -73,10 +79,8 @@ def _figure(runs: dict[str, dict[str, NumpyArray]], tags: Sequence[str]) -> Figu
             if tag in curves:
                 parts = np.array_split(curves[tag], min(len(curves[tag]), _MOST_POINTS))
                 steps, values = np.transpose([part.mean(axis=0) for part in parts])
-                dashes = ("-", "--", ":", "-.")[index // 10 % 4]
-                [lines[name]] = axes.plot(
-                    steps, values, f"C{index % 10}{dashes}", marker="." if len(steps) < 20 else ""
-                )
+                marker = "." if len(steps) < 20 else ""
+                [lines[name]] = axes.plot(steps, values, marker=marker, **line_style(index))
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=columns, frameon=False)
     return figure
 

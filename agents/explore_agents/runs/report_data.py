@@ -1,6 +1,5 @@
 """Run folders, read and grouped by env and variant, and statistics over their seeds (Agarwal et al. 2021)."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,25 +10,15 @@ from numpy.typing import ArrayLike
 
 from explore.core.arrays import NumpyArray
 from explore.core.errors import InputError
-from explore_agents.runs.config import RunConfig
+from explore_agents.runs.config import MAY_CHANGE, RunConfig
 from explore_agents.runs.files import user_path
 from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.plots import read_curves
 from explore_agents.runs.sweep_plan import experiment, read_manifest
+from explore_agents.runs.terminal import say
 
-_NOT_A_VARIANT = {
-    "env",
-    "env_options",
-    "seed",
-    "device",
-    "threads",
-    "checkpoint_seconds",
-    "eval_every",
-    "eval_episodes",
-    "eval_max_steps",
-    "out",
-    "bonus_classes",
-}
+_RUN_LENGTH = {"steps", "stop_at_return"}
+_NOT_A_VARIANT = {"env", "env_options", "seed", "out", "bonus_classes", *MAY_CHANGE} - _RUN_LENGTH
 
 
 class Result(NamedTuple):
@@ -66,6 +55,13 @@ class Group(NamedTuple):
     left_out: list[Path]
     """Runs that failed or have not finished."""
 
+    @property
+    def final_scores(self) -> list[float]:
+        return [result.score for result in self.results if result.score is not None]
+
+    def by_seed(self) -> "Group":
+        return self._replace(results=sorted(self.results, key=lambda result: result.config.seed))
+
 
 def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str, Group]]:
     """Groups by env and variant. A sweep names its own; other runs are named by how they differ."""
@@ -75,9 +71,8 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
     experiments: dict[tuple[str, str], dict[str, Any] | None] = {}
     for folder, entry in entries.items():
         # Runs from two places may share a name and nothing else.
-        own, place = (
-            (experiment(entry) | entry["code"], folder.parents[2]) if entry else (None, "single runs")
-        )
+        own = experiment(entry) | entry["code"] if entry else None
+        place = folder.parents[2] if entry else "single runs"
         entry = entry or _entry_for(loose[folder], list(loose.values()))
         env, variant = entry["env"], entry["variant"]
         if experiments.setdefault((env, variant), own) != own:
@@ -89,7 +84,7 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
             continue
         config = RunFolder(folder).read_config()
         if any(result.config.seed == config.seed for result in group.results):
-            print(f"Leaving out {folder}: another run has its names and its seed.", file=sys.stderr)
+            say(f"Leaving out {folder}: another run has its names and its seed.")
             continue
         threshold = getattr(gymnasium.registry.get(config.env), "reward_threshold", None)
         marks = (solved_at, entry["solved_at"], config.stop_at_return, threshold)
@@ -102,7 +97,7 @@ def _summary(folder: Path) -> dict[str, Any] | None:
     try:
         return RunFolder(folder).read_summary()
     except InputError as error:
-        print(f"Leaving out a run, since {error}. --resume writes it again.", file=sys.stderr)
+        say(f"Leaving out a run, since {error}. --resume writes it again.")
         return None
 
 

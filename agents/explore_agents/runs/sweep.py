@@ -18,9 +18,9 @@ from explore_agents.runs.building import uses_a_gpu
 from explore_agents.runs.config import ConfigSource, RunConfig
 from explore_agents.runs.files import user_path
 from explore_agents.runs.folder import RunFolder, config_text, locked
-from explore_agents.runs.stopping import stop_requests
 from explore_agents.runs.sweep_job import Job, attempt
 from explore_agents.runs.sweep_plan import add_to_manifest, load_sweep
+from explore_agents.runs.terminal import say, stop_requests
 
 _TRIES = 3
 
@@ -43,9 +43,12 @@ def sweep(
     out = user_path(settings.out)
     if RunFolder(out).is_run:
         raise InputError(f"{out} holds a single run. Choose another --out.")
-    if cores is not None and ray is None:
+    if cores is not None:
+        if ray is not None:
+            raise InputError("A cluster shares out its own cores. Give cores or ray, not both.")
         cores = _usable_cores(integer("cores", cores), max(run.config.threads or 1 for run in runs))
-    with closing(_pool(cores, ray, settings.runs_per_gpu)) as pool, locked(out), stop_requests() as stop:
+    pool = LocalPool(cores, settings.runs_per_gpu) if ray is None else RayPool(ray, settings.runs_per_gpu)
+    with closing(pool), locked(out), stop_requests() as stop:
         runs = add_to_manifest(out, runs)
         progress = _Progress(out, {run.folder: run.config for run in runs})
         for tries_left in reversed(range(_TRIES)):
@@ -65,16 +68,8 @@ def _usable_cores(asked: int, for_one_run: int) -> int:
     present = os.cpu_count() or 1
     if asked <= max(present, for_one_run):
         return asked
-    print(f"This machine has {present} cores, so the sweep does not use {asked}.", file=sys.stderr)
+    say(f"This machine has {present} cores, so the sweep does not use {asked}.")
     return max(present, for_one_run)
-
-
-def _pool(cores: int | None, ray: str | None, runs_per_gpu: int) -> "LocalPool | RayPool":
-    if ray is None:
-        return LocalPool(cores, runs_per_gpu)
-    if cores is not None:
-        raise InputError("A cluster shares out its own cores. Give cores or ray, not both.")
-    return RayPool(ray, runs_per_gpu)
 
 
 class _Progress:
@@ -84,7 +79,7 @@ class _Progress:
         self._out, self._configs = out, configs
         self.finished = [folder for folder in configs if self._is_finished(folder)]
         self.failed: dict[str, str] = {}
-        print(f"Runs in {out}: {len(configs)}, with {len(self.finished)} finished.", file=sys.stderr)
+        say(f"Runs in {out}: {len(configs)}, with {len(self.finished)} finished.")
 
     @property
     def unfinished(self) -> list[str]:
@@ -92,13 +87,16 @@ class _Progress:
         return [folder for folder in self._configs if folder not in over]
 
     def jobs(self, has_gpus: bool) -> list[Job]:
+        out = self._out.resolve()
         jobs, wanted = [], {}
         for folder in self.unfinished:
             config = self._configs[folder]
             kind = repr((config.device, config.env, config.env_options, config.agent, config.agent_options))
             if kind not in wanted:  # finding out builds an env
                 wanted[kind] = has_gpus and uses_a_gpu(config)
-            jobs.append(self._job(folder, config, wanted[kind]))
+            threads = config.threads or 1
+            text = config_text(config.model_copy(update={"threads": threads}))
+            jobs.append(Job(out, folder, text, threads, wanted[kind], Path.cwd(), list(sys.path)))
         return jobs
 
     def note(self, folder: str, failure: str | None, *, give_up: bool) -> None:
@@ -118,29 +116,23 @@ class _Progress:
         else:
             outcome = "interrupted"
         done = len(self.finished) + len(self.failed)
-        print(f"[{done}/{len(self._configs)}] {folder}: {outcome}", file=sys.stderr)
+        say(f"[{done}/{len(self._configs)}] {folder}: {outcome}")
 
     def _is_finished(self, folder: str) -> bool:
+        run = RunFolder(self._out / folder)
         try:
-            summary = RunFolder(self._out / folder).read_summary()
+            summary = run.read_summary()
         except InputError:  # resuming writes it again
             return False
-        if summary is None or not summary["finished"]:
+        if summary is None or not summary["finished"] or not run.checkpoints.has(summary["steps"]):
             return False
         config, steps = self._configs[folder], summary["steps"]
-        if not RunFolder(self._out / folder).checkpoints.has(steps):
-            return False
-        if RunFolder(self._out / folder).read_config().steps > config.steps < steps:
+        if run.read_config().steps > config.steps < steps:
             raise InputError(
-                f"{self._out / folder} has trained for {steps:,} steps, so it cannot stand for {config.steps:,}. "
+                f"{run.path} has trained for {steps:,} steps, so it cannot stand for {config.steps:,}. "
                 "Raise the steps, or choose another --out."
             )
         return config.is_finished(steps, summary["episodes"], summary["episode_return"])
-
-    def _job(self, folder: str, config: RunConfig, wants_gpu: bool) -> Job:
-        threads = config.threads or 1
-        text = config_text(config.model_copy(update={"threads": threads}))
-        return Job(self._out.resolve(), folder, text, threads, wants_gpu, Path.cwd(), list(sys.path))
 
 
 def _cause(printed: str) -> str:
@@ -172,13 +164,15 @@ class LocalPool:
                         needs_gpu = waiting[0].wants_gpu and bool(self._gpu_shares)
                         if needs_gpu and not free_gpus:
                             break
-                        job, gpu = waiting.pop(0), free_gpus.pop(0) if needs_gpu else None
+                        job = waiting.pop(0)
+                        gpu = free_gpus.pop(0) if needs_gpu else None
                         running[threads.submit(attempt, job, stop, gpu)] = job, gpu
                         free_cores -= job.threads
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         job, gpu = running.pop(future)
                         free_cores += job.threads
-                        free_gpus += [] if gpu is None else [gpu]
+                        if gpu is not None:
+                            free_gpus.append(gpu)
                         yield job, future.result()
             except BaseException:
                 stop.set()

@@ -52,10 +52,6 @@ def attempt(job: Job, stop: threading.Event | None = None, gpu: str | None = Non
                 pass
         printed.seek(0)
         output = printed.read().decode(errors="replace")
-    # Only POSIX gives a killed process a negative status.
-    failed = (
-        process.returncode > 0
-        if os.name == "posix"
-        else process.returncode == FAILED or "Traceback" in output
-    )
-    return output if failed else None
+    if os.name == "posix":  # only there does a killed process have a negative status
+        return output if process.returncode > 0 else None
+    return output if process.returncode == FAILED or "Traceback" in output else None

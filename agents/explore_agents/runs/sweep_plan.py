@@ -68,12 +68,16 @@ def _values(values: Any) -> Any:
 def _seed_list(seeds: Any) -> Any:
     if seeds in (0, []):
         raise ValueError("Input should give at least one seed")
-    if (seeds if type(seeds) is int else len(seeds) if isinstance(seeds, range) else 0) > _MOST_RUNS:
+    if type(seeds) is int:
+        seeds = range(seeds)
+    if isinstance(seeds, range) and seeds[_MOST_RUNS:]:  # len() overflows on a huge one
         raise ValueError(f"Input should be at most {_MOST_RUNS:,} seeds")
-    return range(seeds) if type(seeds) is int else seeds
+    return seeds
 
 
 Named = Annotated[dict[str, Options], BeforeValidator(_by_name), Field(min_length=1)]
+Values = Annotated[list[Any], BeforeValidator(_values), Field(min_length=1)]
+Seeds = Annotated[list[Whole], BeforeValidator(_seed_list), Field(min_length=1)]
 
 
 class SweepConfig(Settings):
@@ -82,12 +86,8 @@ class SweepConfig(Settings):
     version: Literal[1, 2, 3] = 3
     envs: Named
     bonuses: Named = Field(default_factory=lambda: _by_name("none"))
-    options: dict[str, Annotated[list[Any], BeforeValidator(_values), Field(min_length=1)]] = Field(
-        default_factory=dict
-    )
-    seeds: Annotated[list[Whole], BeforeValidator(_seed_list), Field(min_length=1)] = Field(
-        default_factory=lambda: [0, 1, 2, 3, 4]
-    )
+    options: dict[str, Values] = Field(default_factory=dict)
+    seeds: Seeds = Field(default_factory=lambda: [0, 1, 2, 3, 4])
     solved_at: Real | None = None
     runs_per_gpu: Count = 4
     out: Annotated[str, BeforeValidator(lambda out: folder_name(out) or _USUAL_FOLDER)] = _USUAL_FOLDER
@@ -157,11 +157,8 @@ def _sections(keys: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _chosen(in_file: Any, value: Any) -> Any:
     """Names that replace a file's envs or bonuses keep what the file says of them."""
-    if (
-        isinstance(in_file, Mapping)
-        and isinstance(value, list)
-        and all(isinstance(name, str) for name in value)
-    ):
+    are_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
+    if are_names and isinstance(in_file, Mapping):
         return {name: in_file.get(name) for name in value}
     return value
 
@@ -182,9 +179,7 @@ def _runs_on(
             options = dict(zip(sweep.options, values, strict=True))
             config = _merged({"threads": 1}, shared, env_keys, bonus_keys, options)
             if config.bonus == "none":  # one baseline serves every value of beta
-                options = {
-                    key: value for key, value in options.items() if key.split(".")[0] not in BONUS_KEYS
-                }
+                options = {key: options[key] for key in options if key.split(".")[0] not in BONUS_KEYS}
             variant = " ".join([bonus, *(f"{key.split('.')[-1]}={value}" for key, value in options.items())])
             yield Run(env, variant, here.solved_at, _checked(config))
 
@@ -206,7 +201,7 @@ def _merged(*layers: Mapping[str, Any]) -> RunConfig:
 
 
 def _checked(config: RunConfig) -> RunConfig:
-    agent_class(config)
+    agent = agent_class(config)
     complete_env_options(config.env, config.env_options)
     if config.device.startswith("cuda:"):
         raise InputError(
@@ -216,7 +211,7 @@ def _checked(config: RunConfig) -> RunConfig:
     if config.bonus != "none":
         _check_names(config.bonus, config.bonus_options)
     config = config.model_copy(update={"bonus_classes": registered_classes(config.bonus)})
-    own_agent = [] if agent_class(config).__module__.startswith("explore_agents.") else [config.agent]
+    own_agent = [] if agent.__module__.startswith("explore_agents.") else [config.agent]
     for name in [config.env, *users_names(config.bonus), *own_agent, *code_references(config.agent_options)]:
         home = config.bonus_classes.get(name, name)
         if home.startswith("__main__:") or (name != config.env and ":" not in home):
@@ -315,16 +310,8 @@ def require_same_code(folder: Path, config: RunConfig) -> None:
 
 
 def _entry(run: Run, code: Mapping[str, str]) -> dict[str, Any]:
-    config = json.loads(
-        run.config.model_dump_json(exclude_defaults=True, exclude={*MAY_CHANGE, "bonus_classes"})
-    )
-    return {
-        "env": run.env,
-        "variant": run.variant,
-        "solved_at": run.solved_at,
-        "config": config,
-        "code": code,
-    }
+    config = run.config.model_dump_json(exclude_defaults=True, exclude={*MAY_CHANGE, "bonus_classes"})
+    return run._asdict() | {"config": json.loads(config), "code": code}
 
 
 def _require_alike(variant: Path, begun: Mapping[str, Any], entry: Mapping[str, Any]) -> None:

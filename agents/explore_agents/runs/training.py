@@ -1,9 +1,8 @@
 """Training a config into a run folder, and taking a run up again."""
 
 import os
-import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from explore.core.errors import InputError
@@ -11,15 +10,12 @@ from explore.core.state import DamagedFile, State, save_state
 from explore_agents.core.agent import Agent
 from explore_agents.core.distributed import Ranks, launched_ranks
 from explore_agents.runs.building import built_agent, completed
+from explore_agents.runs.checkpoints import changed_settings, places_with_nan
 from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig, load_config
 from explore_agents.runs.evaluation import evaluate_in_training
 from explore_agents.runs.folder import RunFolder, config_text, locked
-from explore_agents.runs.stopping import stop_requests
+from explore_agents.runs.terminal import Report, say, stop_requests
 from explore_agents.runs.user_code import changed_code
-from explore_agents.runs.validation import changed_settings, places_with_nan
-
-Report = Callable[[Agent, int], None]
-"""Called as a run goes on, with its agent and the steps that it is to reach."""
 
 _FIRST_WAIT = 2.0  # seconds
 
@@ -102,16 +98,18 @@ class _Training:
     def __init__(self, folder: RunFolder, config: RunConfig, agent: Agent) -> None:
         self.folder, self.config, self.agent = folder, config, agent
         self._saved_step: int | None = None
-        self._earlier_seconds, self._started, self._saved_at = 0.0, time.perf_counter(), 0.0
+        self._earlier_seconds = self._saved_at = 0.0
+        self._started = time.perf_counter()
         self._code = config.fingerprints()
         self._placeholders = places_with_nan(agent.checkpoint(replay=False))
         """Where a new agent has NaN, which there means "none yet"."""
-        self._evaluated_at, self._best = 0, folder.checkpoints.best_return()
+        self._evaluated_at = 0
+        self._best = folder.checkpoints.best_return()
 
     def restore(self) -> None:
         folder, event_sizes = self.folder, {}
         if folder.checkpoints.paths():
-            path, saved = folder.checkpoints.newest_whole(self.agent.restore, _say, self._check)
+            path, saved = folder.checkpoints.newest_whole(self._check, self.agent.restore)
             if self.config.steps + self.agent.env.num_envs <= self.agent.steps:
                 raise InputError(
                     f"This run is at step {self.agent.steps:,} already, "
@@ -121,18 +119,19 @@ class _Training:
             self._saved_step = self.agent.steps
             self._earlier_seconds = saved["seconds"]
             event_sizes = saved["events"]
-            _say(f"Resuming from step {self.agent.steps:,} of {self.config.steps:,}: {path}")
+            say(f"Resuming from step {self.agent.steps:,} of {self.config.steps:,}: {path}")
             if changed := changed_code(saved.get("code", {}), self._code):
-                _say(f"The code of {changed} has changed since then, and the run goes on with the new code.")
+                say(f"The code of {changed} has changed since then, and the run goes on with the new code.")
         elif (folder.path / "summary.json").exists():  # it is first written after the first checkpoint
             raise InputError(f"{folder.path} has lost its checkpoints. Its config.yaml can start a new run.")
         else:
-            _say(f"Resuming from step 0: {folder.path} has no checkpoint yet.")
+            say(f"Resuming from step 0: {folder.path} has no checkpoint yet.")
         folder.go_back_to(event_sizes)
 
     def train(self, report: Report | None) -> dict[str, Any]:
         """Train to the config's steps. SIGINT and SIGTERM save and stop."""
-        self._started, self._evaluated_at = time.perf_counter(), self.agent.steps
+        self._started = time.perf_counter()
+        self._evaluated_at = self.agent.steps
         with stop_requests() as stop:
 
             def after_each_round(agent: Agent) -> bool:
@@ -147,7 +146,7 @@ class _Training:
 
             try:
                 self._save()
-                self.folder.write_summary(self._summary())  # a resumed run may have other steps
+                self._write_summary()  # a resumed run may have other steps
                 steps = 0 if self._finished else self.config.steps - self.agent.steps
                 if self.agent.ranks.size > 1:
                     self.agent.ranks.broadcast_state(self.agent.checkpoint() | {"steps_to_go": steps})
@@ -159,9 +158,7 @@ class _Training:
                         f"The run is safe up to step {self._saved_step:,}. Go on with --resume {self.folder.path}"
                     )
                 raise
-        summary = self._summary()
-        self.folder.write_summary(summary)
-        return {**summary, "out": str(self.folder.path)}
+        return {**self._write_summary(), "out": str(self.folder.path)}
 
     @property
     def _age(self) -> float:
@@ -177,7 +174,8 @@ class _Training:
         agent, every = self.agent, self.config.eval_every
         if every is None or not (agent.steps // every > self._evaluated_at // every or self._finished):
             return
-        self._evaluated_at, scores = agent.steps, evaluate_in_training(agent, self.config)
+        self._evaluated_at = agent.steps
+        scores = evaluate_in_training(agent, self.config)
         agent.logger.set("eval/return", scores["episode_return"])
         agent.logger.set("eval/length", scores["episode_length"])
         agent.logger.write(agent.steps)
@@ -213,20 +211,19 @@ class _Training:
                 )
             self.folder.checkpoints.write(self.agent, saved)
             self._saved_step, self._saved_at = self.agent.steps, self._age
-            self.folder.write_summary(self._summary())
+            self._write_summary()
 
-    def _summary(self) -> dict[str, Any]:
-        agent, scores, seconds = self.agent, self.agent.collector.scores, self._earlier_seconds + self._age
-        return {
-            "steps": agent.steps,
+    def _write_summary(self) -> dict[str, Any]:
+        scores = self.agent.collector.scores
+        seconds = self._earlier_seconds + self._age
+        summary = {
+            "steps": self.agent.steps,
             "seconds": seconds,
-            "steps_per_second": agent.steps / seconds,
+            "steps_per_second": self.agent.steps / seconds,
             "episode_return": scores.mean,
             "episodes": scores.episodes,
             "first_reward_step": scores.first_reward_step,
             "finished": self._finished,
         }
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+        self.folder.write_summary(summary)
+        return summary

@@ -1,5 +1,8 @@
-"""The progress display of a run: a live bar in a terminal, a line now and then in a log."""
+"""A run and its terminal: notices, the progress display, and Ctrl-C as a request to stop."""
 
+import signal
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +13,19 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from explore_agents.core.agent import Agent
 
+Report = Callable[[Agent, int], None]
+"""Called as a run goes on, with its agent and the steps that it is to reach."""
+
 _SECONDS_BETWEEN_LINES = 15
 
 
+def say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
 @contextmanager
-def progress_display() -> Iterator[Callable[[Agent, int], None]]:
-    """Yields the function to call with the agent and its total steps as it trains."""
+def progress_display() -> Iterator[Report]:
+    """A live bar in a terminal, and a line now and then in a log."""
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     bar = Progress(
         BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
@@ -42,3 +52,26 @@ def progress_display() -> Iterator[Callable[[Agent, int], None]]:
 
     with bar:
         yield report
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """An event that the first SIGINT or SIGTERM sets. A second signal acts as it normally would."""
+    stop = threading.Event()
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread}
+
+    def put_back() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def request_stop(*_: object) -> None:
+        stop.set()
+        put_back()
+
+    for number in usual:
+        signal.signal(number, request_stop)
+    try:
+        yield stop
+    finally:
+        put_back()
