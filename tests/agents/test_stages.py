@@ -10,7 +10,7 @@ from gymnasium.wrappers import TimeLimit
 import explore
 from explore_agents import evaluate, tabular, train
 from explore_agents.tabular.cells import Stages
-from explore_agents.tabular.heuristics import TransitionPrior
+from explore_agents.tabular.mbie_eb import TransitionPrior
 from explore_agents.tabular.model import END, Model
 from explore_agents.tabular.sweeping import Planner, Rule
 

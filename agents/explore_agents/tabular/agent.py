@@ -11,7 +11,6 @@ from pydantic import Field
 
 from explore.core.arrays import NumpyArray, Tree, map_tree
 from explore.core.errors import InputError
-from explore.core.imports import import_object
 from explore.core.options import Count, Real, Share, Weight
 from explore.core.state import Saved
 from explore.spaces import Codec
@@ -20,7 +19,7 @@ from explore_agents.core.agent import ROUND, SEEN_AS, Agent
 from explore_agents.core.collector import Step
 from explore_agents.core.policy import BuiltInPolicy, Policy, Situation, repeated
 from explore_agents.core.settings import AgentSettings, Lowercase, Options
-from explore_agents.tabular.cells import NO_CHOICE, Cells
+from explore_agents.tabular.cells import NO_CHOICE, Cells, key_function
 from explore_agents.tabular.model import END
 from explore_envs import montezuma
 
@@ -59,19 +58,13 @@ class TabularAgent(Agent):
         settings = self.settings
         self.actions, self.first_action = self.discrete_actions()
         self.action_repeat = settings.action_repeat
-        short_cuts = {
-            name: getattr(settings, name) for name in ("key", "bins") if getattr(settings, name) is not None
-        }
-        self._check_game((settings.cell_options | short_cuts).get("key"))
+        given = {"key": settings.key, "bins": settings.bins}
+        options = settings.cell_options | {key: value for key, value in given.items() if value is not None}
+        self._check_game(options.get("key"))
         common: dict[str, Any] = {name: getattr(settings, name) for name in SEEN_AS}
         common |= {"seed": self.seed, "device": self.device}
-        self.cells = Cells(
-            self.env.single_observation_space,
-            settings.cells,
-            settings.cell_options | short_cuts,
-            settings.by_score,
-            **common,
-        )
+        space = self.env.single_observation_space
+        self.cells = Cells(space, settings.cells, options, settings.by_score, **common)
         if settings.life_loss_discount and settings.planning_ends != "life":
             raise InputError("life_loss_discount applies only with planning_ends='life'.")
         self.build_tables()
@@ -79,9 +72,7 @@ class TabularAgent(Agent):
 
     def _check_game(self, key: object) -> None:
         try:
-            montezuma.check_game(
-                import_object(key) if isinstance(key, str) and ":" in key else key, self.base_env
-            )
+            montezuma.check_game(key_function(key), self.base_env)
         except ValueError as error:
             raise InputError(str(error)) from None
 
@@ -130,13 +121,9 @@ class TabularAgent(Agent):
             )
 
     def get_policy(self) -> Policy:
-        policy = TablePolicy(
-            self.observations,
-            self.cells,
-            self.task_values(),
-            self.settings.eval_temperature,
-            self.first_action,
-        )
+        values = self.task_values()
+        temperature = self.settings.eval_temperature
+        policy = TablePolicy(self.observations, self.cells, values, temperature, self.first_action)
         return repeated(policy, self.action_repeat)
 
     def _start_afresh(self) -> None:
@@ -194,9 +181,9 @@ class Moves:
     """Calls the agent's `decide` where a move starts, and its `record` where one ends."""
 
     def __init__(self, agent: TabularAgent) -> None:
-        self._agent, envs = agent, agent.env.num_envs
-        self._moves: list[_Move | None] = [None] * envs
-        self._awaiting_start: list[_Move | None] = [None] * envs
+        self._agent = agent
+        self._moves: list[_Move | None] = [None] * agent.env.num_envs
+        self._awaiting_start: list[_Move | None] = [None] * agent.env.num_envs
         self.waits = 0
         """The steps in a row on which the key function gave no cell."""
 
@@ -219,12 +206,11 @@ class Moves:
             self._begin(idle)
         actions = [move.action if move and move.steps < self._agent.action_repeat else 0 for move in moves]
         step = self._agent.step_envs(np.array(actions) + self._agent.first_action)
-        bonuses = (
-            step.wrapped_bonus
-            if self._agent.intrinsic is None
-            else self._agent.intrinsic_reward(step.transitions)[0]
-        )
-        lost_life, due = self._lost_life(step), []
+        bonuses = step.wrapped_bonus
+        if self._agent.intrinsic is not None:
+            bonuses = self._agent.intrinsic_reward(step.transitions)[0]
+        lost_life = self._lost_life(step)
+        due = []
         for env, move in enumerate(moves):
             if move is not None:
                 move.steps += 1
@@ -253,7 +239,8 @@ class Moves:
         return _Move(cell, self._agent.decide(cell))
 
     def _finish(self, due: list[tuple[int, _Move]], step: Step) -> None:
-        next_obs, avatar = map_tree(lambda rows: rows[0], step.transitions.next_obs), self._agent.cells.avatar
+        next_obs = map_tree(lambda rows: rows[0], step.transitions.next_obs)
+        avatar = self._agent.cells.avatar
         going_on = [env for env, move in due if not step.terminated[env] and move.first_frame is None]
         reached = self._cells_of(next_obs, step.score, going_on) if going_on else []
         successors = dict(zip(going_on, reached, strict=True))

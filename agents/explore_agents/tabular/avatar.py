@@ -127,9 +127,10 @@ class Avatar(Stateful):
         for index, shade in enumerate(shades.tolist()):
             starts, ends = (self._track(frames, shade, rarity[index]) for frames in (before, after))
             seen = (starts[:, 0] != _NOWHERE) & (ends[:, 0] != _NOWHERE)
-            ways = np.sign(np.trunc(ends - starts)[seen, :2]) @ [3, 1]
+            directions = np.sign(np.trunc(ends - starts)[seen, :2]) @ [3, 1]
             if seen.any():
-                evidence[index], masses[index] = dependence(actions[seen], ways), np.median(ends[seen, 2])
+                evidence[index] = dependence(actions[seen], directions)
+                masses[index] = np.median(ends[seen, 2])
         if evidence.max(initial=0) < _SIGNIFICANT:
             raise InputError(
                 f"Nothing on the screen followed {len(actions):,} random actions, so there is no avatar. It needs "
@@ -141,14 +142,10 @@ class Avatar(Stateful):
 
     def _track(self, frames: NumpyArray, shade: int, rarity: NumpyArray) -> NumpyArray:
         """[frames, 3]: the row, column and mass of the heaviest patch of one shade."""
-        slots, unreachable = (
-            np.where(np.arange(_SHADES) == shade, 0, _NOWHERE),
-            np.array([float(rarity.size)]),
-        )
-        found = np.array(
-            [_locate(frame, slots, rarity[None], unreachable, self.settings.size) for frame in frames]
-        )
-        return np.asarray(found * [1, 1, rarity.size])
+        slots = np.where(np.arange(_SHADES) == shade, 0, _NOWHERE)
+        unreachable = np.array([float(rarity.size)])
+        found = [_locate(frame, slots, rarity[None], unreachable, self.settings.size) for frame in frames]
+        return np.asarray(np.array(found) * [1, 1, rarity.size])
 
 
 def dependence(first: NumpyArray, second: NumpyArray) -> float:
@@ -156,7 +153,8 @@ def dependence(first: NumpyArray, second: NumpyArray) -> float:
     rows, columns = (np.unique(labels, return_inverse=True)[1] for labels in (first, second))
     table = np.zeros((rows.max() + 1, columns.max() + 1))
     np.add.at(table, (rows, columns), 1)
-    expected, freedom = np.outer(table.sum(1), table.sum(0)) / len(rows), rows.max() * columns.max()
+    expected = np.outer(table.sum(1), table.sum(0)) / len(rows)
+    freedom = rows.max() * columns.max()
     statistic = 2 * (table * np.log(np.where(table > 0, table / expected, 1))).sum()
     return float((statistic - freedom) / np.sqrt(2 * max(freedom, 1)))
 

@@ -1,6 +1,6 @@
 """Observations as numbered cells."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from explore.core.state import State, Stateful, restore, snapshot
 from explore.kernels.count_table import digests
 from explore.spaces import Codec
 from explore.spaces.ranges import MeasuredNumbers, Ranges
+from explore_agents.core.agent import SEEN_AS
 from explore_agents.tabular.avatar import Avatar, AvatarSettings
 
 UNKNOWN, NO_CHOICE = -1, -2
@@ -42,9 +43,7 @@ class Cells(Stateful):
     ) -> None:
         self.avatar = self._keyer = self._listed = None
         if name == "avatar":
-            codec = Codec(
-                space, keys=common["keys"], layout=common["layout"], warn=False, reading=common["reading"]
-            )
+            codec = Codec(space, warn=False, **{option: common[option] for option in SEEN_AS})
             self.avatar = Avatar(codec.as_pixels(), AvatarSettings.parse(options, "avatar option"))
         else:
             self._keyer = _keyer(space, name, common | _WHOLE_FRAMES.get(name, {}) | dict(options))
@@ -71,14 +70,8 @@ class Cells(Stateful):
                 "With by_score, the agent needs the episode's score so far: predict(obs, score=)."
             )
         pairs = zip(places, np.round(scores, 9).tolist(), strict=True)  # whatever order the rewards came in
-        return [
-            place
-            if place < 0
-            else stages.add(place, score)
-            if add
-            else stages.numbers.get((place, score), UNKNOWN)
-            for place, score in pairs
-        ]
+        number = stages.add if add else stages.find
+        return [place if place < 0 else number(place, score) for place, score in pairs]
 
     def measure(self, obs: Tree) -> bool:
         """Take in one step's observations. If that moves the range of some float, every cell is dropped, and True."""
@@ -96,7 +89,8 @@ class Cells(Stateful):
             for rows in self._ranges.pieces(values, envs)
         ]
         if any(moved):
-            self._numbers, self.stages = {}, None if self.stages is None else Stages()
+            self._numbers = {}
+            self.stages = None if self.stages is None else Stages()
         return any(moved)
 
     def state_dict(self) -> State:
@@ -134,38 +128,27 @@ def _short(keys: NumpyArray) -> list[bytes]:
     return list(map(bytes, digests(keys).view(np.uint8)))
 
 
+def key_function(key: Any) -> Any:
+    return import_object(key) if isinstance(key, str) and ":" in key else key
+
+
 def _keyer(space: Space[Any], name: str, options: dict[str, Any]) -> CountingBonus:
-    key = options.get("key")
-    key = import_object(key) if isinstance(key, str) and ":" in key else key
+    key = key_function(options.get("key"))
     if callable(key) and not options.get("batched"):
-        options["key"] = _allowing_none(key)
+        options["key"] = lambda obs: _NONE if (found := key(obs)) is None else found
     keyer = make_bonus(name, space, Discrete(1), **options)
-    if (
-        not isinstance(keyer, CountingBonus)
-        or not isinstance(keyer.counter, KeyCounter)
-        or keyer.learned_keys
-    ):
+    if not (isinstance(keyer, CountingBonus) and isinstance(keyer.counter, KeyCounter)) or keyer.learned_keys:
         raise InputError(
             f"cells must be count, simhash, bass or avatar, whose keys never change, not {name!r}."
         )
-    if (
-        name == "count"
-        and key is None
-        and options.get("bins") is None
-        and any(
-            leaf.dtype.kind == "f" and (leaf.high - leaf.low.astype(float) != 1).any()
-            for leaf in keyer.observations.leaves
-        )
-    ):
+    whole = name == "count" and key is None and options.get("bins") is None
+    floats = [leaf for leaf in keyer.observations.leaves if leaf.dtype.kind == "f"]
+    if whole and any((leaf.high - leaf.low.astype(float) != 1).any() for leaf in floats):
         raise InputError(
             f"Floats of {space} seldom repeat, so they make no cells as they are. "
             "Set bins (such as 16), or key, or cells to simhash."
         )
     return keyer
-
-
-def _allowing_none(key: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda obs: _NONE if (found := key(obs)) is None else found
 
 
 class Stages(Stateful):
@@ -180,6 +163,9 @@ class Stages(Stateful):
             self.numbers[place, score] = len(self.pairs)
             self.pairs.append((place, score))
         return self.numbers[place, score]
+
+    def find(self, place: int, score: float) -> int:
+        return self.numbers.get((place, score), UNKNOWN)
 
     def state_dict(self) -> State:
         places, scores = np.array(self.pairs, float).reshape(-1, 2).T

@@ -62,11 +62,10 @@ class Model(Stateful):
 
     def record(self, state: int, action: int, reward: float, successor: int, onward: float = 1.0) -> None:
         """Count a move. Only the share `onward` of it reaches the successor, and the rest ends."""
-        if not (
-            0 <= state < self.states and 0 <= action < self.pairs.shape[1] and END <= successor < self.states
-        ):
+        actions = self.pairs.shape[1]
+        if not (0 <= state < self.states and 0 <= action < actions and END <= successor < self.states):
             raise InputError(
-                f"There are {self.states} cells and {self.pairs.shape[1]} actions, "
+                f"There are {self.states} cells and {actions} actions, "
                 f"so no move from {state} by {action} to {successor}."
             )
         self.edges = with_room(self.edges, self.edge_count + 2)
@@ -84,7 +83,7 @@ class Model(Stateful):
         pair, scale = self.pairs[state, action], visits / sum(outcomes.values())
         pair["visits"], pair["prior"], pair["survived"] = visits, visits, survived
         for successor, count in outcomes.items():
-            share = float(np.float32(count * scale))  # what `borrowed` holds exactly
+            share = float(np.float32(count * scale))  # what `prior` holds exactly
             self.edge_count = _add(
                 self.pairs, self.edges, self.first_in, self.edge_count, state, action, successor, share
             )
@@ -106,9 +105,8 @@ class Model(Stateful):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self.pairs = (
-            state["pairs"].numpy().ravel().view(PAIR).reshape(self.states, self.pairs.shape[1]).copy()
-        )
+        shape = self.states, self.pairs.shape[1]
+        self.pairs = state["pairs"].numpy().ravel().view(PAIR).reshape(shape).copy()
         self.edges = state["edges"].numpy().ravel().view(EDGE).copy()
 
 

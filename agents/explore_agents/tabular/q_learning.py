@@ -26,20 +26,18 @@ class QLearning(TabularAgent):
 
     def build_tables(self) -> None:
         self.exploration = Exploration(self.settings, self.actions)
-        self.q, self.task_q, self.epsilons = (
-            np.zeros((0, self.actions)),
-            np.zeros((0, self.actions)),
-            np.zeros(0),
-        )
+        self.q = np.zeros((0, self.actions))
+        self.task_q = np.zeros((0, self.actions))
+        self.epsilons = np.zeros(0)
 
     def grow(self, cells: int) -> None:
         self.q = with_room(self.q, cells, self.settings.untried_value or 0.0)
-        self.task_q, self.epsilons = with_room(self.task_q, cells), with_room(self.epsilons, cells, 1.0)
+        self.task_q = with_room(self.task_q, cells)
+        self.epsilons = with_room(self.epsilons, cells, 1.0)
 
     def decide(self, cell: int) -> int:
-        return int(
-            self.exploration.choose(self.q[cell : cell + 1], self.steps, self.epsilons[cell], self.random)[0]
-        )
+        values = self.q[cell : cell + 1]
+        return int(self.exploration.choose(values, self.steps, self.epsilons[cell], self.random)[0])
 
     def record(
         self, cell: int, action: int, reward: float, successor: int, bonus: float = 0.0, onward: float = 1.0

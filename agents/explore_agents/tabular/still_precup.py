@@ -31,9 +31,8 @@ def still_precup_policy(
         cost: λ.
     """
     model, values = checked_transitions(transitions), np.asarray(q, float)
-    weights = (
-        np.full(len(model), 1 / len(model)) if states is None else checked_distributions("states", states, 1)
-    )
+    uniform = np.full(len(model), 1 / len(model))
+    weights = uniform if states is None else checked_distributions("states", states, 1)
     if values.shape != model.shape[:2] or len(weights) != len(model) or not np.isfinite(values).all():
         raise InputError(
             f"q must be finite and {model.shape[:2]}, and states must have {len(model)} entries."
@@ -44,10 +43,8 @@ def still_precup_policy(
         policy = np.exp(log_policy)
         joint = weights[:, None] * policy
         surprise = rel_entr(model, np.einsum("sa,sat->t", joint, model) + 1e-300).sum(axis=2)
-        log_policy = log_softmax(
-            (log_policy + cost * np.log(joint.sum(axis=0) + 1e-300) + surprise + alpha * values) / (1 + cost),
-            axis=1,
-        )
+        logits = log_policy + cost * np.log(joint.sum(axis=0) + 1e-300) + surprise + alpha * values
+        log_policy = log_softmax(logits / (1 + cost), axis=1)
         if np.abs(np.exp(log_policy) - policy).max() < 1e-10:
             break
     return np.asarray(np.exp(log_policy))

@@ -57,25 +57,22 @@ class Planner(Stateful):
     def __init__(self, model: Model, rule: Rule, prior_rewards: NumpyArray | None = None) -> None:
         self.model, self.rule = model, rule
         self._rule = np.array([tuple(rule)], _RULE)
-        self._prior_rewards = (
-            np.zeros((0, 0)) if prior_rewards is None else np.ascontiguousarray(prior_rewards, float)
-        )
-        self.q, self.values = np.zeros((0, model.pairs.shape[1])), np.zeros((0, 3))
-        self.queue, self.places = (
-            np.zeros(0, np.int64),
-            np.zeros(0, np.int64),
-        )  # a heap of states, and each one's place in it
+        given = np.zeros((0, 0)) if prior_rewards is None else prior_rewards
+        self._prior_rewards = np.ascontiguousarray(given, float)
+        self.q = np.zeros((0, model.pairs.shape[1]))
+        self.values = np.zeros((0, 3))
+        self.queue = np.zeros(0, np.int64)  # a heap of states
+        self.places = np.zeros(0, np.int64)  # each state's place in it
         self.progress = np.zeros(4)
 
     def plan(self, work: int, state: int = NONE, action: int = NONE) -> bool:
         """Take in new states and a change to one pair, then back up about `work` edges. True if nothing is left."""
         model = self.model
         if len(self.q) < model.states:
-            self.q, self.values = with_room(self.q, model.states), with_room(self.values, model.states)
-            self.queue, self.places = (
-                with_room(self.queue, model.states),
-                with_room(self.places, model.states, NONE),
-            )
+            self.q = with_room(self.q, model.states)
+            self.values = with_room(self.values, model.states)
+            self.queue = with_room(self.queue, model.states)
+            self.places = with_room(self.places, model.states, NONE)
         own = self.q, self.values, self.queue, self.places, self.progress, self._rule, self._prior_rewards
         return _plan(model.pairs, model.edges, model.first_in, *own, model.states, work, state, action)
 
@@ -87,10 +84,8 @@ def _plan(
     rules: NumpyArray, prior_rewards: NumpyArray, states: int, work: int, state: int, action: int,
 ) -> bool:  # fmt: skip
     rule, actions = rules[0], q.shape[1]
-    problem, heap = (
-        (pairs, edges, q, values, progress, rule, prior_rewards, states),
-        (values, queue, places, progress),
-    )
+    problem = pairs, edges, q, values, progress, rule, prior_rewards, states
+    heap = values, queue, places, progress
     if progress[_STATES] < states:
         if rule.prior:  # every pair's prior now covers more states
             progress[_SWEEP_AT] = progress[_STATES]
@@ -146,14 +141,12 @@ def _back_up(problem: Any, heap: Any, state: int, first_action: int, end_action:
         elif visits < rule.known_after or (visits < rule.min_terminal_visits and not pair.survived):
             q[state, action] = rule.untried
         else:
-            if rule.rare_outcome_threshold * visits > 1:
-                onward -= _gain_from_luck(
-                    edges, values, pair.first_edge, rule.rare_outcome_threshold * visits
-                )
+            rare = rule.rare_outcome_threshold * visits
+            if rare > 1:
+                onward -= _gain_from_luck(edges, values, pair.first_edge, rare)
             if rule.width:
-                onward += _gain_from_moving(
-                    edges, values, pair.first_edge, rule.width * np.sqrt(visits) / 2, progress[_SHARED]
-                )
+                movable = rule.width * np.sqrt(visits) / 2
+                onward += _gain_from_moving(edges, values, pair.first_edge, movable, progress[_SHARED])
             bonus = rule.optimism / np.sqrt(visits) - rule.frequency * visits - rule.recency * pair.last_visit
             q[state, action] = (rule.reward_weight * pair.rewards + rule.gamma * onward) / visits + bonus
     value = -np.inf

@@ -75,9 +75,8 @@ class Node:
     def choose(self, c: float, rng: np.random.Generator) -> int:
         if not self.visits.all():
             return int(greedy(-self.visits[None], rng)[0])
-        return int(
-            greedy((self.values + c * np.sqrt(math.log(self.visits.sum()) / self.visits))[None], rng)[0]
-        )
+        bounds = self.values + c * np.sqrt(math.log(self.visits.sum()) / self.visits)
+        return int(greedy(bounds[None], rng)[0])
 
 
 def uct_in_model(
@@ -95,8 +94,10 @@ def uct_in_model(
         raise InputError(
             f"rewards must be finite, and shaped {model.shape[:2]} or {model.shape}, not {table.shape}."
         )
-    table, cumulative = np.broadcast_to(np.atleast_3d(table), model.shape), model.cumsum(axis=2)
-    root, rng = integer("state", state, 0, len(model) - 1), generator(integer("seed", seed, low=0), "uct")
+    table = np.broadcast_to(np.atleast_3d(table), model.shape)
+    cumulative = model.cumsum(axis=2)
+    root = integer("state", state, 0, len(model) - 1)
+    rng = generator(integer("seed", seed, low=0), "uct")
 
     def start() -> Play:
         here = root
@@ -113,9 +114,8 @@ def uct_in_model(
 
 def uct_in_env(env: gymnasium.Env[Any, Any], *, seed: int = 0, **search: Any) -> int:
     """UCT's action in the env's present state, found in deep copies of it. The env itself is not stepped."""
-    return _search_env(
-        env, Search.parse(search, "UCT option"), generator(integer("seed", seed, low=0), "uct")
-    )
+    settings = Search.parse(search, "UCT option")
+    return _search_env(env, settings, generator(integer("seed", seed, low=0), "uct"))
 
 
 def _search_env(env: gymnasium.Env[Any, Any], search: Search, rng: np.random.Generator) -> int:
@@ -169,7 +169,8 @@ class UCT(Agent):
             _require_copyable(_single_envs(self.env)[0])
 
     def advance(self, until: int) -> None:
-        until, policy = min(until, self.steps + 10), _Searching(self.env, self.settings, self.seed)
+        until = min(until, self.steps + 10)
+        policy = _Searching(self.env, self.settings, self.seed)
         while self.steps < until:
             self.step_envs(policy.act(self.collector.obs, rng=self.random)[0])
 

@@ -1,49 +1,54 @@
-"""Additions to MBIE-EB for long games with lives and treasure, such as Montezuma's Revenge.
+"""MBIE-EB, with additions for long games with lives and treasure, such as Montezuma's Revenge.
 
-They are not in the paper. With the default settings none acts, except for the prior under `by_score`.
+It can ignore rare luck, retry moves that have only been fatal, and start new cells from a prior. These are not
+in the paper. With the default settings none acts, except for the prior under `by_score`.
 """
 
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from explore.core.options import Share, Whole
+from explore.core.options import Share, Weight, Whole
 from explore.core.state import Saved, Stateful
 from explore_agents.tabular.cells import Stages
 from explore_agents.tabular.model import END, Model
-from explore_agents.tabular.planning import LargeCount, PlannerSettings, PlanningAgent
+from explore_agents.tabular.planners import LargeCount, PlannerSettings, PlanningAgent
 from explore_agents.tabular.sweeping import Rule
 
 _LEAST_SHARE = 0.1  # a rarer outcome would lure the agent towards a cell that may not exist at this score
 
 
-class HeuristicSettings(PlannerSettings):
+class MBIEEBSettings(PlannerSettings):
     """docs/tabular.md describes them."""
 
     rare_outcome_threshold: Share = 0.0
     min_terminal_visits: LargeCount = 1
     prior_count: Annotated[Whole, Field(le=1000)] = 3
+    optimism: Weight = 0.02
 
 
-class WithHeuristics(PlanningAgent):
-    """Ignores rare luck, retries moves that have only been fatal, and starts new cells from a prior."""
+class MBIEEB(PlanningAgent):
+    """Plans on R̂ + C·R_max/√n (Strehl and Littman 2008)."""
 
-    settings: HeuristicSettings
+    settings_class = MBIEEBSettings
+    settings: MBIEEBSettings
     stateful: ClassVar[Saved] = {"lender": "transition_prior"}
+    needs_max_reward = True
 
     def plain_rule(self) -> Rule:
         return super().plain_rule()._replace(rare_outcome_threshold=self.settings.rare_outcome_threshold)
 
-    def planning_rules(self) -> list[Rule]:
+    def rules(self, plain: Rule) -> list[Rule]:
+        optimism = self.settings.optimism * self.settings.max_reward
         visits = self.settings.min_terminal_visits
-        return [rule._replace(min_terminal_visits=visits) for rule in super().planning_rules()]
+        return [plain._replace(untried=self.best_value, optimism=optimism, min_terminal_visits=visits)]
 
     def build_tables(self) -> None:
         super().build_tables()
         stages, visits = self.cells.stages, self.settings.prior_count
-        self.transition_prior = (
-            TransitionPrior(stages, self.actions, visits) if stages is not None and visits else None
-        )
+        self.transition_prior = None
+        if stages is not None and visits:
+            self.transition_prior = TransitionPrior(stages, self.actions, visits)
 
     def decide(self, cell: int) -> int:
         if self.transition_prior is not None and not self.model.pairs["visits"][cell].any():
@@ -69,7 +74,8 @@ class TransitionPrior(Stateful):
     stateful = ("pooled",)
 
     def __init__(self, stages: Stages, actions: int, visits: int) -> None:
-        self._stages, self._visits, self.pooled = stages, visits, Model(actions)
+        self._stages, self._visits = stages, visits
+        self.pooled = Model(actions)
 
     def record(self, cell: int, action: int, reward: float, successor: int, onward: float) -> None:
         place, score = self._stages.pairs[cell]
@@ -79,7 +85,8 @@ class TransitionPrior(Stateful):
 
     def initialise(self, cell: int, model: Model) -> list[int]:
         """Give an unvisited cell the moves of its place, except any that scored. Returns their actions."""
-        (place, score), initialised = self._stages.pairs[cell], []
+        place, score = self._stages.pairs[cell]
+        initialised = []
         for action, pair in enumerate(self.pooled.pairs[place] if place < self.pooled.states else ()):
             if pair["rewards"]:
                 continue
@@ -89,9 +96,7 @@ class TransitionPrior(Stateful):
                 if there == END or count >= _LEAST_SHARE * pair["visits"]
             }
             if sum(usual.values()) >= pair["visits"] / 2 > 0:
-                usual = {
-                    END if there == END else self._stages.add(there, score): n for there, n in usual.items()
-                }
+                usual = {END if to == END else self._stages.add(to, score): n for to, n in usual.items()}
                 model.grow(len(self._stages.pairs))
                 model.set_prior(cell, action, usual, min(pair["visits"], self._visits), pair["survived"])
                 initialised.append(action)
