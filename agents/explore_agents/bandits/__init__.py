@@ -1,6 +1,14 @@
 """Bandit policies, for online use or vectorised over independent runs. docs/bandits.md describes them."""
 
-from explore_agents.bandits.bayesian import BayesUCB, GaussianBayesUCB, GaussianThompson, Gittins, Thompson
+from explore_agents.bandits.bayesian import (
+    BayesUCB,
+    GaussianBayesUCB,
+    GaussianThompson,
+    Gittins,
+    Thompson,
+    brezzi_lai_index,
+    gittins_index,
+)
 from explore_agents.bandits.dithering import (
     VDBE,
     Boltzmann,
@@ -12,11 +20,16 @@ from explore_agents.bandits.dithering import (
     Pursuit,
     VDBESoftmax,
 )
-from explore_agents.bandits.gittins import brezzi_lai_index, gittins_index
-from explore_agents.bandits.measures import hoeffding_radius, lai_robbins_constant, regret, ucb1_bound
+from explore_agents.bandits.measures import (
+    Simulation,
+    hoeffding_radius,
+    lai_robbins_constant,
+    regret,
+    simulate,
+    ucb1_bound,
+)
 from explore_agents.bandits.optimism import POKER, UCB1, IntervalEstimation
 from explore_agents.bandits.policy import Policy
-from explore_agents.bandits.simulation import Simulation, simulate
 
 __all__ = [
     "POKER",

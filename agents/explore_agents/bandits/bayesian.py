@@ -7,11 +7,13 @@ import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 from explore.core.arrays import NumpyArray
-from explore.core.errors import InputError, integer, number
+from explore.core.errors import InputError, integer, number, positive
 from explore.core.options import Flag, Positive, Real, checked_options
 from explore.core.state import Saved
-from explore_agents.bandits.gittins import brezzi_lai_index, gittins_index
+from explore.kernels.compiler import kernel
 from explore_agents.bandits.policy import IndexPolicy, SpreadPolicy
+
+_LARGEST_GAMMA = 0.9999  # of a Gittins index, whose work grows as 1/(1 − γ)²
 
 
 class BetaPolicy(IndexPolicy):
@@ -61,9 +63,8 @@ class GaussianThompson(IndexPolicy):
     def posterior(self) -> tuple[NumpyArray, NumpyArray]:
         """Means and deviations."""
         evidence, prior = self.pulls / self.noise**2, 1 / self.prior_std**2
-        return (prior * self.prior_mean + evidence * self.values) / (prior + evidence), (
-            prior + evidence
-        ) ** -0.5
+        precision = prior + evidence
+        return (prior * self.prior_mean + evidence * self.values) / precision, precision**-0.5
 
     def indices(self) -> NumpyArray:
         mean, deviation = self.posterior
@@ -119,7 +120,8 @@ class Gittins(BetaPolicy):
     @checked_options
     def __init__(self, arms: int, gamma: float = 0.95, exact: Flag = True, **common: Any) -> None:
         super().__init__(arms, **common)
-        self.gamma, self._index = gamma, gittins_index if exact else brezzi_lai_index
+        self.gamma = gamma
+        self._index = gittins_index if exact else brezzi_lai_index
         self._indices = np.full(self.pulls.shape, self._index(1, 1, gamma))
 
     def indices(self) -> NumpyArray:
@@ -129,7 +131,52 @@ class Gittins(BetaPolicy):
         change = super().learn(pulled, rewards)
         a, b = (side[pulled] for side in self.posterior)
         distinct, where = np.unique(a + 1j * b, return_inverse=True)
-        self._indices[pulled] = np.array(
-            [self._index(each.real, each.imag, self.gamma) for each in distinct.tolist()]
-        )[where]
+        indices = [self._index(each.real, each.imag, self.gamma) for each in distinct.tolist()]
+        self._indices[pulled] = np.array(indices)[where]
         return change
+
+
+def gittins_index(a: float, b: float, gamma: float) -> float:
+    """The sure reward per step that is worth as much as a Beta(a, b) arm with the option to retire. Good to 1e-6."""
+    gamma = number("gamma", gamma, 0, _LARGEST_GAMMA)
+    return _calibrate(positive("a", a), positive("b", b), gamma, math.ceil(6 / (1 - gamma)))
+
+
+@kernel
+def _calibrate(a: float, b: float, gamma: float, depth: int) -> float:
+    """The reward λ at which G, the gain from one more pull over retiring, is 0.
+
+    G = p − λ + γ·E[max(G′, 0)], worked back from `depth` pulls ahead. It is convex in λ, with slope minus
+    the discounted time that the arm is kept, so Newton's method climbs to the root in a few steps.
+    """
+    gain, time = np.empty(depth + 1), np.empty(depth + 1)
+    reward = a / (a + b)
+    for _ in range(100):
+        for wins in range(depth + 1):
+            gain[wins] = max((a + wins) / (a + b + depth) - reward, 0.0) / (1 - gamma)
+            time[wins] = (gain[wins] > 0) / (1 - gamma)
+        for pulls in range(depth - 1, -1, -1):
+            for wins in range(pulls + 1):
+                p = (a + wins) / (a + b + pulls)
+                going_on = p - reward + gamma * (p * gain[wins + 1] + (1 - p) * gain[wins])
+                kept = going_on > 0 or pulls == 0
+                time[wins] = kept * (1 + gamma * (p * time[wins + 1] + (1 - p) * time[wins]))
+                gain[wins] = kept * going_on
+        reward += gain[0] / time[0]
+        if gain[0] / time[0] < 1e-9:
+            break
+    return reward
+
+
+def brezzi_lai_index(a: float, b: float, gamma: float) -> float:
+    """m + √v·ψ(v/(cσ²)), with m and v the posterior's mean and variance, σ² = m(1 − m) and c = −ln γ."""
+    a, b = positive("a", a), positive("b", b)
+    mean, s = a / (a + b), 1 / ((a + b + 1) * -math.log(positive("gamma", gamma, high=1 - 1e-12)))
+    if s <= 0.2:
+        psi = math.sqrt(s / 2)
+    elif s <= 15:
+        level, slope = (0.49, 0.11) if s <= 1 else (0.63, 0.26) if s <= 5 else (0.77, 0.58)
+        psi = level - slope / math.sqrt(s)
+    else:
+        psi = math.sqrt(2 * math.log(s) - math.log(math.log(s)) - math.log(16 * math.pi))
+    return mean + math.sqrt(mean * (1 - mean) / (a + b + 1)) * psi

@@ -111,9 +111,8 @@ class ContextualEpsilon(EstimatingPolicy):
         """The arm to pull in `context`. With `runs`, give a context for each."""
         contexts = [context] if self.runs is None else context
         if context is None or len(contexts) != len(self.pulls):
-            raise InputError(
-                f"ContextualEpsilon.choose needs {self.runs or 'a'} context{'s' * bool(self.runs)}."
-            )
+            needed = "a context" if self.runs is None else f"{self.runs} contexts"
+            raise InputError(f"ContextualEpsilon.choose needs {needed}.")
         epsilon = np.array([self.epsilon(each) for each in contexts])
         return self._as_asked(choice.epsilon_greedy(self.values, epsilon, self.random))
 
@@ -121,10 +120,9 @@ class ContextualEpsilon(EstimatingPolicy):
         return np.atleast_1d(self.choose())
 
     def epsilon(self, context: Any) -> float:
-        similarities = (
-            number("A similarity", self._similarity(context, other), 0, 1) for other in self.critical
-        )
-        return max(0.0, 1 - max(similarities, default=0) / self.threshold)
+        similarities = (self._similarity(context, other) for other in self.critical)
+        nearest = max((number("A similarity", each, 0, 1) for each in similarities), default=0)
+        return max(0.0, 1 - nearest / self.threshold)
 
 
 def _closeness(first: Any, second: Any) -> float:

@@ -57,23 +57,21 @@ class Policy(Stateful, ABC):
     def learn(self, pulled: tuple[NumpyArray, NumpyArray], rewards: NumpyArray) -> NumpyArray:
         """Hook: Q ← Q + α(r − Q), with α = 1/N unless it is constant. Returns the change. `pulled` indexes the arms."""
         pulls = self.pulls[pulled] = self.pulls[pulled] + 1
-        values = self.values[pulled]
-        change: NumpyArray = (
-            (rewards - values) / pulls if self.step_size is None else self.step_size * (rewards - values)
-        )
-        self.values[pulled] = values + change
+        error = rewards - self.values[pulled]
+        change: NumpyArray = error / pulls if self.step_size is None else self.step_size * error
+        self.values[pulled] += change
         return change
 
     def _as_asked(self, arms: NumpyArray) -> Any:
         return int(arms[0]) if self.runs is None else arms
 
     def _checked(self, arm: Any, reward: Any) -> tuple[NumpyArray, NumpyArray]:
-        arms, rewards, shape = np.asarray(arm), np.asarray(reward), () if self.runs is None else (self.runs,)
+        arms, rewards = np.asarray(arm), np.asarray(reward)
+        shape = () if self.runs is None else (self.runs,)
         for name, array in (("arm", arms), ("reward", rewards)):
             if array.shape != shape:
-                raise InputError(
-                    f"{name} must be {f'one per run, {shape}' if shape else 'one number'}, not shaped {array.shape}."
-                )
+                expected = f"one per run, {shape}" if shape else "one number"
+                raise InputError(f"{name} must be {expected}, not shaped {array.shape}.")
         arms, rewards = arms.reshape(-1), rewards.reshape(-1)
         known = (arms >= 0) & (arms < self.arms) if arms.dtype.kind in "iu" else np.zeros(len(arms), bool)
         if not known.all():
@@ -138,6 +136,5 @@ class SpreadPolicy(IndexPolicy):
     def upper_ends(self, quantiles: float | NumpyArray) -> NumpyArray:
         """Q + quantile·s/√N, with s the sample deviation. Infinite until an arm has two pulls."""
         pulls = np.maximum(self.pulls, 2)
-        return np.where(
-            self.pulls < 2, np.inf, self.values + quantiles * np.sqrt(self.squares / (pulls * (pulls - 1)))
-        )
+        ends = self.values + quantiles * np.sqrt(self.squares / (pulls * (pulls - 1)))
+        return np.where(self.pulls < 2, np.inf, ends)
