@@ -2,8 +2,7 @@
 
 import gymnasium
 
-from explore_envs.atari import AtariProtocol, is_atari, make_atari
-from explore_envs.atari_game import AtariGame
+from explore_envs.atari import AtariGame, AtariProtocol, is_atari, make_atari
 from explore_envs.freeway import probes
 from explore_envs.grid_cell import show_grid_cell
 from explore_envs.montezuma_rooms import show_room

@@ -29,24 +29,17 @@ class Bandit(ABC):
         given = None if means is None else np.asarray(means, float)
         if given is not None and (given.ndim != 1 or not given.size or not np.isfinite(given).all()):
             raise ValueError(f"means must be a finite number for each arm, not {means!r}.")
-        self.means: NDArray[Any] = (
-            self.prior((runs or 1, arms)) if given is None else np.tile(given, (runs or 1, 1))
-        )
+        rows = runs or 1
+        self.means: NDArray[Any] = self.prior((rows, arms)) if given is None else np.tile(given, (rows, 1))
         self.best_means = self.means.max(axis=1)
         self._rows = np.arange(len(self.means))
 
     def pull(self, arm: ArrayLike) -> Any:
         """The reward of one arm; with `runs`, of one arm in each."""
-        arms, count = np.asarray(arm), self.means.shape[1]
-        if (
-            arms.size != len(self.means)
-            or arms.dtype.kind not in "iu"
-            or arms.min() < 0
-            or arms.max() >= count
-        ):
-            raise ValueError(
-                f"Each of {len(self.means)} runs needs an arm from 0 to {count - 1}, not {arm!r}."
-            )
+        arms = np.asarray(arm)
+        runs, count = self.means.shape
+        if arms.size != runs or arms.dtype.kind not in "iu" or arms.min() < 0 or arms.max() >= count:
+            raise ValueError(f"Each of {runs} runs needs an arm from 0 to {count - 1}, not {arm!r}.")
         rewards = self.pay(self.means[self._rows, arms.reshape(-1)])
         return float(rewards[0]) if self.runs is None else rewards
 

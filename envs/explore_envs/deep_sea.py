@@ -59,9 +59,8 @@ class DeepSea(gymnasium.Env[NDArray[np.uint8], Any]):
 
     def render(self) -> Any:
         water = np.tri(self.size, dtype=bool)
-        return grid_picture(
-            ~water, (self.size - 1, self.size - 1), (min(self.row, self.size - 1), self.column)
-        )
+        last = self.size - 1
+        return grid_picture(~water, (last, last), (min(self.row, last), self.column))
 
     def _observation(self) -> NDArray[np.uint8]:
         grid = np.zeros((self.size, self.size), np.uint8)

@@ -37,9 +37,8 @@ class FiniteMDP(gymnasium.Env[Any, Any]):
         if action not in range(self.transitions.shape[1]):
             raise ValueError(f"The actions are 0 to {self.transitions.shape[1] - 1}, not {action!r}.")
         before, action = self.state, int(action)
-        self.state = int(
-            self.transitions[before, action, :-1].cumsum().searchsorted(self.np_random.random(), "right")
-        )
+        cumulative = self.transitions[before, action, :-1].cumsum()
+        self.state = int(cumulative.searchsorted(self.np_random.random(), "right"))
         return self.state, float(self.rewards[before, action, self.state]), False, False, {}
 
 
@@ -61,14 +60,14 @@ class SixArms(FiniteMDP):
 
     def __init__(self) -> None:
         super().__init__(7, 6)
-        for arm, (chance, observe) in enumerate(
-            zip((1, 0.15, 0.1, 0.05, 0.03, 0.01), (50, 133, 300, 800, 1660, 6000), strict=True)
-        ):
+        chances = 1, 0.15, 0.1, 0.05, 0.03, 0.01
+        rewards = 50, 133, 300, 800, 1660, 6000
+        for arm, (chance, reward) in enumerate(zip(chances, rewards, strict=True)):
             room = arm + 1
             stays = np.arange(6) != 4 if room == 1 else np.arange(6) == arm
             self.transitions[0, arm, [0, room]] = 1 - chance, chance
             self.transitions[room, :, room], self.transitions[room, :, 0] = stays, ~stays
-            self.rewards[room, stays, room] = observe
+            self.rewards[room, stays, room] = reward
 
 
 class Chain(FiniteMDP):

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explore_envs.atari import game_of, is_atari
-from explore_envs.atari_game import AtariGame
+from explore_envs.atari import AtariGame, game_of, is_atari
 
 GAME = "freeway"
 WAIT, UP = 0, 1
@@ -29,12 +28,8 @@ def probes(env_id: str, count: int = 8, **protocol: Any) -> dict[str, NDArray[np
     """
     if not is_atari(env_id) or game_of(env_id) != GAME:
         return {}
-    unbroken: dict[str, Any] = {
-        "sticky_actions": 0.0,
-        "max_episode_frames": 108_000,
-        "full_action_space": False,
-    }
-    game = AtariGame(env_id, **protocol | unbroken)
+    protocol.update(sticky_actions=0.0, max_episode_frames=108_000, full_action_space=False)
+    game = AtariGame(env_id, **protocol)
     game.reset(seed=0)
     start = [game.step(WAIT)[0] for _ in range(10 * count)][9::10]
     far_side: list[NDArray[np.uint8]] = []

@@ -8,9 +8,8 @@ import numpy as np
 
 def show_grid_cell(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
     """A MiniGrid env with its (row, column) in `info["grid_cell"]`, for visit maps. Others are unchanged."""
-    return (
-        _ShowGridCell(env) if "agent_pos" in vars(env.unwrapped) and hasattr(env.unwrapped, "grid") else env
-    )
+    is_minigrid = "agent_pos" in vars(env.unwrapped) and hasattr(env.unwrapped, "grid")
+    return _ShowGridCell(env) if is_minigrid else env
 
 
 class _ShowGridCell(gymnasium.Wrapper[Any, Any, Any, Any]):

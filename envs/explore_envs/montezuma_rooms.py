@@ -8,7 +8,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
 from explore_envs import montezuma
-from explore_envs.atari_game import AtariGame
+from explore_envs.atari import AtariGame
 
 _START, _ROOMS, _TORCH = 1, 24, 0b1000_0000
 _RIGHT, _LEFT = 3, 4
@@ -38,7 +38,7 @@ class RoomTracker:
         """Note each game's newest frame, [N, 84, 84]."""
         views = _view(frames)
         own = np.abs(views - np.stack([_pictures(room)[0] for room in self.rooms.tolist()])).mean(axis=1)
-        self._steady *= own > _SAME
+        self._steady[own <= _SAME] = 0
         for game in np.flatnonzero(own > _SAME).tolist():
             here = int(self.rooms[game])
             distances = {
@@ -46,9 +46,8 @@ class RoomTracker:
                 for room in (here, *neighbours(here))
             }
             nearest = min(distances, key=distances.__getitem__)
-            self._steady[game] = (self._steady[game] + 1) * (
-                distances[nearest] < _CLEARLY_NEARER * distances[here]
-            )
+            clearly_nearer = distances[nearest] < _CLEARLY_NEARER * distances[here]
+            self._steady[game] = self._steady[game] + 1 if clearly_nearer else 0
             if self._steady[game] >= _STEADY_STEPS:
                 self.rooms[game], self._steady[game] = nearest, 0
 
@@ -68,7 +67,7 @@ def walk_into(game: AtariGame, room: int, *, torch: bool = False) -> NDArray[np.
     """Restart `game` at the edge of `room`, and return its observation. A room is drawn only as it is entered."""
     for beside, x, action in ((room + 1, 0, _LEFT), (room - 1, 153, _RIGHT)):
         game.reset()
-        montezuma.place(game.ale, beside % _ROOMS, x, _TORCH * torch)
+        montezuma.place(game.ale, beside % _ROOMS, x, _TORCH if torch else 0)
         obs, _, _, _, info = [game.step(action) for _ in range(4)][-1]
         if info["room"] == room:  # otherwise that side has a wall
             break

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 import explore_envs
-from explore_envs import atari_game, make_atari, montezuma
+from explore_envs import atari, make_atari, montezuma
 
 
 def play(env, steps, seed=0):
@@ -121,5 +121,5 @@ def test_a_function_is_compiled_where_numba_has_nowhere_to_cache():
     scope = {}
     exec("def fill(frame): frame[0] = 7", scope)  # a function with no file has no cache either
     frame = np.zeros(1, np.uint8)
-    atari_game._compiled(scope["fill"])(frame)
+    atari._compiled(scope["fill"])(frame)
     assert frame[0] == 7
