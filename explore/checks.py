@@ -49,12 +49,19 @@ def check_bonus(
     if not isinstance(built, Bonus):
         raise InputError(f"check_bonus takes a Bonus or a function that builds one, not {built!r}.")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ReadingWarning)  # the checks shuffle and spoil the steps
-        _check(
-            _Checker(built, sample_transitions(built) if steps is None else steps, tolerance),
-            globals_before,
-            new_process,
-        )
+        warnings.simplefilter("ignore", ReadingWarning)  # the checks shuffle the steps, and put NaN in them
+        checker = _Checker(built, sample_transitions(built) if steps is None else steps, tolerance)
+        checker.inputs_are_left_alone()
+        unchanged = _same(globals_before, _globals())
+        _require(5, unchanged, "a global random generator or the thread count changed")
+        checker.batches_equal_single_steps()
+        checker.invalid_rows_do_nothing()
+        if built.episodic and not built.lifelong:
+            checker.episodes_are_apart()
+        checker.queries_change_nothing()
+        checker.state_resumes(new_process)
+        checker.bad_input_is_refused()
+        checker.normalising_is_bounded()
 
 
 def _built(build: Callable[[], Bonus]) -> Bonus:
@@ -67,30 +74,18 @@ def _built(build: Callable[[], Bonus]) -> Bonus:
     return build()
 
 
-def _check(checker: "_Checker", globals_before: tuple[Any, ...], new_process: bool) -> None:
-    checker.inputs_are_left_alone()
-    _require(5, _same(globals_before, _globals()), "a global random generator or the thread count changed")
-    checker.batches_equal_single_steps()
-    checker.invalid_rows_do_nothing()
-    if checker.original.episodic and not checker.original.lifelong:
-        checker.episodes_are_apart()
-    checker.queries_change_nothing()
-    checker.state_resumes(new_process)
-    checker.bad_input_is_refused()
-    checker.normalising_is_bounded()
-
-
 class _Checker:
     def __init__(self, bonus: Bonus, steps: Transitions, tolerance: float) -> None:
         self.original, self.tolerance = bonus, tolerance
         shape = bonus.actions.split(steps.action)[0].shape[:2]
         self.steps = Transitions(
-            *(bonus.observations.join(bonus.observations.split(steps.obs)), steps.action),
-            bonus.observations.join(bonus.observations.split(steps.next_obs)),
-            np.zeros(shape, bool) if steps.first is None else steps.first,
-            np.ones(shape, bool) if steps.valid is None else steps.valid,
-            np.zeros(shape, int) if steps.reward_count is None else steps.reward_count,
-            np.zeros(shape),
+            obs=bonus.observations.join(bonus.observations.split(steps.obs)),
+            action=steps.action,
+            next_obs=bonus.observations.join(bonus.observations.split(steps.next_obs)),
+            first=np.zeros(shape, bool) if steps.first is None else steps.first,
+            valid=np.ones(shape, bool) if steps.valid is None else steps.valid,
+            reward_count=np.zeros(shape, int) if steps.reward_count is None else steps.reward_count,
+            reward=np.zeros(shape),
         )
         # Most laws are tested on a bonus that has been updated once and has rows waiting for the next.
         self._used = self.fresh()
@@ -116,9 +111,8 @@ class _Checker:
         for start in (self.fresh, self.used):
             whole, stepwise = start().observe(self.steps), start()
             parts = [stepwise.observe(_part(self.steps, np.s_[t : t + 1])) for t in range(len(whole))]
-            self.require_close(
-                1, np.concatenate(parts), whole, "one [T, N] call differs from T calls of [1, N]"
-            )
+            fault = "one [T, N] call differs from T calls of [1, N]"
+            self.require_close(1, np.concatenate(parts), whole, fault)
         from_tensors = self.used().observe(map_fields(to_tensor, self.steps_copy()))
         kinds: Any = (type(whole), whole.dtype, type(from_tensors), from_tensors.dtype, whole.shape)
         expected = (np.ndarray, np.float32, torch.Tensor, torch.float32, self.steps.valid.shape)
@@ -130,19 +124,19 @@ class _Checker:
         clean.valid[1, 0] = dirty.valid[1, 0] = False
         invalid = ~dirty.valid
 
-        def spoil(array: NumpyArray) -> None:
+        def corrupt(array: NumpyArray) -> None:
             array[invalid] = np.nan if array.dtype.kind == "f" else np.roll(array, 1, axis=0)[invalid]
 
-        map_tree(spoil, (dirty.obs, dirty.action, dirty.next_obs))
+        map_tree(corrupt, (dirty.obs, dirty.action, dirty.next_obs))
         dirty.first[invalid] ^= True
         bonuses = _continue(self.used(), dirty)
         _require(2, not bonuses[:, invalid].any(), "an invalid row got a bonus")
-        _require(
-            2, _same(bonuses, _continue(self.used(), clean)), "what an invalid row holds changed the bonus"
-        )
+        expected = _continue(self.used(), clean)
+        _require(2, _same(bonuses, expected), "what an invalid row holds changed the bonus")
 
     def episodes_are_apart(self) -> None:
-        middle, plain = len(self.steps.valid) // 2, self.steps_copy()
+        middle = len(self.steps.valid) // 2
+        plain = self.steps_copy()
         plain.first[middle], plain.valid[middle] = True, True
         other = map_fields(np.array, plain)
 
@@ -161,9 +155,8 @@ class _Checker:
             scores = bonus.score(self.steps)
             for time, env in np.argwhere(self.steps.valid)[[0, -1]]:
                 alone = self.used().observe(_part(self.steps, np.s_[time : time + 1, env : env + 1]))
-                self.require_close(
-                    3, scores[time, env], alone[0, 0], "score is not what observe gives a row alone"
-                )
+                fault = "score is not what observe gives a row alone"
+                self.require_close(3, scores[time, env], alone[0, 0], fault)
         unchanged = _same(before, bonus.state_dict())
         unchanged &= _same(_continue(copy.deepcopy(bonus), self.steps), _continue(self.used(), self.steps))
         _require(3, unchanged, "score or pseudo_count changed the bonus")
@@ -178,11 +171,8 @@ class _Checker:
         job = (self.fresh(), file.getvalue(), self.steps, torch.get_num_threads())
         resumed = _resume_in_new_process(job) if new_process else _resume(*job)
         _require(4, not isinstance(resumed, str), f"the state does not load: {resumed}")
-        _require(
-            4,
-            _same(resumed, expected),
-            "a loaded bonus continues differently, so some state is missing from `stateful`",
-        )
+        fault = "a loaded bonus continues differently, so some state is missing from `stateful`"
+        _require(4, _same(resumed, expected), fault)
 
     def inputs_are_left_alone(self) -> None:
         bonus, steps = self.used(), self.steps_copy()
@@ -192,7 +182,8 @@ class _Checker:
         _require(5, _same(vars(steps), vars(self.steps)), "the input was modified")
         twin = copy.deepcopy(bonus)
         map_fields(lambda array: array.fill(0), steps)
-        bonus.update(), twin.update()
+        bonus.update()
+        twin.update()
         same = _same(_continue(bonus, self.steps_copy()), _continue(twin, self.steps_copy()))
         _require(5, same, "the input was kept without a copy, or the bonus draws from a global generator")
 
@@ -203,10 +194,8 @@ class _Checker:
         for field in ("obs", "action", "next_obs"):
             faults = {"a wrong shape": map_tree(lambda array: array[:, :-1], fields[field])}
             for value in (np.nan, np.inf):
-                faults[str(value)] = map_tree(lambda array: array.astype(float), fields[field])
-                map_tree(
-                    lambda array, value=value: array[time, env : env + 1].fill(value), faults[str(value)]
-                )
+                tree = faults[str(value)] = map_tree(lambda array: array.astype(float), fields[field])
+                map_tree(lambda array, value=value: array[time, env : env + 1].fill(value), tree)
             for fault, tree in faults.items():
                 try:
                     bonus.observe(Transitions(**{**fields, field: tree}))
@@ -218,24 +207,21 @@ class _Checker:
     def normalising_is_bounded(self) -> None:
         time, env = np.argwhere(self.steps.valid)[0]
         same_step = map_fields(lambda array: array[np.full((8, 2), time), np.full((8, 2), env)], self.steps)
-        bonus = self.fresh()
-        largest = np.abs(
-            to_numpy((bonus if bonus.normalized else Normalized(bonus)).observe(same_step))
-        ).max()
+        bonus = self.fresh() if self.original.normalized else Normalized(self.fresh())
+        largest = np.abs(to_numpy(bonus.observe(same_step))).max()
         _require(7, largest <= 10, f"one repeated step got {largest:g} after normalising")
 
     def _counts(self, bonus: Bonus) -> list[NumpyArray]:
         """Asks every part that counts. Returns the answers that `update` must not change."""
         rows, counts = _part(self.steps, self.steps.valid), []
         for part in leaves(bonus):
-            answers = hasattr(part, "pseudo_count")
-            _require(
-                3, answers or not part.counts_states, "counts_states is set, but there is no pseudo_count"
-            )
+            if not hasattr(part, "pseudo_count"):
+                _require(3, not part.counts_states, "counts_states is set, but there is no pseudo_count")
+                continue
             query = (rows.next_obs, rows.action) if getattr(part, "state_action", False) else (rows.next_obs,)
-            if answers:
-                found = np.array(to_numpy(cast(Any, part).pseudo_count(*query)))
-                counts += [] if getattr(part, "learned_keys", False) else [found]
+            found = np.array(to_numpy(part.pseudo_count(*query)))
+            if not getattr(part, "learned_keys", False):
+                counts.append(found)
         return counts
 
 
@@ -267,12 +253,11 @@ pickle.dump(_resume(*pickle.load(sys.stdin.buffer)), replies)
 
 
 def _resume_in_new_process(job: tuple[Any, ...]) -> NumpyArray | str:
-    request = cloudpickle.dumps(sys.path) + cloudpickle.dumps(job)
+    request: bytes = cloudpickle.dumps(sys.path) + cloudpickle.dumps(job)
     child = subprocess.run([sys.executable, "-c", _CHILD], input=request, capture_output=True, check=False)
-    reply: NumpyArray | str = (
-        child.stderr.decode(errors="replace") if child.returncode else cloudpickle.loads(child.stdout)
-    )
-    return reply
+    if child.returncode:
+        return child.stderr.decode(errors="replace")
+    return cast("NumpyArray | str", cloudpickle.loads(child.stdout))
 
 
 def _part(steps: Transitions, index: Any) -> Transitions:
@@ -322,18 +307,16 @@ def check_density_model(model: DensityModel | CountingBonus, seen: Tree, unseen:
         model: a `DensityModel`, or a bonus that has one, such as `CTS` or `PixelCNN`.
     """
     if isinstance(model, CountingBonus) and isinstance(model.counter, DensityCounter):
-        seen, unseen = (
-            model.observations.checked_batch(obs, name) for obs, name in ((seen, "seen"), (unseen, "unseen"))
-        )
+        seen = model.observations.checked_batch(seen, "seen")
+        unseen = model.observations.checked_batch(unseen, "unseen")
         model = model.counter.models[0]
     if not isinstance(model, DensityModel):
         raise InputError(f"check_density_model takes a DensityModel or a pseudo-count bonus, not {model!r}.")
     model = copy.deepcopy(model)
     before, after = map(to_numpy, model.learn(seen))
     familiar, novel = (to_numpy(model.query(obs)[0]) for obs in (seen, unseen))
-    ranks = [
-        np.searchsorted(np.sort(novel), familiar, side) for side in ("left", "right")
-    ]  # a tie counts half
+    # A tie counts half.
+    ranks = [np.searchsorted(np.sort(novel), familiar, side) for side in ("left", "right")]
     return DensityReport(
         fell=float(np.mean(after < before)),
         seen_log_prob=float(familiar.mean()),
@@ -343,18 +326,16 @@ def check_density_model(model: DensityModel | CountingBonus, seen: Tree, unseen:
 
 
 def sample_transitions(bonus: Bonus, steps: int = 8, envs: int = 3, seed: int = 0) -> Transitions:
-    """A walk among five states, so that states repeat, with episode starts and filler rows."""
+    """A walk among five states, so that states repeat, with episode starts and reset steps."""
     rng = np.random.default_rng(seed)
     walk = rng.integers(5, size=(steps + 1, envs))
     valid = (np.arange(steps)[:, None] + 2 * np.arange(envs)) % 5 != 4
     first = np.vstack([np.ones((1, envs), bool), ~valid[:-1]])
     states = sample_values(bonus.observations, 5, rng)
+    actions = sample_values(bonus.actions, steps * envs, rng)
     return Transitions(
         obs=map_tree(lambda array: array[walk[:-1]], states),
-        action=map_tree(
-            lambda array: array.reshape(steps, envs, *array.shape[1:]),
-            sample_values(bonus.actions, steps * envs, rng),
-        ),
+        action=map_tree(lambda array: array.reshape(steps, envs, *array.shape[1:]), actions),
         next_obs=map_tree(lambda array: array[walk[1:]], states),
         first=first,
         valid=valid,
@@ -377,6 +358,5 @@ def sample_values(codec: Codec, count: int, rng: np.random.Generator) -> Tree:
 
 def map_fields(function: Callable[[NumpyArray], Any], steps: Transitions) -> Transitions:
     """`function` applied to every array of `steps`."""
-    return Transitions(
-        **map_tree(function, {name: tree for name, tree in vars(steps).items() if tree is not None})
-    )
+    fields = {name: tree for name, tree in vars(steps).items() if tree is not None}
+    return Transitions(**map_tree(function, fields))
