@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 
 from explore.core.arrays import Array, NumpyArray, Tree, same_kind, to_numpy
 from explore.core.bonus import Bonus
@@ -73,13 +72,17 @@ class IntrinsicReward(Stateful):
         self.steps = 0
         """Valid transitions observed so far."""
         self._updated_at = 0
-        self.last_raw: NumpyArray = np.zeros((0, 0), np.float32)
-        """The latest `observe`'s bonuses, before they were scaled."""
+        self._raw: Any = np.zeros((0, 0), np.float32)
 
     @property
     def auto(self) -> "AutoBeta | None":
         """What sets the coefficient, if that is "auto"."""
         return self._auto if self.beta == AUTO else None
+
+    @property
+    def last_raw(self) -> NumpyArray:
+        """The latest `observe`'s bonuses, [T, N], before they were scaled."""
+        return np.atleast_2d(to_numpy(self._raw)).astype(np.float32, copy=False)
 
     @property
     def beta_now(self) -> float:
@@ -96,7 +99,7 @@ class IntrinsicReward(Stateful):
         beta = self._scheduled(valid) if callable(self.beta) else None
         extrinsic = None if self.auto is None else _extrinsic_rewards(steps, valid)
         bonuses = self.bonus.observe(steps)
-        raw = self.last_raw = to_numpy(bonuses)
+        raw = self._raw = to_numpy(bonuses)
         normalized = self.scale.advance(raw, valid) if self.normalize else raw
         if extrinsic is not None:
             self._auto.add(normalized[valid], extrinsic)
@@ -128,13 +131,14 @@ class IntrinsicReward(Stateful):
         return same_kind(_product(self.beta_now, self.scale.scale(raw) if self.normalize else raw), bonuses)
 
     def scale_step(self, raw: Any, valid: Any = None) -> Any:
-        """For a wrapper's fast path: the intrinsic rewards of a step whose bonuses, [1, N], it has computed.
+        """For a wrapper's fast path: the intrinsic rewards of a step whose bonuses it has computed.
 
-        This never waits for a device, so every row counts as valid until the step is given to `catch_up`.
+        They are one float, or a tensor [1, N]. This never waits for a device, so every row counts as valid
+        until the step is given to `catch_up`.
         """
-        self.last_raw = raw
+        self._raw = raw
         rewards = self._times_beta(self.scale.advance(raw, valid) if self.normalize else raw)
-        self.steps += raw.shape[1]
+        self.steps += 1 if valid is None else raw.shape[1]
         return rewards
 
     def catch_up(
@@ -145,7 +149,7 @@ class IntrinsicReward(Stateful):
         Of `steps`, only `first`, `valid` and `reward` are read.
         """
         self.steps -= int(np.count_nonzero(~steps.valid))
-        self.last_raw = raw[-1:]
+        self._raw = raw[-1:]
         if self.auto is not None:
             normalized = rewards.astype(float) / self.auto.beta
             for time, valid in enumerate(steps.valid):
@@ -209,9 +213,11 @@ class IntrinsicReward(Stateful):
 
 def _product(beta: Any, bonuses: Any) -> Any:
     """β·b, rounded once to float32, so that it is the same on every path."""
-    if isinstance(bonuses, torch.Tensor):
-        return (beta * bonuses.double()).float()
-    return (beta * bonuses.astype(float)).astype(np.float32)
+    if isinstance(bonuses, float):
+        return float(np.float32(beta * bonuses))
+    if isinstance(bonuses, np.ndarray):
+        return (beta * bonuses.astype(float)).astype(np.float32)
+    return (beta * bonuses.double()).float()
 
 
 def _extrinsic_rewards(steps: Transitions, valid: NumpyArray) -> NumpyArray:

@@ -61,7 +61,7 @@ class Count(CountingBonus):
         exact = self.counter.sketch_megabytes is None
         return self if self._is_plain and exact and self.observations.reading > 1 else None
 
-    def single_step_observer(self) -> Callable[[NumpyArray], NumpyArray] | None:
+    def single_step_observer(self) -> Callable[[NumpyArray], tuple[int, float]] | None:
         return self._observe_single_step if self._is_plain else None
 
     @property

@@ -192,10 +192,10 @@ def inverse_root(counts: Any, offset: float) -> Any:
 
 
 @functools.lru_cache(4096)
-def _count_and_bonus(earlier: int) -> tuple[NumpyArray, NumpyArray]:
-    """[1] and [1, 1]. They are shared, and so read-only."""
+def _count_and_bonus(earlier: int) -> tuple[NumpyArray, float]:
+    """The count is [1], and read-only since it is shared."""
     counts = np.broadcast_to(earlier, 1)
-    return counts, np.broadcast_to(inverse_root(counts, KeyCounter.offset), (1, 1))
+    return counts, inverse_root(counts, KeyCounter.offset).item()
 
 
 class CountingBonus(Bonus):
@@ -269,10 +269,11 @@ class CountingBonus(Bonus):
         counts = counter.visits_on_device(self.tensor_keys(batch.next_obs), valid)
         return DeviceVisit(inverse_root(counts, counter.offset), counts)
 
-    def _observe_single_step(self, obs: NumpyArray) -> NumpyArray:
+    def _observe_single_step(self, obs: NumpyArray) -> tuple[int, float]:
         counter: Any = self.counter
-        self.last_counts, bonus = _count_and_bonus(counter.table.add_one(self.state_keys(obs)) - 1)
-        return bonus
+        earlier = counter.table.add_one(self.state_keys(obs)) - 1
+        self.last_counts, bonus = _count_and_bonus(earlier)
+        return earlier, bonus
 
     def _counted(self, batch: Batch) -> tuple[Tree, Tree]:
         batch = batch.with_frames_in_place()

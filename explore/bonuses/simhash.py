@@ -87,7 +87,7 @@ class SimHash(CountingBonus):
         exact = self.counter.sketch_megabytes is None
         return super().device_part(device) if self.counts_states and exact else None
 
-    def single_step_observer(self) -> Callable[[NumpyArray], NumpyArray] | None:
+    def single_step_observer(self) -> Callable[[NumpyArray], tuple[int, float]] | None:
         return (
             self._observe_single_step
             if self.has_fast_paths and self.counts_states and self.reads_arrays
@@ -119,6 +119,7 @@ class Hyperplanes(Stateful):
     """
 
     stateful = ("normals", "offsets")
+    _viewed: torch.Tensor | None = None
 
     def __init__(
         self, width: int, bits: int, rng: np.random.Generator, device: torch.device, *, byte_inputs: bool
@@ -151,7 +152,10 @@ class Hyperplanes(Stateful):
 
     def of_few(self, vectors: NumpyArray) -> NumpyArray:
         """The same, for a few float32 vectors on the CPU."""
-        normals, offsets = self.normals.numpy(), self.offsets.numpy()
+        if self._viewed is not self.normals:  # a view costs as much as the product, and a load replaces them
+            self._viewed = self.normals
+            self._arrays = self.normals.numpy(), self.offsets.numpy()
+        normals, offsets = self._arrays
         codes = np.zeros((len(vectors), (len(offsets) + 7) // 8), np.uint8)
         sign_bits(vectors, normals, offsets, codes)
         return codes

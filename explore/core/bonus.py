@@ -225,8 +225,8 @@ class Bonus(Stateful):
         """Fast path: `visit` for a row of each env, with no wait for the device. Invalid rows may get anything."""
         return DeviceVisit(torch.as_tensor(self.visit(batch)))
 
-    def single_step_observer(self) -> Callable[[NumpyArray], NumpyArray] | None:
-        """Fast path: a function that observes one checked successor, [1, ...], and returns its bonus as [1, 1]."""
+    def single_step_observer(self) -> Callable[[NumpyArray], tuple[int, float]] | None:
+        """Fast path: a function that observes one checked successor, [1, ...]. It gives earlier visits and bonus."""
         return None
 
     def state_dict(self) -> State:

@@ -13,6 +13,7 @@ from explore.core.errors import InputError
 from explore.spaces import Codec
 
 _NUMBERS = {float, int, np.float64, np.float32}
+_NARROW = (np.dtype(np.float32), np.dtype(np.float16))
 _FLAGS = {bool, np.bool_}
 
 
@@ -134,20 +135,22 @@ def device_of(tree: Tree) -> torch.device | None:
 
 def as_floats(values: Array, reward: Any) -> Array:
     """A copy of `values` in the type to add a bonus to `reward` in, and on its GPU if it has one."""
-    if isinstance(reward, torch.Tensor) and reward.is_cuda:
-        dtype = torch.float64 if reward.dtype == torch.float64 else torch.float32
-        return to_tensor(values, reward.device).to(dtype, copy=True)
-    if isinstance(reward, torch.Tensor):
-        return to_numpy(values).astype(np.float64 if reward.dtype == torch.float64 else np.float32)
-    is_narrow = getattr(reward, "dtype", None) in (np.float32, np.float16)
-    return to_numpy(values).astype(np.float32 if is_narrow else np.float64)
+    if isinstance(reward, np.ndarray) or not isinstance(
+        reward, torch.Tensor
+    ):  # the first test is far quicker
+        is_narrow = getattr(reward, "dtype", None) in _NARROW
+        return to_numpy(values).astype(np.float32 if is_narrow else np.float64)
+    dtype = torch.float64 if reward.dtype == torch.float64 else torch.float32
+    copied = to_tensor(values, reward.device).to(dtype, copy=True)
+    return copied if reward.is_cuda else to_numpy(copied)
 
 
 def like(values: Any, reward: Any) -> Any:
     """`values` [N] in the form of `reward`: its kind of array, shape, device and, if it is a float, dtype."""
     if type(reward) in _NUMBERS and values.size == 1:
-        return values.item() if type(reward) is int else type(reward)(values.item())
-    values = values if isinstance(values, torch.Tensor) else np.atleast_1d(values)
+        number = float(values) if isinstance(values, float) else values.item()
+        return number if type(reward) is int else type(reward)(number)
+    values = values if values.ndim else values[None]
     if isinstance(reward, list | tuple):
         return type(reward)(values.reshape(np.shape(reward) if len(reward) == len(values) else -1).tolist())
     shape = getattr(reward, "shape", ())

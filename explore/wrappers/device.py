@@ -59,7 +59,7 @@ class DeviceSteps:
         self._losses: list[dict[str, Any]] = []
 
     def accepts(self, actions: Tree) -> bool:
-        if self.decoder is None:
+        if self.decoder is None and type(actions) is not np.ndarray:
             self._start(device_of(actions))
         self._action = None if self.decoder is None else self.decoder.read(self._host.actions, actions)
         return self._action is not None

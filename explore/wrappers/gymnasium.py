@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, SupportsFloat
+from typing import Any, Protocol, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -41,13 +41,6 @@ class FastPath(Protocol):
         """Bring the decoder and the logs up to date."""
 
 
-class _Stepped(NamedTuple):
-    result: Any
-    """What the env returned."""
-    extrinsic: Any
-    intrinsic: Any
-
-
 class _GymnasiumWrapper(BonusWrapperBase):
     env: Any
     _fast_path: FastPath
@@ -67,8 +60,11 @@ class _GymnasiumWrapper(BonusWrapperBase):
             self.intrinsic.close()
             self.env.close(**kwargs)
 
-    def _step_env(self, action: Any, is_batched: bool) -> _Stepped:
-        """By the usual path, by the fast one, or by the usual one after all if the env's result needs converting."""
+    def _step_env(self, action: Any, is_batched: bool) -> tuple[Any, Any, Any]:
+        """What the env returned, and the extrinsic and the intrinsic rewards, [N].
+
+        A step takes the usual path, or the fast one, or the usual one after all if its result needs converting.
+        """
         fast_path = self._fast_path
         if self.frozen or not fast_path.accepts(action):
             fast_path.sync()
@@ -77,12 +73,12 @@ class _GymnasiumWrapper(BonusWrapperBase):
         else:
             result = self.env.step(action)
             if (rewards := fast_path.rewards(result, self.extrinsic_coef)) is not None:
-                return _Stepped(result, *rewards)
+                return result, *rewards
             fast_path.sync()
             checked = self._decoder.checked_action(fast_path.action())
         obs, extrinsic, _, done, info = read_step(result, self._decoder.num_envs)
         infos = info if is_batched else [info]
-        return _Stepped(result, extrinsic, self._intrinsic_reward(checked, obs, extrinsic, done, infos))
+        return result, extrinsic, self._intrinsic_reward(checked, obs, extrinsic, done, infos)
 
 
 class BonusWrapper(_GymnasiumWrapper, gymnasium.Wrapper[Any, Any, Any, Any]):

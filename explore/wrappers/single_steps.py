@@ -1,7 +1,7 @@
 """A fast path for one env under `count` or `simhash`, where batching a step costs ten times what counting it does."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -18,15 +18,6 @@ from explore.steps.values import Form
 _KEYS_TO_READ = frozenset({CELL, ROOM, *RESET_KEYS})
 
 
-class _Step(NamedTuple):
-    next_obs: NumpyArray
-    first: Any
-    extrinsic: Any
-    counts: Any
-    raw: NumpyArray
-    intrinsic: NumpyArray
-
-
 class SingleSteps:
     """A `FastPath` that counts a step at once if it is just as the spaces declare, and logs it later."""
 
@@ -34,13 +25,14 @@ class SingleSteps:
         self._decoder = decoder
         self._intrinsic = intrinsic
         self._coverage = coverage
+        self._dtype = decoder.observations.leaves[0].dtype
         self._obs = Form(decoder.observations.space)
         self._actions = Form(decoder.actions.space)
         both = decoder.observations.space, decoder.actions.space
         is_simple = all(isinstance(space, spaces.Box | spaces.Discrete) for space in both)
         bonus = intrinsic.bonus
         self._visit = bonus.single_step_observer() if is_simple and not bonus.observations.images else None
-        self._pending: list[_Step] = []
+        self._pending: list[tuple[NumpyArray, bool, float, int, float, float]] = []
         intrinsic.logger.before_writing.insert(0, self.sync)
 
     def accepts(self, action: Any) -> bool:
@@ -69,24 +61,23 @@ class SingleSteps:
         obs, reward, terminated, truncated, info = result
         if self._visit is None or not (_KEYS_TO_READ.isdisjoint(info) and _is_finite(obs)):
             return None
-        next_obs = np.array(obs, self._decoder.observations.leaves[0].dtype)[None]
-        raw = self._visit(next_obs)
+        next_obs = np.array(obs, self._dtype)[None]
+        visits, raw = self._visit(next_obs)
         intrinsic = self._intrinsic.scale_step(raw)
         first = self._decoder.step_alone(next_obs, terminated or truncated)
-        counts = self._intrinsic.bonus.last_counts
-        self._pending.append(_Step(next_obs, first, extrinsic_coef * float(reward), counts, raw, intrinsic))
-        return (reward,), intrinsic[0]
+        self._pending.append((next_obs, first, extrinsic_coef * float(reward), visits, raw, intrinsic))
+        return (reward,), (intrinsic,)
 
     def sync(self) -> None:
         if not self._pending:
             return
-        columns = _Step(*map(np.array, zip(*self._pending, strict=True)))
+        next_obs, *numbers = zip(*self._pending, strict=True)
         self._pending = []
-        first, extrinsic = (np.reshape(column, (-1, 1)) for column in (columns.first, columns.extrinsic))
+        first, extrinsic, visits, raw, intrinsic = (np.array(column)[:, None] for column in numbers)
         steps = Transitions(None, None, None, first, np.ones_like(first), reward=extrinsic)
-        self._intrinsic.catch_up(steps, columns.raw[:, 0], columns.intrinsic[:, 0], columns.counts[:, 0])
+        self._intrinsic.catch_up(steps, raw.astype(np.float32), intrinsic.astype(np.float32), visits[:, 0])
         log_extrinsic_reward(self._intrinsic.logger, extrinsic)
-        self._coverage.add(columns.next_obs.swapaxes(0, 1), steps.valid[:, 0], {})
+        self._coverage.add(np.concatenate(next_obs)[None], steps.valid[:, 0], {})
 
 
 def _is_finite(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""rllte-core's bonuses, with networks of the same sizes as ours."""
+"""rllte-core's bonuses, on the same frames and with the same widths as ours."""
 
 import sys
 import types
