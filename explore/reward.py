@@ -188,6 +188,8 @@ class IntrinsicReward(Stateful):
         except (LookupError, TypeError) as error:
             raise InputError(f"That is not the state of an IntrinsicReward: it lacks {error}.") from error
         self.bonus.load_state_dict(bonus_state)
+        if steps != self.steps:  # the steps that are still to be logged have been undone
+            self.logger.discard()
         self.scale, self._auto, self.steps = scale, auto, steps
         self._updated_at = self.steps
         if self._owns_logger:

@@ -63,11 +63,14 @@ class Logger:
     def resume_from(self, step: int) -> None:
         """Continue the latest run in `log_dir`, and have TensorBoard drop what that wrote after `step`."""
         self.flush()
-        for hook in self.before_writing:
-            hook()
-        self._totals.clear()  # they are of steps that have been undone
         self._resumed_at = step
         self._file = self._drawn_at = None
+
+    def discard(self) -> None:
+        """Forget the values that have not been written."""
+        for hook in self.before_writing:
+            hook()
+        self._totals.clear()
 
     def add(self, tag: str, values: NumpyArray | float) -> None:
         """Count `values` towards the tag's next point."""
