@@ -25,4 +25,8 @@ gymnasium.register(
 gymnasium.register("explore/RiverSwim-v0", "explore_envs.finite:RiverSwim", max_episode_steps=5000)
 gymnasium.register("explore/SixArms-v0", "explore_envs.finite:SixArms", max_episode_steps=5000)
 gymnasium.register("explore/Chain-v0", "explore_envs.finite:Chain", max_episode_steps=1000)
+gymnasium.register("explore/Corridor-v0", "explore_envs.reward_shapes:Corridor", max_episode_steps=70)
+gymnasium.register("explore/Zone-v0", "explore_envs.reward_shapes:Zone", max_episode_steps=50)
+gymnasium.register("explore/Regulator-v0", "explore_envs.reward_shapes:Regulator", max_episode_steps=100)
+gymnasium.register("explore/Lottery-v0", "explore_envs.reward_shapes:Lottery", max_episode_steps=10)
 gymnasium.register("explore/Rooms-v0", "explore_envs.rooms:Rooms", max_episode_steps=200)

@@ -25,6 +25,7 @@ class NoisyTV(gymnasium.Env[Any, Any]):
         noisy: False leaves the screen blank, as a control.
         always_on: the screen shows noise after every action.
         pixels: observe one grey picture: the grid at two pixels a cell, and beside it a screen of random greys.
+        floats: the screen holds `screen_bits` floats from [0, 1], and keeps them until it is watched again.
     """
 
     metadata = RENDERS
@@ -38,6 +39,7 @@ class NoisyTV(gymnasium.Env[Any, Any]):
         *,
         always_on: bool = False,
         pixels: bool = False,
+        floats: bool = False,
     ) -> None:
         if not isinstance(size, int) or size < 3 or size % 2 == 0:
             raise ValueError(f"size must be an odd number of at least 3, not {size!r}.")
@@ -48,9 +50,9 @@ class NoisyTV(gymnasium.Env[Any, Any]):
         self.walls = np.zeros((size, size), bool)
         self.walls[1::4, :-1] = self.walls[3::4, 1:] = True
         self.goal = (size - 1, size - 1 if size % 4 == 1 else 0)
-        self.observation_space = spaces.Dict(
-            position=spaces.MultiDiscrete([size, size]), screen=spaces.MultiBinary(screen_bits)
-        )
+        self.floats = floats
+        screen = spaces.Box(0, 1, (screen_bits,)) if floats else spaces.MultiBinary(screen_bits)
+        self.observation_space = spaces.Dict(position=spaces.MultiDiscrete([size, size]), screen=screen)
         if pixels:
             self.observation_space = spaces.Box(0, 255, (2 * size, 4 * size), np.uint8)
         self.action_space = spaces.Discrete(len(_MOVES) + 1)
@@ -61,6 +63,7 @@ class NoisyTV(gymnasium.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.position = (0, 0)
+        self.screen = np.zeros(self.screen_bits, np.float32 if self.floats else np.int8)
         return self._observation(watched=False), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -81,10 +84,12 @@ class NoisyTV(gymnasium.Env[Any, Any]):
     def _observation(self, watched: bool) -> Any:
         on = self.noisy and (watched or self.always_on)
         if not self.pixels:
-            screen = np.zeros(self.screen_bits, np.int8)
-            if on:
+            screen = self.screen
+            if on and self.floats:
+                screen = self.screen = self.np_random.random(self.screen_bits, np.float32)
+            elif on:
                 screen = self.np_random.integers(2, size=self.screen_bits, dtype=np.int8)
-            return {"position": np.array(self.position), "screen": screen}
+            return {"position": np.array(self.position), "screen": screen.copy()}
         grid = 100 * self.walls.astype(np.uint8)
         grid[self.position] = 255
         grid = grid.repeat(2, axis=0).repeat(2, axis=1)
