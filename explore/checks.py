@@ -49,7 +49,7 @@ def check_bonus(
     if not isinstance(built, Bonus):
         raise InputError(f"check_bonus takes a Bonus or a function that builds one, not {built!r}.")
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ReadingWarning)  # the checks shuffle the steps, and put NaN in them
+        warnings.simplefilter("ignore", ReadingWarning)
         checker = _Checker(built, sample_transitions(built) if steps is None else steps, tolerance)
         checker.inputs_are_left_alone()
         unchanged = _same(globals_before, _globals())

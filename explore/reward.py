@@ -1,11 +1,13 @@
 """From a bonus to the intrinsic reward that a learner adds to the task's."""
 
+import copy
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+from explore.auto_beta import AutoBeta
 from explore.core.arrays import Array, NumpyArray, Tree, same_kind, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, number
@@ -15,7 +17,7 @@ from explore.core.state import Saved, State, Stateful
 from explore.core.transitions import Transitions, valid_rows
 from explore.logs.bonus_curves import BonusLog
 from explore.logs.logger import Logger
-from explore.networks.statistics import ReturnScale, moving_mean
+from explore.networks.statistics import ReturnScale
 
 LOG_EVERY = 1000
 """Transitions between points on the curves."""
@@ -156,6 +158,10 @@ class IntrinsicReward(Stateful):
                 self.auto.add(normalized[time, valid], steps.reward[time, valid])
         self.log.add_steps(steps.first, steps.valid, raw, rewards, counts)
 
+    def follow_clipped_rewards(self, limit: float) -> None:
+        """For a learner that clips the task's rewards to ± `limit`, which beta="auto" must then do too."""
+        self._auto.limit = limit or None
+
     def take_due_update(self) -> bool:
         """Whether an update of the bonus has come due, which the caller must then make."""
         due = self.steps // self.update_every > self._updated_at // self.update_every
@@ -180,10 +186,10 @@ class IntrinsicReward(Stateful):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """A state that does not fit is refused, and nothing changes."""
-        scale, auto = ReturnScale(self.scale.gamma), AutoBeta()
+        scale, auto = ReturnScale(self.scale.gamma), copy.copy(self._auto)
         try:
             scale.load_state_dict(state["scale"])
-            auto.load_state_dict(state.get(AUTO) or auto.state_dict())
+            auto.load_state_dict(state.get(AUTO) or AutoBeta().state_dict())
             bonus_state, steps = state["bonus"], state["steps"]
         except (LookupError, TypeError) as error:
             raise InputError(f"That is not the state of an IntrinsicReward: it lacks {error}.") from error
@@ -230,59 +236,3 @@ def _extrinsic_rewards(steps: Transitions, valid: NumpyArray) -> NumpyArray:
             f"beta='auto' needs extrinsic rewards as Transitions(reward=...): finite, and of shape {valid.shape}."
         )
     return np.asarray(rewards[valid], float)
-
-
-_WINDOW = 4096  # transitions in a recent mean
-_OPENING = 2048  # transitions that show whether the task's costs can be avoided
-_OF_A_GOAL = 0.003  # a hundred steps of it are worth less than the goal, so ending an episode there wins
-_HALVED_AFTER = 25  # positive rewards
-_OF_THE_RETURN = 0.05
-_TIMES_THE_COST = 20.0
-
-
-class AutoBeta(Stateful):
-    """β = ρ/mean|b|, so that a step's intrinsic reward averages ρ, whatever the bonus's own scale.
-
-    - Before any reward, ρ = 0.003, as if there were a goal worth 1.
-    - After n positive rewards, of which R is the largest, ρ = 0.003·R·25/(25 + n), and never less than a
-      twentieth of the mean reward.
-    - With costs alone, ρ is that twentieth. But if the opening steps show that the costs are easy to avoid, they
-      would only teach the agent to do nothing, and ρ is 20 times their highest mean.
-    """
-
-    stateful = ("steps", "bonus_size", "mean_reward", "highest_cost", "largest", "successes", "opening")
-
-    def __init__(self) -> None:
-        self.steps = self.successes = 0
-        self.bonus_size = self.mean_reward = self.highest_cost = self.largest = 0.0
-        self.opening = np.zeros(0)
-
-    @property
-    def target(self) -> float:
-        """ρ."""
-        share = _OF_THE_RETURN * abs(self.mean_reward)
-        if self.successes:
-            return max(share, _OF_A_GOAL * self.largest / (1 + self.successes / _HALVED_AFTER))
-        if not self.highest_cost:
-            return _OF_A_GOAL
-        nearly_free = np.mean(self.opening >= self.opening.mean() / 20)
-        return _TIMES_THE_COST * self.highest_cost if nearly_free >= 0.1 else max(share, 1e-30)
-
-    @property
-    def beta(self) -> float:
-        return self.target / (self.bonus_size or 1.0)
-
-    def add(self, bonuses: NumpyArray, rewards: NumpyArray) -> None:
-        """The bonuses and extrinsic rewards of new steps, [B]."""
-        if not len(bonuses):
-            return
-        self.steps += len(bonuses)
-        self.bonus_size = moving_mean(self.bonus_size, np.abs(bonuses), self.steps, _WINDOW)
-        self.mean_reward = moving_mean(self.mean_reward, rewards, self.steps, _WINDOW)
-        # The mean of the first few steps says little, so the highest is kept only after the opening.
-        earlier = self.highest_cost if self.steps > _OPENING else 0.0
-        self.highest_cost = max(earlier, -self.mean_reward)
-        self.largest = max(self.largest, float(rewards.max()))
-        self.successes += int(np.count_nonzero(rewards > 0))
-        if len(self.opening) < _OPENING:
-            self.opening = np.append(self.opening, rewards)

@@ -12,8 +12,10 @@ from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.core.options import Count, Positive, Share
 from explore.core.seeding import seeded_weights
+from explore.core.state import Stateful
 from explore.kernels.compiler import kernel
 from explore.networks.layers import Output, orthogonal
+from explore.networks.training import Adam
 from explore.spaces import Features
 from explore_agents.choice import Exploration, ExplorationSettings, epsilon_greedy
 from explore_agents.core.masks import masked
@@ -58,7 +60,12 @@ _FIELDS = {
     "terminated": bool,
     "done": bool,
     "reward_count": np.uint8,  # one byte fits in what is padding in version 1's records
+    "exploring": bool,  # and so does this
 }
+
+
+_FRESH = 8192
+"""The newest steps, from which alone the explorer learns: an older step's bonus says what was new then."""
 
 
 class Sample(NamedTuple):
@@ -79,10 +86,12 @@ class Replay(ReplayBuffer):
         super().__init__(example, size, _FIELDS | mask_fields(mask_width, "next_mask"), device, extra_bytes=4)
         self._returns = np.empty(size, np.float32)
         self._gamma = gamma
+        self.bonus_weight = 1.0
+        """In the returns."""
 
-    def sample(self, size: int, steps: int, rng: np.random.Generator) -> Sample:
-        """`size` transitions drawn uniformly, each with up to `steps` − 1 that follow it."""
-        records, mask, slots = self.uniform(size, steps, rng)
+    def sample(self, size: int, steps: int, rng: np.random.Generator, newest: int | None = None) -> Sample:
+        """`size` transitions drawn uniformly, or from the `newest`, each with up to `steps` − 1 that follow it."""
+        records, mask, slots = self.uniform(size, steps, rng, newest)
         return Sample(records, mask, self._returns[slots[0]])
 
     def _link(self, since: int) -> None:
@@ -90,12 +99,14 @@ class Replay(ReplayBuffer):
         columns = [
             self.records[name] for name in ("extrinsic_reward", "bonus", "end_value", "done", "previous")
         ]
-        _fill_returns(self._returns, self.ring.start, since, self.ring.end, self._gamma, *columns)
+        _fill_returns(
+            self._returns, self.ring.start, since, self.ring.end, self._gamma, self.bonus_weight, *columns
+        )
 
 
 @kernel
 def _fill_returns(
-    returns: NumpyArray, start: int, since: int, end: int, gamma: float,
+    returns: NumpyArray, start: int, since: int, end: int, gamma: float, bonus_weight: float,
     extrinsic: NumpyArray, bonus: NumpyArray, end_value: NumpyArray, done: NumpyArray, previous: NumpyArray,
 ) -> None:  # fmt: skip
     """Fill in the returns of the episodes that ended from step `since` on."""
@@ -107,14 +118,27 @@ def _fill_returns(
             earlier = number
             while earlier >= start:
                 slot = earlier % size
-                total = extrinsic[slot] + bonus[slot] + gamma * total
+                total = extrinsic[slot] + np.float32(bonus_weight) * bonus[slot] + gamma * total
                 returns[slot], earlier = total, previous[slot]
 
 
-class DQN(OffPolicyAgent):
-    """DQN for Discrete actions. A step's bonus is computed at once, and stored beside the task's reward."""
+class Learner(Stateful):
+    stateful = ("model", "target", "optimiser")
 
-    stateful = ("model", "target", "adaptive_epsilon")
+    def __init__(self, model: QNetwork, optimiser: Adam) -> None:
+        self.model, self.optimiser = model, optimiser
+        self.target = copy.deepcopy(model).requires_grad_(False).eval()
+
+
+class DQN(OffPolicyAgent):
+    """DQN for Discrete actions. A step's bonus is computed at once, and stored beside the task's reward.
+
+    With beta="auto" it has two sets of values. An explorer's are of the bonus alone. The exploiter's, which the
+    user gets, are of the task alone, and are learned from the steps of both.
+    """
+
+    stateful = ("model", "target", "adaptive_epsilon", "explorer")
+    may_have_explorer = True
     settings_class = DQNSettings
     settings: DQNSettings
     replay: Replay
@@ -137,10 +161,13 @@ class DQN(OffPolicyAgent):
         actions, self._first_action = self.discrete_actions()
         if settings.rescore_bonus and self.can_learn:
             self._check_rescoring()
-        with seeded_weights(self.seed, "dqn"):
-            self.model = QNetwork(self.features.shapes, actions, settings).to(self.device)
-        self.target = copy.deepcopy(self.model).requires_grad_(False).eval()
-        self.optimise(self.model)
+        self.exploiter = self._learner("dqn", actions)
+        self.model, self.target, self.optimiser = (
+            self.exploiter.model,
+            self.exploiter.target,
+            self.exploiter.optimiser,
+        )
+        self.explorer = None if self.turns is None else self._learner("explorer", actions)
         self.exploration = Exploration(settings, actions)
         self.adaptive_epsilon = 1.0
         if settings.rescore_bonus:
@@ -149,6 +176,7 @@ class DQN(OffPolicyAgent):
             self.format = ShrunkFormat(self.features, self.observations, settings.architecture.side)
         size = settings.replay_size if self.can_learn else 1
         self.replay = Replay(self.blank_stacks(), size, settings.gamma, self.device, self.mask_width)
+        self.replay.bonus_weight = float(self.explorer is None)
         self._losses: list[torch.Tensor] = []
 
     def get_policy(self) -> Policy:
@@ -157,9 +185,11 @@ class DQN(OffPolicyAgent):
         )
 
     def act(self) -> None:
-        frames = self.current_frames()
+        frames, exploring = self.current_frames(), self.exploring.copy()
         with self.acting():
-            values = self._values(self.inputs(frames))
+            values = self._values(self.model, frames)
+            if self.explorer is not None and exploring.any():
+                values[exploring] = self._values(self.explorer.model, frames[exploring])
             action = self.exploration.choose(
                 values, self.steps, self.adaptive_epsilon, self.random, self.collector.mask
             )
@@ -173,7 +203,7 @@ class DQN(OffPolicyAgent):
             truncated = step.done & ~step.terminated
             if truncated.any():
                 mask = None if step.next_mask is None else step.next_mask[truncated]
-                last_values = masked(self._values(self.inputs(next_frames[truncated])), mask)
+                last_values = masked(self._values(self.model, next_frames[truncated]), mask)
                 end_value[truncated] = last_values.max(axis=1)
             self.store(
                 step,
@@ -184,20 +214,26 @@ class DQN(OffPolicyAgent):
                 bonus=np.zeros(len(action)) if intrinsic is None else intrinsic,
                 end_value=end_value,
                 terminated=step.terminated,
+                exploring=exploring,
                 reward_count=np.minimum(step.transitions.reward_count[0], 255),
             )
         self.train()
 
     def train_once(self, number: int) -> None:
         with self.learning():
-            sample = self.replay.sample(self.settings.batch_size, self.settings.n_steps, self.random)
-            self._losses.append(self.update(sample))
+            sizes = self.settings.batch_size, self.settings.n_steps
+            self._losses.append(self.update(self.exploiter, self.replay.sample(*sizes, self.random)))
+            if self.explorer is not None:
+                self.update(self.explorer, self.replay.sample(*sizes, self.random, newest=_FRESH))
 
     def refresh_target(self, since: int) -> None:
         if self.steps // self.settings.target_every > since // self.settings.target_every:
-            self.target.load_state_dict(self.model.state_dict())
+            for learner in filter(None, (self.exploiter, self.explorer)):
+                learner.target.load_state_dict(learner.model.state_dict())
 
     def end_round(self) -> None:
+        if self.turns is not None:
+            self.turns.revise()
         self.logger.set("policy/epsilon", self.exploration.epsilon(self.steps, self.adaptive_epsilon))
         losses, self._losses = self._losses, []
         if means := self.log_losses(("q", "td_error", "policy/value"), losses):
@@ -205,31 +241,42 @@ class DQN(OffPolicyAgent):
             self.adaptive_epsilon = self.exploration.adapted(self.adaptive_epsilon, means["td_error"])
 
     @torch.no_grad()
-    def targets(self, sample: Sample) -> torch.Tensor:
+    def targets(self, learner: Learner, sample: Sample) -> torch.Tensor:
         """[B]: what the value of each sampled action is moved towards."""
         settings, records = self.settings, sample.records
         bonus = self._rescored(sample) if settings.rescore_bonus else records["bonus"]
-        total = records["extrinsic_reward"] + bonus
-        parts = n_step(total, sample.mask, records["terminated"][-1], settings.gamma)
-        rewards, discounts, returns = to_tensor(np.array([*parts, sample.returns], np.float32), self.device)
-        inputs = self.inputs(records["next_obs"][-1])
+        total, mask, returns = records["extrinsic_reward"] + bonus, sample.mask, sample.returns
+        if learner is self.explorer:
+            total, returns = bonus, np.full_like(returns, np.nan)
+        elif self.explorer is not None:
+            # Later steps of the explorer's say nothing of what the exploiter would have done.
+            total, mask = (
+                records["extrinsic_reward"],
+                mask & ~(records["exploring"] & (np.arange(len(mask)) > 0)[:, None]),
+            )
+        last = records[mask.sum(axis=0) - 1, np.arange(mask.shape[1])]
+        parts = *n_step(total, mask, last["terminated"], settings.gamma), returns, records["exploring"][0]
+        rewards, discounts, whole, explored = to_tensor(np.array(parts, np.float32), self.device)
+        inputs = self.inputs(last["next_obs"])
         with self.computing():
-            target_values = self.target(inputs)
-            chooser_values = self.model(inputs) if settings.double else target_values
+            target_values = learner.target(inputs)
+            chooser_values = learner.model(inputs) if settings.double else target_values
         if self.mask_width:
-            allowed = to_tensor(records["next_mask"][-1].copy(), self.device)
+            allowed = to_tensor(last["next_mask"].copy(), self.device)
             chooser_values = chooser_values.masked_fill(~allowed, -torch.inf)
-        value = bootstrap_value(target_values, chooser_values)
-        return mixed_target(rewards + discounts * value, returns, settings.monte_carlo_weight)
+        bootstrapped = rewards + discounts * bootstrap_value(target_values, chooser_values)
+        if self.explorer is not None:  # its return is no more than a lower bound for the exploiter
+            whole = whole.where(explored == 0, whole.maximum(bootstrapped))
+        return mixed_target(bootstrapped, whole, settings.monte_carlo_weight)
 
     @torch.enable_grad()
-    def update(self, sample: Sample) -> torch.Tensor:
-        targets, first = self.targets(sample), sample.records[0]
+    def update(self, learner: Learner, sample: Sample) -> torch.Tensor:
+        targets, first = self.targets(learner, sample), sample.records[0]
         action = to_tensor(first["action"].copy(), self.device)
         with self.computing():
-            values = self.model(self.inputs(first["obs"])).gather(1, action[:, None])[:, 0]
+            values = learner.model(self.inputs(first["obs"])).gather(1, action[:, None])[:, 0]
         loss = torch.nn.functional.huber_loss(values, targets)
-        self.optimiser.minimize(loss)
+        learner.optimiser.minimize(loss)
         return torch.stack([loss.detach(), (values.detach() - targets).abs().mean(), values.detach().mean()])
 
     def _rescored(self, sample: Sample) -> NumpyArray:
@@ -248,10 +295,16 @@ class DQN(OffPolicyAgent):
                 f"rescore_bonus cannot be used with {type(self.bonus).__name__}, whose score {cause}."
             )
 
+    def _learner(self, name: str, actions: int) -> Learner:
+        with seeded_weights(self.seed, name):
+            model = QNetwork(self.features.shapes, actions, self.settings).to(self.device)
+        return Learner(model, self.optimiser_for(model))
+
     @torch.no_grad()
-    def _values(self, inputs: list[torch.Tensor]) -> NumpyArray:
+    def _values(self, model: QNetwork, frames: NumpyArray) -> NumpyArray:
+        inputs = self.inputs(frames)
         with self.computing():
-            return to_numpy(self.model(inputs))
+            return to_numpy(model(inputs))
 
 
 class DQNPolicy(BuiltInPolicy):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from explore.core.arrays import NumpyArray
-from explore.core.state import DamagedFile, State, load_versioned_state
+from explore.core.state import FORMAT_VERSION, DamagedFile, State, load_versioned_state
 
 _RENAMED_IN_2 = {
     "borrow": "prior_count",
@@ -37,7 +37,7 @@ def implied_options(agent: str, version: int) -> dict[str, Any]:
     """The options that keep the defaults of that version."""
     if version == 1:
         return _FORMAT_1 | _FORMAT_1_BY_AGENT.get(agent, {})
-    return {"reading": 2} if version == 2 else {}
+    return {"reading": version} if version < FORMAT_VERSION else {}
 
 
 def load_checkpoint(path: str | os.PathLike[str]) -> State:
@@ -45,6 +45,8 @@ def load_checkpoint(path: str | os.PathLike[str]) -> State:
     version, saved = load_versioned_state(path)
     if "agent" not in saved:
         raise DamagedFile(f"{path} holds no agent.")
+    if version < 4:  # only PPO had statistics of its inputs
+        saved["state"].setdefault("features", {})
     return _from_format_1(saved) if version == 1 else saved
 
 
@@ -54,7 +56,7 @@ def _from_format_1(saved: State) -> State:
     # The saved name may be that of a user's subclass, so an agent is known by its settings.
     agent = "ppo" if "rollout_steps" in recipe else "dqn" if "duelling" in recipe else "tabular"
     if agent == "ppo":
-        state |= {"features": {}, "target_moments": None}
+        state["target_moments"] = None
     if "planning_ends" in recipe and "by_score" not in recipe:
         recipe["by_score"] = False
         state["cells"] |= {"avatar": None, "stages": None}

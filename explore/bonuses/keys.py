@@ -31,10 +31,20 @@ _GREY_STEP = 8  # 32 greys
 
 
 class Keys:
-    """A batch of observations as uint8 keys [B, n]. `Count` describes the options."""
+    """A batch of observations as uint8 keys [B, n]. `Count` describes the options.
+
+    Args:
+        float_bins: in place of `bins`, for the floats that are not whole numbers. Those that are stay exact.
+    """
 
     def __init__(
-        self, codec: Codec, key: KeyFunction | str | None, batched: bool, bins: int | None, downscale: int = 0
+        self,
+        codec: Codec,
+        key: KeyFunction | str | None,
+        batched: bool,
+        bins: int | None,
+        downscale: int = 0,
+        float_bins: int = 0,
     ) -> None:
         if isinstance(key, str) and ":" in key:
             key = import_object(key)
@@ -49,18 +59,13 @@ class Keys:
         self._codec, self.downscale = codec, downscale
         self.key: KeyFunction | None = key
         self.batched = batched
-        self.bins = bins
+        self.bins, self.float_bins = bins or None, float_bins
 
     def __call__(self, obs: Tree) -> NumpyArray:
         codec = self._codec
-        if self.downscale:
-            parts = [
-                to_numpy(self._downscaled(leaf, array))
-                if holds_frames(leaf)
-                else leaf.key_bytes(array, self.bins)
-                for leaf, array in zip(codec.leaves, codec.split(obs), strict=True)
-            ]
-            return np.concatenate(parts, axis=1)
+        if self.downscale or self.float_bins:
+            parts = [self._leaf_key(*pair) for pair in zip(codec.leaves, codec.split(obs), strict=True)]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         if self.key is None:
             return codec.key_bytes(obs, self.bins)
         # Copies, because key functions often blank part of what they are given.
@@ -72,13 +77,8 @@ class Keys:
 
     def on_device(self, obs: Tree) -> torch.Tensor:
         """The same keys, left where `obs` is. Not for a `key` function."""
-        parts = [
-            self._downscaled(leaf, array)
-            if self.downscale and holds_frames(leaf)
-            else leaf.tensor_key_bytes(array, self.bins)
-            for leaf, array in zip(self._codec.leaves, self._codec.split(obs), strict=True)
-        ]
-        return torch.cat(parts, dim=1)
+        pairs = zip(self._codec.leaves, self._codec.split(obs), strict=True)
+        return torch.cat([self._tensor_leaf_key(*pair) for pair in pairs], dim=1)
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -88,8 +88,34 @@ class Keys:
             "downscale": self.downscale or None,
         }
 
+    def _leaf_key(self, leaf: Leaf, array: Array) -> NumpyArray:
+        if self.downscale and holds_frames(leaf):
+            return to_numpy(self._downscaled(leaf, array))
+        if not (self.float_bins and holds_floats(leaf)):
+            return leaf.key_bytes(array, self.bins)
+        values = to_numpy(array).reshape(len(array), leaf.size).astype(leaf.dtype, copy=False)
+        cells = leaf.cells(values, self.float_bins) + 0.5  # which no whole number equals
+        return np.ascontiguousarray(np.where(values == values.round(), values + 0.0, cells), np.float32).view(
+            np.uint8
+        )
+
+    def _tensor_leaf_key(self, leaf: Leaf, array: Array) -> torch.Tensor:
+        if self.downscale and holds_frames(leaf):
+            return self._downscaled(leaf, array)
+        if not (self.float_bins and holds_floats(leaf)):
+            return leaf.tensor_key_bytes(array, self.bins)
+        values = leaf.tensor(array).reshape(len(array), leaf.size)
+        cells = leaf.tensor_cells(values, self.float_bins) + 0.5
+        return (
+            torch.where(values == values.round(), values + 0.0, cells).float().contiguous().view(torch.uint8)
+        )
+
     def _downscaled(self, image: Image, array: Array) -> torch.Tensor:
         return image.frames(to_tensor(array), self.downscale, newest=True).flatten(1) // _GREY_STEP
+
+
+def holds_floats(leaf: Leaf) -> bool:
+    return leaf.dtype.kind == "f" and not isinstance(leaf, Image)
 
 
 def holds_frames(leaf: Leaf) -> TypeGuard[Image]:
@@ -193,12 +219,14 @@ class Episodes(Stateful):
         self.current = numbers[-1]
         return opens, numbers[batch.time, batch.env]
 
-    def advance_on_device(self, batch: Batch, first: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
-        """The episodes' numbers, for one step of each env. `current` is left on the device."""
+    def advance_on_device(
+        self, batch: Batch, first: torch.Tensor, valid: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """`advance`, for one step of each env. `current` is left on the device."""
         current = to_tensor(self._continued(batch), valid.device)
         opens = valid & (first | (current == 0))
         self.current = numbers = torch.where(opens, current.max() + opens.cumsum(0), current)
-        return numbers
+        return opens, numbers
 
     def opening(self, batch: Batch) -> NumpyArray:
         """Which rows open an episode. Changes nothing."""
@@ -217,7 +245,8 @@ class EpisodeCounts(Stateful):
     stateful = ("episodes", "table", "prune_at")
 
     def __init__(self, codec: Codec, key: KeyFunction | str | None, batched: bool, bins: int | None) -> None:
-        self.keys = Keys(codec, key, batched, _BINS if key is None and bins is None else bins)
+        usual = _BINS if key is None and bins is None else 0
+        self.keys = Keys(codec, key, batched, usual or bins, float_bins=usual * codec.reads_values)
         self.episodes = Episodes()
         self.table = CountTable()
         self.prune_at = _LEAST_PRUNED

@@ -12,16 +12,17 @@ from torch import nn
 
 from explore.bonuses.counting import CountingBonus, KeyCounter, Megabytes
 from explore.bonuses.keys import holds_frames
-from explore.core.arrays import NumpyArray, Tree
+from explore.core.arrays import NumpyArray, Tree, to_numpy
 from explore.core.bonus import Bonus, Reads
 from explore.core.errors import limit_weights
 from explore.core.options import Count
 from explore.core.seeding import generator
 from explore.core.state import Stateful
-from explore.kernels.vectors import sign_bits
+from explore.kernels.vectors import BLOCK, fold_rows, sign_bits
 from explore.networks.layers import has_bf16
 from explore.spaces.features import fixed_features
 from explore.spaces.leaves import FlatLeaf
+from explore.spaces.ranges import MeasuredNumbers
 
 
 class SimHash(CountingBonus):
@@ -69,6 +70,9 @@ class SimHash(CountingBonus):
             width, is_frame = math.prod(shape), len(shape) > 1
             length = bits or (256 if is_frame or width > 512 else 32)
             self.planes.append(Hyperplanes(width, length, rng, self.device, byte_inputs=is_frame))
+        self._folds = encoder is None and any(
+            isinstance(leaf, MeasuredNumbers) and leaf.doubts for leaf in self.observations.leaves
+        )
         lengths = {planes.normals.shape[1] for planes in self.planes}
         self.bits = lengths.pop() if len(lengths) == 1 else None
         self.reads_arrays = (
@@ -79,8 +83,12 @@ class SimHash(CountingBonus):
     def state_keys(self, obs: Tree) -> NumpyArray:
         leaf = self.observations.leaves[0]
         if type(obs) is np.ndarray and len(obs) == 1 and self.reads_arrays and isinstance(leaf, FlatLeaf):
-            return self.planes[0].of_few(leaf.array_features(obs.astype(leaf.dtype, copy=False), False))
-        codes = [planes(inputs) for planes, inputs in self._inputs(obs)]
+            vectors = leaf.array_features(obs.astype(leaf.dtype, copy=False), False)
+            return self.planes[0].of_few(vectors, self._folds)
+        inputs, block = self._inputs(obs)
+        codes = [planes(part) for planes, part in zip(self.planes, inputs, strict=True)] + list(
+            map(to_numpy, block)
+        )
         return codes[0] if len(codes) == 1 else np.concatenate(codes, axis=1)
 
     def device_part(self, device: torch.device) -> Bonus | None:
@@ -95,11 +103,24 @@ class SimHash(CountingBonus):
         )
 
     def tensor_keys(self, obs: Tree) -> torch.Tensor:
-        return torch.cat([planes.on_device(inputs) for planes, inputs in self._inputs(obs)], dim=1)
+        inputs, block = self._inputs(obs)
+        return torch.cat(
+            [planes.on_device(part) for planes, part in zip(self.planes, inputs, strict=True)] + block, dim=1
+        )
 
-    def _inputs(self, obs: Tree) -> list[tuple["Hyperplanes", torch.Tensor]]:
-        parts = self.features.unpack(self.features.pack(obs), torch.uint8)
-        return [(planes, part.flatten(1)) for planes, part in zip(self.planes, parts, strict=True)]
+    def _inputs(self, obs: Tree) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """What each set of planes hashes, and the byte that `fold_rows` gives, if there is one.
+
+        An entry far outside its range would decide every bit. So the vector is hashed within its block of a grid.
+        """
+        parts = [part.flatten(1) for part in self.features.unpack(self.features.pack(obs), torch.uint8)]
+        if not self._folds:
+            return parts, []
+        blocks = (parts[-1] / BLOCK).round()
+        odd = torch.arange(1, 2 * blocks.shape[1], 2, device=blocks.device)
+        return [*parts[:-1], parts[-1] - BLOCK * blocks], [
+            (blocks.long() * odd * odd).sum(dim=1, keepdim=True).byte()
+        ]
 
     def identity(self) -> dict[str, Any]:
         return {**super().identity(), "planes": [list(planes.normals.shape) for planes in self.planes]}
@@ -150,13 +171,15 @@ class Hyperplanes(Stateful):
         bits: torch.Tensor = torch.nn.functional.pad(signs, (0, -signs.shape[1] % 8)).unflatten(1, (-1, 8))
         return (bits << torch.arange(7, -1, -1, device=bits.device)).sum(dim=2).byte()
 
-    def of_few(self, vectors: NumpyArray) -> NumpyArray:
+    def of_few(self, vectors: NumpyArray, folds: bool = False) -> NumpyArray:
         """The same, for a few float32 vectors on the CPU."""
         if self._viewed is not self.normals:  # a view costs as much as the product, and a load replaces them
             self._viewed = self.normals
             self._arrays = self.normals.numpy(), self.offsets.numpy()
         normals, offsets = self._arrays
-        codes = np.zeros((len(vectors), (len(offsets) + 7) // 8), np.uint8)
+        codes = np.zeros((len(vectors), (len(offsets) + 7) // 8 + folds), np.uint8)
+        if folds:
+            fold_rows(vectors, codes)
         sign_bits(vectors, normals, offsets, codes)
         return codes
 

@@ -75,7 +75,7 @@ def _construct(init: Callable[..., None], bonus: Any, args: tuple[Any, ...], kwa
 
 
 def _ending_warm_up(update: Callable[[Any], dict[str, float]]) -> Callable[[Any], dict[str, float]]:
-    """A model cannot forget what it has been fitted on, so the ranges of its inputs must not move afterwards."""
+    """A model cannot forget what it has been fitted on, so it cannot be shown its first steps again."""
 
     @functools.wraps(update)
     def wrapped(bonus: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
@@ -161,12 +161,15 @@ class Bonus(Stateful):
         reading = self.__saved_reading or reading
         self.observations = Codec(observation_space, keys=keys, layout=layout, reading=reading)
         self.actions = Codec(action_space, layout="vector", role="action", reading=reading)
+        self._read(reads)
+
+    def _read(self, reads: Reads) -> None:
         if reads.only_images:
             self.observations = self.observations.as_pixels()
         if reads.linear_range is not None:
             self.observations = self.observations.measuring(reads.linear_range)
             self.actions = self.actions.measuring(reads.linear_range, bounded=False)
-        self.range_warm_up = WarmUp(self.observations, self.actions, frames=reads.frames and reading > 1)
+        self.range_warm_up = WarmUp(self.observations, self.actions, frames=reads.frames)
         self._depends_on_reading = reads != AS_GIVEN or not self.observations.has_one_reading()
 
     @in_default_modes
@@ -232,7 +235,7 @@ class Bonus(Stateful):
     def state_dict(self) -> State:
         versions = {"reading": self.observations.reading, "format": FORMAT_VERSION}
         state = {"identity": self.identity() | versions, **super().state_dict()}
-        if self.range_warm_up is not None and self.range_warm_up.ranges.leaves:
+        if self.range_warm_up is not None and self.range_warm_up.has_state:
             state["_warm_up"] = self.range_warm_up.state_dict()
         return state
 
@@ -277,7 +280,7 @@ class Bonus(Stateful):
     def __load(self, state: Mapping[str, Any], version: int) -> None:
         def load(state: Mapping[str, Any]) -> None:
             super(Bonus, self).load_state_dict(state)
-            if self.range_warm_up is not None and self.range_warm_up.ranges.leaves:
+            if self.range_warm_up is not None and self.range_warm_up.has_state:
                 self.range_warm_up.load_state_dict(state["_warm_up"])
 
         before = Bonus.state_dict(self)

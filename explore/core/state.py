@@ -27,7 +27,7 @@ State: TypeAlias = dict[str, Any]
 Saved: TypeAlias = tuple[str, ...] | dict[str, str]
 
 FORMAT = "explore-state"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PARTIAL = ".partial"
 _NUMPY_TAG = "__numpy__"
 _UNREADABLE = (

@@ -1,7 +1,6 @@
 """A bonus's first steps, in which it finds out what its observations hold."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,11 +8,9 @@ import numpy as np
 import torch
 
 from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
-from explore.core.errors import ReadingWarning
 from explore.core.state import State, Stateful, restore, snapshot
 from explore.core.transitions import Batch, Transitions
 from explore.spaces import Codec, Image
-from explore.spaces.features import GREY_PER_LEVEL
 from explore.spaces.ranges import MeasuredNumbers, Ranges
 
 Visit = tuple[Array, NumpyArray | None]
@@ -37,11 +34,7 @@ class WarmUp(Stateful):
         leaves = self._leaves = [*observations.leaves, *actions.leaves]
         row_bytes = 2 * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
         self.ranges = Ranges([leaf for leaf in leaves if isinstance(leaf, MeasuredNumbers)], row_bytes)
-        self._image_checks = {
-            index: ImageChecks(leaf)
-            for index, leaf in enumerate(observations.leaves)
-            if frames and isinstance(leaf, Image)
-        }
+        self._stacks = [image for image in observations.images if frames and image.is_stack is None]
         self._kept: list[dict[str, Any]] = []
         self._watched: list[list[torch.Tensor]] = []
         self._blank: State | None = None
@@ -50,11 +43,19 @@ class WarmUp(Stateful):
     @property
     def is_over(self) -> bool:
         """Whether no later step can change how observations are read, or has to be looked at."""
-        return not (self._image_checks or self.ranges.may_move)
+        return not (self._has_unjudged_planes or self.ranges.may_move)
 
     @property
     def has_ranges(self) -> bool:
-        return self.ranges.settled and not self._image_checks
+        return self.ranges.settled
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.ranges.leaves or self._stacks)
+
+    @property
+    def _has_unjudged_planes(self) -> bool:
+        return any(image.is_stack is None for image in self._stacks)
 
     def watch(self, batch: Batch) -> None:
         """For tensors that bypass `visit`: note each entry's extremes on the device, while some have no scale."""
@@ -71,7 +72,9 @@ class WarmUp(Stateful):
     def take_scales(self) -> None:
         """An entry's largest move in the steps watched since the last call becomes its scale."""
         for leaf, extremes in zip(self.ranges.leaves, zip(*self._watched, strict=True), strict=False):
-            leaf.take_scales(to_numpy(torch.stack(extremes)).astype(float))
+            leaf.take_scales(values := to_numpy(torch.stack(extremes)).astype(float))
+            if leaf.widens:
+                leaf.see(values)
         self._watched = []
 
     def begin(self) -> None:
@@ -81,20 +84,20 @@ class WarmUp(Stateful):
 
     def visit(self, bonus: BonusHooks, batch: Batch) -> Visit:
         """What `bonus.visit` gives for the batch."""
-        if self._image_checks:
-            self._look_at_images(batch)
+        return (self._visit_and_judge if self._has_unjudged_planes else self._visit_and_measure)(bonus, batch)
+
+    def _visit_and_measure(self, bonus: BonusHooks, batch: Batch) -> Visit:
         if not self.ranges.may_move:
             return bonus.visit(batch)
         values = self._measured_values(batch)
-        if not self.ranges.are_unchanged_by(values, batch.num_envs):
+        if not self.ranges.are_unchanged_by(values):
             return self._visit_in_pieces(bonus, batch, values)
         visit = self._visit_and_keep(bonus, batch)
         self.ranges.add_quickly(values)
         return visit
 
     def end(self) -> None:
-        """Hold the ranges still from now on."""
-        self.ranges.settled = self.ranges.settled or self.ranges.rows > 0
+        self.ranges.hold()
         self._kept, self._blank = [], None
 
     def state_dict(self) -> State:
@@ -102,11 +105,14 @@ class WarmUp(Stateful):
             "ranges": self.ranges.state_dict(),
             "kept": snapshot(self._kept),
             "blank": snapshot(self._blank),
+            "stacks": [image.is_stack for image in self._stacks],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.ranges.load_state_dict(state["ranges"])
         self._kept, self._blank = restore(None, (state["kept"], state["blank"]))
+        for image, is_stack in zip(self._stacks, state.get("stacks", ()), strict=True):
+            image.is_stack = is_stack
 
     def _visit_in_pieces(self, bonus: BonusHooks, batch: Batch, values: list[NumpyArray]) -> Visit:
         if bonus.episodic and not self.ranges.rows:  # any other must give its first row what `score` would
@@ -118,10 +124,8 @@ class WarmUp(Stateful):
             if self.ranges.add([part[:, rows] for part in values], batch.num_envs):
                 self._show_again(bonus, batch.device)
             if self.ranges.settled:
-                self.end()
-        bonuses = np.concatenate([to_numpy(bonuses) for bonuses, _ in visits])
-        counts = [counts for _, counts in visits if counts is not None]
-        return bonuses, np.concatenate(counts) if counts else None
+                self._kept, self._blank = [], None
+        return _joined(visits)
 
     def _visit_and_keep(self, bonus: BonusHooks, batch: Batch) -> Visit:
         if self.ranges.settled:
@@ -170,18 +174,33 @@ class WarmUp(Stateful):
             valid=spread([np.ones(len(env), bool)]),
         )
 
-    def _look_at_images(self, batch: Batch) -> None:
+    def _visit_and_judge(self, bonus: BonusHooks, batch: Batch) -> Visit:
+        """The first row in which an image changes shows whether its planes are a stack. Later rows are read so."""
         obs, _, next_obs = batch.given
-        for index, checks in self._image_checks.items():
-            rows = batch.time[: checks.rows_wanted], batch.env[: checks.rows_wanted]
-            checks.look(*(_first_rows(field[index], *rows) for field in (obs, next_obs)))
-        self._image_checks = {
-            index: checks for index, checks in self._image_checks.items() if checks.rows_wanted
-        }
+        changes = []
+        for image, *arrays in zip(self._observations.leaves, obs, next_obs, strict=True):
+            if isinstance(image, Image) and image.is_stack is None:
+                before, after = (batch.select(array) for array in arrays)
+                rows = np.flatnonzero(to_numpy((before != after).reshape(len(batch), -1).any(1)))
+                changes += [
+                    (int(row), image, to_numpy(before[row]), to_numpy(after[row])) for row in rows[:1]
+                ]
+        if not changes:
+            return self._visit_and_measure(bonus, batch)
+        last = min(change[0] for change in changes)
+        visits = [self._visit_and_measure(bonus, batch.part(slice(0, last + 1)))]
+        for row, image, old, new in changes:
+            if row == last:
+                image.judge_planes(old, new)
+        if last + 1 < len(batch):
+            visits.append(self.visit(bonus, batch.part(slice(last + 1, len(batch)))))
+        return _joined(visits)
 
 
-def _first_rows(array: Array, time: NumpyArray, env: NumpyArray) -> NumpyArray:
-    return np.asarray(to_numpy(array[: time[-1] + 1, : env.max() + 1])[time, env])
+def _joined(visits: list[Visit]) -> Visit:
+    bonuses = np.concatenate([to_numpy(bonuses) for bonuses, _ in visits])
+    counts = [counts for _, counts in visits if counts is not None]
+    return bonuses, np.concatenate(counts) if counts else None
 
 
 def _copied_rows(batch: Batch) -> dict[str, Any]:
@@ -190,65 +209,3 @@ def _copied_rows(batch: Batch) -> dict[str, Any]:
         for name, arrays in zip(("obs", "action", "next_obs"), batch.given, strict=True)
     }
     return fields | {"first": batch.first.copy(), "env": batch.env, "num_envs": batch.num_envs}
-
-
-_ROWS_JUDGED, _MOST_ROWS = 8, 256
-
-
-class ImageChecks:
-    """Looks at an image's first frames, and says which reading was taken if they speak against it."""
-
-    def __init__(self, image: Image) -> None:
-        self._image, self._rows, self._dark_rows = image, 0, 0
-        self._open: list[Callable[[NumpyArray, NumpyArray], bool]] = [self._judge_brightness]
-        if image.guessed and image.stack > 1:
-            self._open.append(self._judge_stack)
-
-    @property
-    def rows_wanted(self) -> int:
-        return min(_MOST_ROWS - self._rows, _ROWS_JUDGED) if self._open else 0
-
-    def look(self, obs: NumpyArray, next_obs: NumpyArray) -> None:
-        self._rows += len(obs)
-        self._open = [judge for judge in self._open if not judge(obs, next_obs)]
-
-    def _judge_brightness(self, _: NumpyArray, frames: NumpyArray) -> bool:
-        """Like `_judge_stack`, returns whether the question is settled."""
-        image = self._image
-        least = float(frames.min())
-        greatest = float(frames.max())
-        span = image.brightest - image.darkest
-        if least < image.darkest - span / 4 or greatest > image.brightest + span / 4:
-            self._warn(f"holds values from {least:g} to {greatest:g}, outside its bounds. Correct them")
-            return True
-        if greatest - image.darkest >= span * GREY_PER_LEVEL / 256:
-            return True
-        self._dark_rows += len(frames) * (greatest > image.darkest)
-        if self._dark_rows >= _ROWS_JUDGED:
-            advice = "Correct its bounds" if image.dtype.kind == "f" else "For categories, set layout='codes'"
-            self._warn(f"is nearly black for its bounds, with no value above {greatest:g}. {advice}")
-        return self._dark_rows >= _ROWS_JUDGED
-
-    def _judge_stack(self, obs: NumpyArray, next_obs: NumpyArray) -> bool:
-        image = self._image
-        before, after = (np.moveaxis(each, 1 + image.axes.index("S"), 1) for each in (obs, next_obs))
-        changed = (before != after).reshape(len(obs), -1).any(axis=1)
-        planes = before.shape[1] // image.stack
-        if changed.any() and not any(
-            np.array_equal(old[shift:], new[:-shift])
-            for old, new in zip(before[changed], after[changed], strict=True)
-            for shift in range(planes, len(old), planes)  # a held action moves it on by several frames
-        ):
-            as_planes = f", or to {image.axes.replace('S', 'C')!r} for channels" * (len(image.axes) == 3)
-            self._warn(
-                "does not move on as a stack of frames does, and most bonuses see only a stack's last frame. "
-                f"Set layout to {image.layout!r} if it is one{as_planes}"
-            )
-        return bool(changed.any())
-
-    def _warn(self, finding: str) -> None:
-        image = self._image
-        message = (
-            f"obs{image.label}, {image.space}, is read as an image with axes {image.layout}. It {finding}."
-        )
-        warnings.warn(message, ReadingWarning, stacklevel=1)

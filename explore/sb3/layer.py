@@ -57,6 +57,8 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
         """Write curves to the model's log, and keep the bonus in its replay buffer."""
         self.model = model
         carry_bonus(model, self)
+        if self.intrinsic.auto is not None:
+            self.intrinsic.auto.remaining = lambda: 1 - model.num_timesteps / max(model._total_timesteps, 1)
 
     @property
     def reward_count(self) -> NumpyArray:

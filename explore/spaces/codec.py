@@ -13,23 +13,23 @@ from pydantic import Field
 from explore.core.arrays import Array, NumpyArray, Tree, map_tree
 from explore.core.errors import InputError, ReadingWarning, unknown
 from explore.core.options import Count, checked
-from explore.spaces.images import COLOUR_STACK, Image
+from explore.spaces.images import Image, MeasuredImage
 from explore.spaces.layouts import (
     DeclaredImage,
     box_leaf,
     guess_grid,
     guess_image,
     guess_layout,
-    guess_layout_in_reading_1,
 )
 from explore.spaces.leaves import Categories, FlatLeaf, Leaf, Numbers, Path
 from explore.spaces.ranges import MeasuredNumbers, may_need_measuring
 
 Layout: TypeAlias = str | Mapping[str, str] | None
 
-READING = 3
+READING = 4
 """The format version whose rules turn observations into keys and embeddings. A saved state means something
-only under its own. Version 1 guessed other layouts, and version 2 gave some bonuses other keys and networks."""
+only under its own. Version 1 guessed other layouts, version 2 gave some bonuses other keys and networks, and
+version 3 believed narrow bounds."""
 
 _SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of these"
 
@@ -42,7 +42,7 @@ class Codec:
         layout: how to read a Box of two or more axes: an axis order such as "HWC" or "SHW",
             "codes" or "vector". For a Dict it may map keys to layouts.
         role: what errors call the space.
-        warn: whether to say that text or custom entries are left out, or that a layout is a guess.
+        warn: whether to say that text or custom entries are left out.
         reading: an earlier format version, to read as that did.
     """
 
@@ -83,6 +83,11 @@ class Codec:
     def has_format_3_defaults(self) -> bool:
         """Whether bonuses and agents get the keys, networks and losses that came with format 3."""
         return self.reading > 2
+
+    @property
+    def reads_values(self) -> bool:
+        """Whether the values seen decide how an array is read, as from format 4 on, and not its declared bounds."""
+        return self.reading > 3
 
     @property
     def images(self) -> list[Image]:
@@ -140,21 +145,22 @@ class Codec:
         """A copy whose numbers are `MeasuredNumbers`. Without `bounded`, narrow bounds are always trusted."""
         leaves = list(self.leaves)
         for index, leaf in enumerate(leaves if self.reading > 1 else ()):
+            doubts = bounded and self.reads_values
             if isinstance(leaf, Numbers) and (
-                may_need_measuring(leaf) if bounded else not leaf.bounded.all()
+                may_need_measuring(leaf, doubts) if bounded else not leaf.bounded.all()
             ):
-                leaves[index] = MeasuredNumbers(leaf.path, leaf.space, linear)
-        return self._with(leaves)
+                leaves[index] = MeasuredNumbers(leaf.path, leaf.space, linear, doubts_narrow_bounds=doubts)
+        return self.with_leaves(leaves)
 
     def as_pixels(self) -> "Codec":
         """For users that take only images: a copy in which a Box that might be one is one, unless it is one grid."""
         leaves = list(self.leaves)
         for index, leaf in enumerate(leaves):
             if isinstance(leaf, FlatLeaf) and isinstance(space := leaf.space, spaces.Box):
-                layout = None if guess_layout_in_reading_1(space) == "codes" else guess_image(space)
+                layout = None if guess_layout(space, 1) == "codes" else guess_image(space)
                 if layout is not None and self._layout_for(leaf.path, space) is None:
-                    leaves[index] = Image(leaf.path, space, layout)
-        return self._with(leaves)
+                    leaves[index] = (MeasuredImage if self.reads_values else Image)(leaf.path, space, layout)
+        return self.with_leaves(leaves)
 
     def require_one_image(self, user: str) -> Image:
         """The only leaf, for a `user` that takes nothing but one image."""
@@ -185,7 +191,7 @@ class Codec:
         leaves = {leaf.path: leaf for codec in reversed([self, *others]) for leaf in codec.leaves}
         keys = [path[0] for path in leaves if path and isinstance(path[0], str)]
         whole = Codec(self.space, keys=keys or None, layout="vector", warn=False, reading=self.reading)
-        return whole._with([leaves[leaf.path] for leaf in whole.leaves])
+        return whole.with_leaves([leaves[leaf.path] for leaf in whole.leaves])
 
     def describe(self) -> list[str]:
         """What a saved state must agree with to mean the same."""
@@ -194,9 +200,9 @@ class Codec:
     def has_one_reading(self) -> bool:
         """Whether every reading guesses the same layouts."""
         boxes = [leaf.space for leaf in self.leaves if isinstance(leaf.space, spaces.Box)]
-        return all(guess_layout(box) == guess_layout_in_reading_1(box) for box in boxes)
+        return all(guess_layout(box, READING) == guess_layout(box, 1) for box in boxes)
 
-    def _with(self, leaves: list[Leaf]) -> "Codec":
+    def with_leaves(self, leaves: list[Leaf]) -> "Codec":
         codec = copy.copy(self)
         codec.leaves = leaves
         return codec
@@ -207,16 +213,10 @@ class Codec:
                 repr(first) + "".join(f"[{step!r}]" for step in rest) for first, *rest in self._left_out
             )
             warnings.warn(
-                f"Leaving out {names} of the {self._role}: not an array. Set keys= to choose.", stacklevel=1
+                f"Leaving out {names} of the {self._role}: not an array. Set keys= to choose.",
+                ReadingWarning,
+                stacklevel=1,
             )
-        for image in self.images:
-            if image.guessed and COLOUR_STACK in image.layout:
-                warnings.warn(
-                    f"{image.space} is read as {image.stack} colour frames. Set layout to {image.layout!r} to "
-                    f"confirm that, or to {image.axes!r} for {3 * image.stack} grey frames.",
-                    ReadingWarning,
-                    stacklevel=1,
-                )
 
     def _add(self, space: spaces.Space[Any], path: Path, optional: bool) -> Tree:
         """Collect the leaves under `space`. Returns their indices, nested as the space is."""
@@ -240,13 +240,18 @@ class Codec:
         return len(self.leaves) - 1
 
     def _box_leaf(self, path: Path, space: spaces.Box) -> Leaf:
-        guess = guess_layout if self.reading > 1 else guess_layout_in_reading_1
-        image = Image if self.reading > 1 else DeclaredImage
         layout = self._layout_for(path, space)
-        leaf = box_leaf(path, space, guess(space) if layout is None else layout, image)
+        leaf = box_leaf(
+            path, space, guess_layout(space, self.reading) if layout is None else layout, self._image
+        )
         if isinstance(leaf, Image):
             leaf.guessed = layout is None
+            leaf.is_stack = None if leaf.guessed and leaf.stack > 1 and self.reads_values else True
         return leaf
+
+    @property
+    def _image(self) -> type[Image]:
+        return MeasuredImage if self.reads_values else Image if self.reading > 1 else DeclaredImage
 
     def _layout_for(self, path: Path, space: spaces.Box) -> str | None:
         if isinstance(self._layout, Mapping):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from explore.core.arrays import NumpyArray
 from explore.core.errors import InputError
 from explore.kernels.frames import block_means
 from explore.spaces.leaves import Leaf, Path
@@ -15,6 +16,10 @@ AXES = "SCHW"  # stack (newest last), colour, height, width
 COLOUR_STACK = "(SC)"  # one axis that holds red, green and blue for each frame in turn
 _LUMA = (299, 587, 114)  # ITU-R BT.601, in thousandths
 _CHUNK_PIXELS = 1 << 20
+SMALLEST_FRAME = 32
+"""Pixels a side. A smaller image is a grid world's, where every pixel matters."""
+_DARK, _PAST_ASCII, _MOST_CODES = 32, 128, 16
+_SPREADS_CODES = 109  # modulo 256. It gives 0 to 7 eight grey levels, and a map's usual characters their own
 _FAR_TOO_BRIGHT = 16  # for a frame that is said to end at 1
 
 
@@ -23,6 +28,8 @@ class Image(Leaf):
 
     guessed = False
     """Whether the layout was left to the guess."""
+    is_stack: bool | None = True
+    """False for planes that were taken for a stack, and have proved to be channels. None until that is known."""
 
     def __init__(self, path: Path, space: spaces.Box, layout: str) -> None:
         super().__init__(path, space)
@@ -31,8 +38,8 @@ class Image(Leaf):
         if len(axes) != len(self.shape):
             raise InputError(f"layout {layout!r} names {len(axes)} axes, but {space} has {len(self.shape)}.")
         self.darkest, self.brightest = float(self.low.min()), float(self.high.max())
-        if not 0 < self.brightest - self.darkest < math.inf:
-            raise InputError(f"An image needs finite bounds to be scaled by, and {space} has none.")
+        if not 0 < self.brightest - self.darkest < math.inf:  # each frame then has a range of its own
+            self.darkest, self.brightest = 0.0, 1.0
         self.axes = axes
         """One letter for each axis of the Box. A stack of colour frames in one axis is an S."""
         self._order = [0] + [1 + axes.index(axis) for axis in AXES if axis in axes]
@@ -54,7 +61,7 @@ class Image(Leaf):
 
         With `newest` there is one plane: the newest frame of the stack, in grey.
         """
-        if self.layout == "SHW":  # Atari's, which is worth the short cut
+        if self.layout == "SHW" and self.is_stack is not False:  # Atari's, which is worth the short cut
             planes = self._to_bytes(tensor[:, -1:] if newest else tensor)
         elif not newest:
             planes = self._to_bytes(self._in_order(tensor).flatten(1, 2))
@@ -66,6 +73,9 @@ class Image(Leaf):
     def newest_in_colour(self, tensor: torch.Tensor) -> torch.Tensor:
         """[B, ...] to uint8 [B, colours, H, W]."""
         stacks = self._in_order(tensor)
+        if self.is_stack is False:  # a mean would fade each of many sparse planes to black
+            planes = self._to_bytes(stacks.flatten(1, 2)).unflatten(1, (self.stack, -1))
+            return (planes.int().square().sum(dim=1) / self.stack).double().sqrt().add(0.5).byte()
         newest = self._to_bytes(stacks[:, -1])
         if not self._may_have_alpha():
             return newest
@@ -73,6 +83,14 @@ class Image(Leaf):
         if tensor.is_cpu and not opaque.any():
             return newest
         return torch.where(opaque, _grey(self._to_bytes(stacks[:, :3, 0])), newest)
+
+    def judge_planes(self, before: NumpyArray, after: NumpyArray) -> None:
+        """Set `is_stack` from two successive observations that differ."""
+        old, new = (np.moveaxis(each, self.axes.index("S"), 0) for each in (before, after))
+        planes = len(old) // self.stack
+        shifts = range(planes, len(old), planes)  # a held action moves a stack on by several frames
+        moves_on = any(np.array_equal(old[k:], new[:-k]) and (old[k:].any() or not old.any()) for k in shifts)
+        self.is_stack = moves_on or (self._may_have_alpha() and bool(new[-1].min() >= self.brightest))
 
     def _may_have_alpha(self) -> bool:
         """RGBA has the shape of four grey frames. A fourth plane that is white all over gives it away."""
@@ -95,6 +113,37 @@ class Image(Leaf):
         peak = planes.float().amax(dim=(1, 2, 3), keepdim=True)
         to_255 = (peak > (_FAR_TOO_BRIGHT if self.brightest == 1 else 1)).float()
         return self.darkest * (1 - to_255 if self.brightest == 1 else to_255), 1 + 254 * to_255
+
+
+class MeasuredImage(Image):
+    """Each frame's own values decide how it is scaled, where its bounds would leave it black or clipped."""
+
+    def _to_bytes(self, planes: torch.Tensor) -> torch.Tensor:
+        frames = super()._to_bytes(planes.reshape(-1, self.colours, self.height, self.width)).flatten(1)
+        peak = (
+            torch.from_numpy(frames.numpy().max(axis=1, initial=0)) if frames.is_cpu else frames.amax(dim=1)
+        )
+        is_small = min(self.height, self.width) < SMALLEST_FRAME
+        dim = peak < (_PAST_ASCII if is_small else _DARK)
+        if frames.is_cpu and not dim.any():
+            return frames.reshape(planes.shape)
+        if is_small:
+            held = frames.new_zeros((len(frames), 256)).scatter_(1, frames.long(), 1).sum(dim=1)
+            is_codes = dim & (held <= _MOST_CODES)
+        else:
+            is_codes = peak < _MOST_CODES
+        gain = torch.where(is_codes, _SPREADS_CODES, torch.where(peak < _DARK, 256 // _DARK, 1))
+        return (frames * gain.byte()[:, None]).reshape(planes.shape)
+
+    def _range_of(self, planes: torch.Tensor) -> tuple[float | torch.Tensor, float | torch.Tensor]:
+        black, white = super()._range_of(planes)
+        if self.dtype.kind != "f" and self.brightest == 255:
+            return black, white
+        least, peak = (each[:, None, None, None] for each in planes.float().flatten(1).aminmax(dim=1))
+        span = white - black
+        outside = (least < black - span / 4) | (peak > white + span / 4)
+        own = (outside | (peak - least < span / 8)) & (peak > least)
+        return least.where(own, black), peak.where(own, white)
 
 
 def _grey(planes: torch.Tensor) -> torch.Tensor:

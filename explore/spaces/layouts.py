@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 from explore.core.errors import InputError
-from explore.spaces.images import AXES, COLOUR_STACK, Image
+from explore.spaces.images import AXES, COLOUR_STACK, SMALLEST_FRAME, Image
 from explore.spaces.leaves import WIDEST_VECTOR, Codes, Leaf, Numbers, Path
 
 _SMALLEST_GRID = 3
@@ -31,8 +31,13 @@ def box_leaf(path: Path, space: spaces.Box, layout: str, image: type[Image] = Im
     return image(path, space, str(layout).upper())
 
 
-def guess_layout(space: spaces.Box) -> str:
-    layout = guess_image(space)
+def guess_layout(space: spaces.Box, reading: int) -> str:
+    """States of earlier formats mean something only when their observations are read as they were then."""
+    if reading == 1:
+        axes = guess_axes(space) or "vector"
+        return "codes" if axes == "HWC" and is_small_grid(space, *space.shape) else axes
+    is_camera = reading > 3 and space.dtype.kind == "f" and len(space.shape) > 2  # type: ignore[union-attr]
+    layout = guess_image(space, any_bounds=is_camera)
     if layout is None or (layout == "HW" and max(space.shape) >= _LONGEST_IMAGE * min(space.shape)):
         return "vector"
     sizes = dict(zip(layout.replace(COLOUR_STACK, "S"), space.shape, strict=True))
@@ -41,9 +46,9 @@ def guess_layout(space: spaces.Box) -> str:
     return "codes" if in_threes and fits and is_small_grid(space, sizes["H"], sizes["W"]) else layout
 
 
-def guess_image(space: spaces.Box) -> str | None:
+def guess_image(space: spaces.Box, any_bounds: bool = False) -> str | None:
     """`guess_axes`, with a closer look at an axis of planes."""
-    axes = guess_axes(space)
+    axes = guess_axes(space, any_bounds)
     if axes not in ("SHW", "HWS"):
         return axes
     first, middle, last = space.shape
@@ -74,7 +79,7 @@ def is_small_grid(space: spaces.Box, *sides: int) -> bool:
     return space.dtype == np.uint8 and max(sides) <= _LARGEST_CODE_GRID
 
 
-def guess_axes(space: spaces.Box) -> str | None:
+def guess_axes(space: spaces.Box, any_bounds: bool = False) -> str | None:
     """The axis order of a Box that looks like an image, such as "HWC"; None for any other Box."""
     match space.shape:
         case (_, _):
@@ -95,16 +100,12 @@ def guess_axes(space: spaces.Box) -> str | None:
     if np.ptp(space.low.astype(float).clip(-1e9, 1e9)) or np.ptp(space.high.astype(float).clip(-1e9, 1e9)):
         return None
     bounds = (float(space.low.flat[0]), float(space.high.flat[0]))
+    if any_bounds and side >= SMALLEST_FRAME:
+        return axes
     if np.issubdtype(space.dtype, np.floating):
         # Frames keep 256 levels, so a small table of floats is safer as a vector.
         return axes if bounds in ((0, 1), (-1, 1), (0, 255)) and side >= 16 else None
     return axes if bounds == (0, 255) and side >= 5 else None
-
-
-def guess_layout_in_reading_1(space: spaces.Box) -> str:
-    """States of format 1 mean something only when their observations are read as they were then."""
-    axes = guess_axes(space) or "vector"
-    return "codes" if axes == "HWC" and is_small_grid(space, *space.shape) else axes
 
 
 class DeclaredImage(Image):

@@ -1,7 +1,6 @@
 """Numbers whose range is measured, where the declared bounds are missing, far too wide or untrue."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, ClassVar, cast
@@ -11,13 +10,14 @@ import torch
 from gymnasium import spaces
 
 from explore.core.arrays import Array, Constants, NumpyArray, to_numpy
-from explore.core.errors import ReadingWarning
 from explore.core.state import Saved, State, Stateful
-from explore.kernels.vectors import LARGEST, scale_rows
+from explore.kernels.vectors import LARGEST, cell_rows, scale_rows
 from explore.spaces.leaves import Numbers, Path, base_8
 
 _OVERSHOOT = 0.05  # of a range. Envs often end an episode a little past a bound
-_LEAST_FILLED = 0.02  # of wide bounds, before they are trusted
+_LEAST_FILLED = 0.25  # of bounds, for them to be trusted
+_LEAST_FILLED_OF_WIDE = 0.02  # before format 4, which always trusted narrow ones
+_ROWS_OF_BELIEF = 256  # for which narrow bounds are used anyway, since few values fill any
 
 
 class MeasuredNumbers(Numbers, Stateful):
@@ -38,9 +38,11 @@ class MeasuredNumbers(Numbers, Stateful):
     trusted: NumpyArray
     """[size]: whether those are its bounds."""
 
-    def __init__(self, path: Path, space: spaces.Box, linear: float) -> None:
+    def __init__(self, path: Path, space: spaces.Box, linear: float, doubts_narrow_bounds: bool) -> None:
         super().__init__(path, space)
-        self._linear, self._warned = linear, False
+        self._linear, self.doubts = linear, doubts_narrow_bounds
+        self.widens = doubts_narrow_bounds and 1 < linear < math.inf
+        """Whether the range grows after the warm-up. A model can follow that, and a count cannot."""
         self._bounds = np.stack([self.low, self.high]).astype(float).clip(-1e300, 1e300)
         self._allowed = self._bounds + [[-_OVERSHOOT], [_OVERSHOOT]] * np.ptp(self._bounds, axis=0)
         self.measuring = False
@@ -62,7 +64,7 @@ class MeasuredNumbers(Numbers, Stateful):
 
     def untrusted(self, values: NumpyArray) -> NumpyArray:
         """[size]: the entries that are measured, or that `values` will cause to be."""
-        return np.asarray(~self.trusted | ~self.bounded | self.outside(values).any(axis=(0, 1)))
+        return np.asarray(self.doubts | ~self.trusted | ~self.bounded | self.outside(values).any(axis=(0, 1)))
 
     def first_outside(self, values: NumpyArray) -> NumpyArray:
         """The rows in which an entry first leaves its bounds."""
@@ -82,23 +84,25 @@ class MeasuredNumbers(Numbers, Stateful):
         """Take [size] as the origin ahead of the first row, whose two states would otherwise read alike."""
         self._use(np.where(self.trusted, self.range, first), self.trusted)
 
-    def warn_if_unfilled(self) -> None:
-        """Narrow bounds are trusted even if values stay in a corner of them, since an agent may be stuck there."""
-        filled = (np.ptp(self.seen, axis=0) / np.maximum(self._span, 1e-300))[self.trusted]
-        if self.dtype.kind == "f" and 0 < filled.max(initial=0) < _LEAST_FILLED:
-            self._warn(
-                f"Values so far span at most {filled.max():.2%} of the bounds of {self.space}, by which the bonus "
-                "scales them. If those are placeholders, declare infinite bounds, and the range is measured."
-            )
-
-    def revise(self) -> bool:
-        """Move the ranges to what has been seen. Returns whether any moved."""
-        self._warn_of(self.seen)
-        filled = np.ptp(self.seen, axis=0) >= _LEAST_FILLED * np.ptp(self._bounds, axis=0)
-        trusted = ~self._left_bounds() & (self.bounded | filled)
+    def revise(self, rows: float) -> bool:
+        """Move the ranges to what has been seen in this many rows. Returns whether any moved."""
+        least = _LEAST_FILLED if self.doubts else _LEAST_FILLED_OF_WIDE
+        filled = np.ptp(self.seen, axis=0) >= least * np.ptp(self._bounds, axis=0)
+        believed = self.bounded & (rows < _ROWS_OF_BELIEF or not self.doubts)
+        trusted = ~self._left_bounds() & (believed | filled)
         before = self.range
         self._use(np.where(trusted, self._bounds, self.seen), trusted)
         return not np.array_equal(before, self.range)
+
+    def widen(self) -> None:
+        """An entry that has been past its linear part gets all that it has been as its range."""
+        if (
+            self.widens
+            and (
+                far := (abs(self.seen - self.range.mean(axis=0)) > self._linear * self._span / 2).any(axis=0)
+            ).any()
+        ):
+            self._use(np.where(far, self.seen, self.range), self.trusted & ~far)
 
     def take_scales(self, values: NumpyArray) -> None:
         """An entry's first move becomes its scale. Its earlier values still read as 0, so no count is upset."""
@@ -130,18 +134,9 @@ class MeasuredNumbers(Numbers, Stateful):
         """Which of `bins` equal parts of its range each value is in. Ever wider cells go on past both ends."""
         if self._blank and not self.measuring:
             return super().cells(values, bins)
-        moves = values.astype(float) - self.range[0]
-        if self._blank or self.has_still_entries:
-            share = (np.sign(np.nan_to_num(moves, nan=1)) + 1) / 2
-            np.divide(moves, self._span, out=share, where=self._span > 0)
-        else:
-            share = moves / self._span
-        cells = np.minimum(np.maximum(share * bins, 0), bins - 1)
-        if (beyond := np.abs(share - 0.5) > 0.5 + _OVERSHOOT).any():
-            self._warn_of(values)
-            distance = 2 * share[beyond] - 1
-            cells[beyond] = np.floor(bins / 2 * (1 + np.sign(distance) * (1 + np.log(np.abs(distance)))))
-        return np.asarray(cells.astype(np.int64), np.int32)
+        cells = np.empty(values.shape, np.int32)
+        cell_rows(values.astype(float), self.range[0], self._span, bins, _OVERSHOOT, cells)
+        return cells
 
     def tensor_cells(self, values: torch.Tensor, bins: int) -> torch.Tensor:
         """`cells`, on the device, once there are ranges."""
@@ -154,10 +149,10 @@ class MeasuredNumbers(Numbers, Stateful):
         return torch.where((share - 0.5).abs() > 0.5 + _OVERSHOOT, beyond, inside).long().int()
 
     def digits(self, array: Array) -> NumpyArray:
-        """Floats with no narrow bounds get a third digit, for what lies outside their range."""
+        """Floats get a third digit, for what lies outside a measured range."""
         if self.dtype.kind != "f":
             return super().digits(array)
-        places = 2 if self.bounded.all() else 3
+        places = 2 if self.bounded.all() and not self.doubts else 3
         levels = self.cells(to_numpy(array).reshape(len(array), self.size), 64) + (8**places - 64) // 2
         # Cells past the last level fold back, so that they still differ from their neighbours.
         folded = levels % (2 * 8**places)
@@ -205,23 +200,12 @@ class MeasuredNumbers(Numbers, Stateful):
     def _left_bounds(self) -> NumpyArray:
         return np.asarray((self.seen[0] < self._allowed[0]) | (self.seen[1] > self._allowed[1]))
 
-    def _warn_of(self, values: NumpyArray) -> None:
-        if not self._warned and len(untrue := values[self.outside(values)]):
-            self._warn(
-                f"A value of {untrue[0]:g} is outside the bounds of {self.space}. It is not clipped, but the "
-                "bonus scales its input best with true bounds, or with none."
-            )
 
-    def _warn(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(message, ReadingWarning, stacklevel=1)
-
-
-def may_need_measuring(leaf: Numbers) -> bool:
-    """False for narrow bounds that the dtype itself enforces, such as those of bytes."""
+def may_need_measuring(leaf: Numbers, doubts_narrow_bounds: bool) -> bool:
+    """False for flags, and without doubts for all narrow bounds that the dtype itself enforces."""
     least, greatest = leaf.dtype_range
-    return not (leaf.bounded.all() and (leaf.low <= least).all() and (leaf.high >= greatest).all())
+    enforced = leaf.bounded.all() and (leaf.low <= least).all() and (leaf.high >= greatest).all()
+    return not enforced or (doubts_narrow_bounds and leaf.dtype.kind != "b")
 
 
 def _first_rows(events: NumpyArray) -> NumpyArray:
@@ -256,18 +240,17 @@ class Ranges(Stateful):
 
     @property
     def may_move(self) -> bool:
-        return not self.settled or any(leaf.has_still_entries for leaf in self.leaves)
+        return not self.settled or any(leaf.has_still_entries or leaf.widens for leaf in self.leaves)
 
-    def are_unchanged_by(self, values: Sequence[NumpyArray], num_envs: int) -> bool:
+    def are_unchanged_by(self, values: Sequence[NumpyArray]) -> bool:
         """Whether the rows move no range and pass no milestone, as most do. `add_quickly` takes those quickly."""
-        rows = self.rows + values[0].shape[1]
-        due = rows.bit_length() > self.rows.bit_length() or self.rows < _STEPS * num_envs <= rows
+        due = (self.rows + values[0].shape[1]).bit_length() > self.rows.bit_length()
         return (self.settled or not due) and all(map(MeasuredNumbers.is_unchanged_by, self.leaves, values))
 
     def add_quickly(self, values: Sequence[NumpyArray]) -> None:
-        if not self.settled:
-            self.rows += values[0].shape[1]
-            for leaf, part in zip(self.leaves, values, strict=True):
+        self.rows += values[0].shape[1] * (not self.settled)
+        for leaf, part in zip(self.leaves, values, strict=True):
+            if leaf.widens or not self.settled:
                 leaf.see(part)
 
     def pieces(self, values: Sequence[NumpyArray], num_envs: int) -> list[slice]:
@@ -293,18 +276,24 @@ class Ranges(Stateful):
             untrue = any(len(leaf.first_outside(part[:, :room])) for leaf, part in pairs)
             for leaf, part in pairs:
                 leaf.see(part[:, :room])
-            before = self.rows
             self.rows = self.rows + min(values[0].shape[1], room)
             if untrue or self.rows.bit_count() == 1:
-                moved = [leaf.revise() for leaf in self.leaves]
-            if before < _STEPS * num_envs <= self.rows:
-                for leaf in self.leaves:
-                    leaf.warn_if_unfilled()
+                moved = [leaf.revise(self.rows) for leaf in self.leaves]
         self.settled = not self._room(num_envs)
         for leaf, part in pairs:
+            if leaf.widens:
+                leaf.see(part)
             if leaf.has_still_entries:
                 leaf.take_scales(part[:, -1:])
         return any(moved)
+
+    def hold(self) -> None:
+        """A model is about to be fitted: end the warm-up, or widen the ranges that have been outgrown."""
+        for leaf in self.leaves if self.rows else ():
+            if leaf.doubts and not self.settled and self.rows < _ROWS_OF_BELIEF:
+                leaf.revise(math.inf)
+            leaf.widen()
+        self.settled = self.settled or self.rows > 0
 
     def _room(self, num_envs: int) -> int:
         """The rows left in the warm-up. Many envs need more, since their first steps all look alike."""

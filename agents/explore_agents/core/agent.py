@@ -29,7 +29,7 @@ from explore.logs.episodes import IntrinsicReturns
 from explore.logs.logger import Logger
 from explore.recipe import BonusRecipe
 from explore.spaces import Codec
-from explore.wrappers.base import find_wrapper
+from explore.wrappers.base import find_wrapper, find_wrappers
 from explore_agents.core import checkpoint
 from explore_agents.core.checkpoint import (
     BONUS,
@@ -44,6 +44,7 @@ from explore_agents.core.distributed import ranks_of
 from explore_agents.core.environments import AnyVectorEnv, agent_env
 from explore_agents.core.policy import CheckedPolicy, Policy, RepeatedActions, per_row
 from explore_agents.core.settings import AgentSettings
+from explore_agents.core.turns import Turns
 from explore_agents.migrations import load_checkpoint
 from explore_envs import AtariGame
 
@@ -51,6 +52,8 @@ ROUND = 1000
 """Steps between points on the curves, for agents that have no rollouts."""
 SEEN_AS = ("keys", "layout", "reading")
 """The settings that say how observations are read, which the bonus shares."""
+_OF_THE_BONUS = (INTRINSIC_KEY, "turns", "explorer", "best_episodes")
+"""The parts of a state that an agent loaded with another bonus or beta may lack, or start afresh."""
 _MOST_IDLE_CALLS = 1000
 _TWO_BONUSES = (
     "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
@@ -77,6 +80,7 @@ class Agent(Stateful, ABC):
         INTRINSIC_KEY: "intrinsic",
         "random": "random",
         "timers": "timers",
+        "turns": "turns",
     }
     settings_class: ClassVar[type[AgentSettings]] = AgentSettings
     settings: AgentSettings
@@ -86,6 +90,8 @@ class Agent(Stateful, ABC):
     """The steps that each of its actions is held for."""
     spans_ranks = False
     """Whether it can learn on an `AcrossRanks` env."""
+    may_have_explorer = False
+    """Whether, with beta="auto", a second policy plays the envs that `exploring` marks."""
     bonus_update_every = 512
     """Transitions between updates of the bonus, unless `update_every` is set."""
     default_beta: ClassVar[float | None] = None
@@ -134,6 +140,14 @@ class Agent(Stateful, ABC):
             common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults(self._recipe.bonus)}
             spaces = self.env.single_observation_space, self.env.single_action_space
             self.intrinsic = self._recipe.build(*spaces, common, self.logger)
+        self.turns = None
+        auto = None if self.intrinsic is None else self.intrinsic.auto
+        if auto is not None and self.may_have_explorer and self.settings.extrinsic_coef:
+            auto.is_only_reward = True
+            self.turns = Turns(self.env.num_envs, self.logger)
+            self.collector.games.unscored = self.turns.mixed
+        for wrapper in find_wrappers(self.env):
+            wrapper.intrinsic.follow_clipped_rewards(self.settings.clip_reward * self.settings.extrinsic_coef)
         self.env_state = EnvState(self.env)
         self._lacking = ""
         with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
@@ -210,6 +224,11 @@ class Agent(Stateful, ABC):
     def episode_return(self) -> float | None:
         """The mean true score of the last 100 episodes; None before the first."""
         return self.collector.scores.mean
+
+    @property
+    def exploring(self) -> NumpyArray:
+        """[N]: the envs that the explorer plays now."""
+        return np.zeros(self.env.num_envs, bool) if self.turns is None else self.turns.exploring
 
     @property
     def bonus(self) -> Bonus | None:
@@ -351,8 +370,9 @@ class Agent(Stateful, ABC):
         state = dict(saved["state"])
         if saved["agent"] != type(self).__name__:  # what a subclass adds starts afresh
             state = self.state_dict() | state
-        if self.intrinsic is None or state[INTRINSIC_KEY] is None:
-            state[INTRINSIC_KEY] = snapshot(self.intrinsic)
+        for key, path in self._saved_attributes().items():
+            if key in _OF_THE_BONUS and (getattr(self, path) is None or state.get(key) is None):
+                state[key] = snapshot(getattr(self, path))
         try:
             self.load_state_dict(state)
             for name, ring in self.replay_buffers.items():
@@ -375,6 +395,8 @@ class Agent(Stateful, ABC):
         if self.intrinsic is not None or step.wrapped_bonus is not None:
             log_extrinsic_reward(self.logger, reward)
         step.transitions.reward[0] = reward
+        if self.turns is not None:
+            self.turns.add(reward, step.transitions.valid[0], over=~np.isnan(step.game_score))
         return step._replace(extrinsic_reward=reward)
 
     def intrinsic_reward(self, transitions: Transitions, *, update: bool = True) -> NumpyArray:

@@ -91,7 +91,7 @@ class Collector(Stateful):
         self.scores = Scores()
         self.coverage = Coverage(self.decoder.observations, logger)
         self._rewards = RewardSplitter(env)
-        self._games = Games(env, self.scores, logger)
+        self.games = Games(env, self.scores, logger)
         self._infos = InfoLog(log_info, logger)
         self.masks = None
         if action_mask is not None:
@@ -122,7 +122,7 @@ class Collector(Stateful):
         """
         if not self._started:
             self._start()
-        decoder, games = self.decoder, self._games
+        decoder, games = self.decoder, self.games
         obs, reward, terminated, done, info = read_step(self._step_env(action, meanwhile), decoder.num_envs)
         if not np.isfinite(reward).all():
             raise InputError(f"The env's reward is NaN or infinite after {self.steps:,} steps.")
@@ -166,7 +166,7 @@ class Collector(Stateful):
         if not mask.any():
             return mask.copy()
         restarted = self._reset(mask)
-        self._games.abandon(restarted)
+        self.games.abandon(restarted)
         return restarted
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -178,7 +178,7 @@ class Collector(Stateful):
         restarted = self.decoder.reset(obs)
         self.decoder.observations.checked(self.decoder.obs, (self.env.num_envs,), "The env's observation")
         self._rewards.start()
-        self._games.start(info)
+        self.games.start(info)
         if self.masks is not None:
             self.masks.reset(info, restarted)
         self.returns[:] = 0
@@ -188,7 +188,7 @@ class Collector(Stateful):
     def _reset(self, mask: NumpyArray) -> NumpyArray:
         obs, info = read_reset(self.env.reset(options={"reset_mask": mask.copy()}))
         restarted = self.decoder.reset(obs, mask)
-        self._games.restart(restarted, info)
+        self.games.restart(restarted, info)
         if self.masks is not None:
             self.masks.reset(info, restarted)
         self.returns[restarted] = 0

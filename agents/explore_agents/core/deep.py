@@ -19,12 +19,14 @@ from explore.networks.training import Adam
 from explore.spaces import Codec, Features
 from explore_agents.core.agent import Agent
 from explore_agents.networks.encoders import NETWORKS, NetworkSettings, network_choice
+from explore_agents.networks.inputs import NormalizedFeatures
 
 _SMALL = 30_000  # weights
 
 
 class DeepAgent(Agent):
-    stateful: ClassVar[Saved] = ("optimiser",)
+    stateful: ClassVar[Saved] = ("optimiser", "features")
+    optimiser: Adam
     settings: NetworkSettings
 
     @classmethod
@@ -38,32 +40,40 @@ class DeepAgent(Agent):
         network = network_choice(options.get("network", usual))
         if not (isinstance(network, str) and network in NETWORKS):  # a user's is taken to be a large one
             network = "nature" if pixels else "mlp"
-        return {"network": usual} | self.defaults_for(pixels, network)
+        defaults = {"network": usual, "normalize_observations": self.observations.reads_values}
+        return defaults | self.defaults_for(pixels, network)
 
     @abstractmethod
     def defaults_for(self, pixels: bool, network: str) -> dict[str, Any]:
         """The settings that depend on whether the agent sees frames, and through which network."""
 
     def build(self) -> None:
-        """Subclasses go on to make their networks, and call `optimise`."""
-        settings = self.settings
-        side, grids = settings.architecture.side, settings.keeps_grids
-        self.features = self.features_class(self.observations, self.device, side=side, grids=grids)
+        """Subclasses go on to make their networks, and set `optimiser`."""
+        self.features = self.new_features()
         self.dtype = resolve_precision(self.settings.precision, self.device)
-
-    @property
-    def features_class(self) -> type[Features]:
-        return Features
-
-    def optimise(self, model: torch.nn.Module) -> None:
         rate = checked_coefficient("learning_rate", self.settings.learning_rate)
         if isinstance(rate, LinearSchedule):
             number("learning_rate", min(rate.start, rate.end), 0)
         self._learning_rate = rate if callable(rate) else lambda _: rate
-        self.optimiser = Adam(model.parameters(), self._learning_rate(0), 1e-5, self.settings.max_grad_norm)
-        self._trained = model.eval()
+        self._trained: list[torch.nn.Module] = []
+        self._optimisers: list[Adam] = []
         self._updates = itertools.count()
+
+    def new_features(self) -> Features:
+        settings = self.settings
+        kind = NormalizedFeatures if settings.normalize_observations else Features
+        return kind(
+            self.observations, self.device, side=settings.architecture.side, grids=settings.keeps_grids
+        )
+
+    def optimiser_for(self, model: torch.nn.Module) -> Adam:
+        """It follows `learning_rate`, and `learning` puts the model in training mode."""
+        self._optimisers.append(
+            Adam(model.parameters(), self._learning_rate(0), 1e-5, self.settings.max_grad_norm)
+        )
+        self._trained.append(model.eval())
         self._small = sum(parameter.numel() for parameter in model.parameters()) < _SMALL
+        return self._optimisers[-1]
 
     def acting(self) -> AbstractContextManager[None]:
         """Act inside this. torch's idle threads spin for a while, which slows the emulator's by a third."""
@@ -72,18 +82,19 @@ class DeepAgent(Agent):
     @contextmanager
     def learning(self) -> Iterator[None]:
         """Update inside this. A small network loses more to a second thread than it gains."""
-        self.optimiser.learning_rate = self._learning_rate(self.steps)
+        for optimiser in self._optimisers:
+            optimiser.learning_rate = self._learning_rate(self.steps)
         with torch_threads(1) if self._small else nullcontext():
             if not self.settings.has_custom_network:
                 yield
                 return
             # A user's network may have batch statistics, or dropout that draws on the global generator.
             with seeded_torch(self.seed, f"update {self.steps} {next(self._updates)}"):
-                self._trained.train()
+                trained = torch.nn.ModuleList(self._trained).train()
                 try:
                     yield
                 finally:
-                    self._trained.eval()
+                    trained.eval()
 
     def computing(self) -> AbstractContextManager[Any]:
         """Run networks inside this."""

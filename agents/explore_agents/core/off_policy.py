@@ -15,6 +15,7 @@ from explore_agents.core.agent import ROUND
 from explore_agents.core.collector import Step
 from explore_agents.core.deep import DeepAgent
 from explore_agents.networks.encoders import NetworkSettings
+from explore_agents.networks.inputs import NormalizedFeatures
 from explore_agents.replay.buffer import ReplayBuffer, Stacks
 from explore_agents.replay.formats import Format
 
@@ -76,6 +77,13 @@ class OffPolicyAgent(DeepAgent):
         """Make the updates, and the copy to the target network, that have come due."""
         settings, before, self._trained_to = self.settings, self._trained_to, self.steps
         if self.steps >= settings.learning_starts and len(self.replay):
+            if (
+                isinstance(self.features, NormalizedFeatures)
+                and (moments := self.features.moments) is not None
+            ):
+                if not moments.count or self.steps // ROUND > before // ROUND:
+                    frames = self.replay.uniform(ROUND, 1, self.random).records["next_obs"][0]
+                    self.features.add(self.format.packed(self.replay.frames.take(frames)))
             for number in range(before // settings.train_every, self.steps // settings.train_every):
                 self.train_once(number)
         self.refresh_target(before)

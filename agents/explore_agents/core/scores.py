@@ -56,6 +56,8 @@ class Games:
 
     def __init__(self, env: AnyVectorEnv, scores: Scores, logger: Logger) -> None:
         self._env, self._scores, self._logger, self._num_envs = env, scores, logger, env.num_envs
+        self.unscored = np.zeros(env.num_envs, bool)
+        """The games that an exploring policy plays, whose scores have a curve of their own."""
         wrappers = _wrappers_inside_out(env)
         # The innermost recorder or bonus is where rewards are read. A recorder over a bonus counts it too.
         depth = next((i for i, each in enumerate(wrappers) if each.names & (_RECORDERS | _BONUSES)), None)
@@ -148,10 +150,12 @@ class Games:
 
     def _log(self, over: NumpyArray) -> NumpyArray:
         scores = np.where(over, self._recorded + self._unrecorded, np.nan)
-        self._logger.add("episode/return", scores[over])
-        self._logger.add("episode/length", self._lengths[over])
-        self._scores.recent.extend(scores[over].tolist())
-        self._scores.episodes += int(over.sum())
+        scored = over & ~self.unscored
+        self._logger.add("episode/return", scores[scored])
+        self._logger.add("episode/length", self._lengths[scored])
+        self._logger.add("episode/explorer_return", scores[over & self.unscored])
+        self._scores.recent.extend(scores[scored].tolist())
+        self._scores.episodes += int(scored.sum())
         for sums in (self._recorded, self._unrecorded, self._lengths, self._unrecorded_steps):
             sums[over] = 0
         self._warn_of_clipping()

@@ -113,7 +113,7 @@ class DQNSIL(OffPolicyAgent):
             shapes = [tuple(part.shape[1:]) for part in self.format.inputs(blank)]
             self.model = Network(shapes, actions, settings).to(self.device)
         self.target = copy.deepcopy(self.model).requires_grad_(False).eval()
-        self.optimise(self.model)
+        self.optimiser = self.optimiser_for(self.model)
         framed = settings.hide_lives and is_frame(shapes[0])
         self.lives_display = LivesDisplay(envs, shapes[0][1:]) if framed else None
         self.who_acts = ReturnThenExplore(envs, settings, self.random)

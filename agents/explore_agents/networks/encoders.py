@@ -56,6 +56,7 @@ class NetworkSettings(AgentSettings):
     learning_rate: ScheduledWeight
     max_grad_norm: Positive | None
     action_mask: str | None = None
+    normalize_observations: bool
 
     @property
     def has_custom_network(self) -> bool:

@@ -11,52 +11,65 @@ from torch import nn
 from explore.core.arrays import Array, NumpyArray, Tree, map_tree, to_numpy, to_tensor
 from explore.core.transitions import Transitions
 from explore.networks.layers import computing_in
-from explore.spaces import Features
 from explore_agents.core.collector import Collector, Step
+from explore_agents.ppo.learner import Learner
 from explore_agents.ppo.networks import ActorCritic
+from explore_agents.ppo.rollout import Rollout
 
 
 class Actor:
-    """Gives a rollout its columns.
+    """Gives a rollout its columns. Each env's are those of the learner that plays it.
 
     Args:
+        learners: one, or the exploiter and the explorer. Methods take `exploring`, which says whose each row is.
         upload: whether frames go to the device whole, because the bonus wants them there too.
     """
 
     def __init__(
-        self, model: ActorCritic, features: Features, collector: Collector, dtype: torch.dtype, upload: bool
+        self, learners: Sequence[Learner], collector: Collector, dtype: torch.dtype, upload: bool
     ) -> None:
-        self._model, self._features, self._collector, self._dtype = model, features, collector, dtype
-        self._uploads = Uploads(features.device if upload else None)
-        self._memory = None if model.memory is None else model.empty_memory(collector.env.num_envs)
+        self._learners, self._collector, self._dtype = learners, collector, dtype
+        self._model, self._features = learners[0].model, learners[0].features
+        self._uploads = Uploads(self._features.device if upload else None)
+        self._memory = (
+            None if self._model.memory is None else self._model.empty_memory(collector.env.num_envs)
+        )
 
     def refresh(self) -> None:
         """Call whenever the weights have changed."""
-        self._outputs = acting_function(self._model)
+        self._outputs = {learner: acting_function(learner.model) for learner in self._learners}
+        self._samplers = {learner: learner.model.policy.sampler() for learner in self._learners}
 
     @torch.no_grad()
-    def look(self) -> dict[str, Any]:
-        """A rollout's columns for the observations to act in: the network's inputs, outputs and state."""
-        collector = self._collector
-        columns: dict[str, Any] = {"packed": self._packed(collector.obs)}
-        inputs = self._features.unpack(columns["packed"], self._dtype)
-        with computing_in(self._dtype, self._features.device):
-            if self._memory is None:
-                outputs = self._outputs(inputs)
-            else:
-                columns |= {"memory": self._memory, "first": collector.decoder.first}
-                *heads, self._memory = self._model.step(inputs, self._memory, collector.decoder.first)
-                outputs = to_numpy(torch.cat(heads, dim=1))
+    def act(self, exploring: NumpyArray, rng: np.random.Generator) -> dict[str, Any]:
+        """A rollout's columns for the observations to act in: the network's inputs, outputs, state and actions."""
+        collector, distribution = self._collector, self._model.policy
+        first, packed = collector.decoder.first, self._packed(collector.obs)
+        columns: dict[str, Any] = {"packed": packed}
+        if self._memory is not None:
+            columns |= {"memory": self._memory.clone(), "first": first}
         if collector.mask is not None:
-            penalties = columns["penalties"] = self._model.policy.penalties(collector.mask)
-            outputs[:, : penalties.shape[1]] += penalties
-        return columns | {"outputs": outputs}
+            columns["penalties"] = distribution.penalties(collector.mask)
+        results = []
+        for learner, rows, index in self._parts(exploring):
+            inputs = learner.features.unpack([part[index] for part in packed], self._dtype)
+            with computing_in(self._dtype, self._features.device):
+                if self._memory is None:
+                    outputs = self._outputs[learner](inputs)
+                else:
+                    *heads, self._memory[index] = learner.model.step(inputs, self._memory[index], first[rows])
+                    outputs = to_numpy(torch.cat(heads, dim=1))
+            if collector.mask is not None:
+                outputs[:, : distribution.width] += columns["penalties"][rows]
+            results.append((outputs, self._samplers[learner](outputs[:, : distribution.width], rng)))
+        outputs, actions = (_merged(parts, exploring) for parts in zip(*results, strict=True))
+        return columns | {"outputs": outputs, "actions": actions}
 
     def transitions(self, step: Step) -> Transitions:
         """The step for the bonus, sharing the frames that are on the device already."""
         return self._uploads.transitions(step.transitions, step.done, self._collector.obs)
 
-    def end_values(self, step: Step) -> NumpyArray:
+    def end_values(self, step: Step, exploring: NumpyArray) -> NumpyArray:
         """What each episode that ended was still worth, [N, 2]: nothing, unless it was truncated."""
         values = np.zeros((len(step.done), 2), np.float32)
         truncated = step.done & ~step.terminated
@@ -64,33 +77,56 @@ class Actor:
             last_obs = map_tree(lambda rows: rows[0, truncated], step.transitions.next_obs)
             rows = to_tensor(np.flatnonzero(truncated), self._features.device)
             memory = None if self._memory is None else self._memory[rows]
-            values[truncated] = self._values(self._features.pack(last_obs), memory)
+            values[truncated] = self._values(self._features.pack(last_obs), exploring[truncated], memory)
         return values
 
-    def values(self, packed: Sequence[torch.Tensor], outputs: NumpyArray) -> NumpyArray:
+    def values(self, rollout: Rollout, exploring: NumpyArray) -> NumpyArray:
         """[T + 1, N, 2]: of a rollout's observations, and of those that follow it."""
-        last = self._values(self._packed(self._collector.obs), self._memory, self._collector.decoder.first)
+        collector = self._collector
+        last = self._values(self._packed(collector.obs), exploring, self._memory, collector.decoder.first)
         if self._model.critic_body is None:
-            return np.concatenate([outputs[..., self._model.policy.width :], last[None]])
+            return np.concatenate([rollout["outputs"][..., self._model.policy.width :], last[None]])
         # A separate critic was left out while acting, since one batch costs far less.
-        flat = self._values([column.flatten(0, 1) for column in packed])
+        flat = self._values(
+            [column.flatten(0, 1) for column in rollout["packed"]], rollout["exploring"].ravel()
+        )
         return np.concatenate([flat.reshape(-1, *last.shape), last[None]])
 
     def _packed(self, obs: Tree) -> tuple[torch.Tensor, ...]:
         return tuple(self._features.pack(self._uploads.obs(obs)))
 
+    def _parts(self, exploring: NumpyArray) -> list[tuple[Learner, Any, Any]]:
+        """Each learner that has rows, with their index for arrays and for tensors."""
+        if (explorers := np.count_nonzero(exploring)) in (0, len(exploring)):
+            return [(self._learners[bool(explorers)], slice(None), slice(None))]
+        both = zip(self._learners, map(np.flatnonzero, (~exploring, exploring)), strict=True)
+        return [(learner, rows, to_tensor(rows, self._features.device)) for learner, rows in both]
+
     @torch.no_grad()
     def _values(
         self,
         packed: Sequence[torch.Tensor],
+        exploring: NumpyArray,
         memory: torch.Tensor | None = None,
         first: NumpyArray | None = None,
     ) -> NumpyArray:
-        with computing_in(self._dtype, self._features.device):
-            inputs = self._features.unpack(packed, self._dtype)
-            return to_numpy(
-                self._model.values(inputs) if memory is None else self._model.step(inputs, memory, first)[1]
-            )
+        values = []
+        for learner, rows, index in self._parts(exploring):
+            model, opens = learner.model, None if first is None else first[rows]
+            with computing_in(self._dtype, self._features.device):
+                inputs = learner.features.unpack([part[index] for part in packed], self._dtype)
+                values.append(
+                    model.values(inputs) if memory is None else model.step(inputs, memory[index], opens)[1]
+                )
+        return _merged(list(map(to_numpy, values)), exploring)
+
+
+def _merged(parts: Sequence[NumpyArray], exploring: NumpyArray) -> NumpyArray:
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.empty((len(exploring), *parts[0].shape[1:]), parts[0].dtype)
+    rows[~exploring], rows[exploring] = parts
+    return rows
 
 
 _FEW_WEIGHTS = 1 << 14  # more would wake NumPy's own threads, which then fight torch's

@@ -1,18 +1,14 @@
 """PPO, top to bottom: collect a rollout, score its intrinsic rewards, estimate advantages, update."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from explore.bonuses.counting import CountingBonus
 from explore.bonuses.registry import BONUSES, BonusChoice
-from explore.core.arrays import NumpyArray, to_tensor
+from explore.core.arrays import NumpyArray
 from explore.core.seeding import seeded_weights
-from explore.networks.statistics import Moments
 from explore.spaces import Features
 from explore_agents import maths
 from explore_agents.core.deep import DeepAgent
@@ -20,26 +16,24 @@ from explore_agents.core.memory import require_memory
 from explore_agents.core.policy import Policy
 from explore_agents.networks.distributions import distribution_for
 from explore_agents.ppo.actor import Actor
-from explore_agents.ppo.networks import (
-    EXTRINSIC,
-    INTRINSIC,
-    ActorCritic,
-    NormalizedFeatures,
-    PopArt,
-    PPOPolicy,
-    RecurrentState,
-)
-from explore_agents.ppo.rollout import BonusSteps, Rollout, Targets, minibatches
+from explore_agents.ppo.imitation import BestEpisodes
+from explore_agents.ppo.learner import TERMS, Learner
+from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC, ActorCritic, PPOPolicy
+from explore_agents.ppo.rollout import BonusSteps, Rollout
 from explore_agents.ppo.settings import PPOSettings
 
-_TERMS = ("policy", "value", "bonus_value", "entropy", "kl")
 _ON_ATARI = {"gamma": 0.999, "episodic_bonus": False, "entropy_weight": 0.001}  # Burda et al. 2019
 
 
 class PPO(DeepAgent):
-    """PPO for discrete and continuous actions, with a value head each for extrinsic and intrinsic reward."""
+    """PPO for discrete and continuous actions, with a value head each for extrinsic and intrinsic reward.
 
-    stateful = ("model", "features", "target_moments")
+    With beta="auto" it has two policies. An explorer learns from the bonus alone. The exploiter, which the user
+    gets, learns from the task alone, and imitates episodes that are far better than its own.
+    """
+
+    stateful = ("model", "exploiter.target_moments", "explorer", "best_episodes")
+    may_have_explorer = True
     settings_class = PPOSettings
     settings: PPOSettings
     spans_ranks = True
@@ -50,6 +44,7 @@ class PPO(DeepAgent):
             "rollout_steps": max(32, (2048 if pixels else 1024) // self.env.num_envs),
             "epochs": 2 if network == "small" else 4,
             "learning_rate": 2.5e-4 if network == "nature" else 1e-3,
+            "normalize_observations": True,
             "normalize_values": not self.plays_atari,  # Atari's rewards have one scale already
         } | (_ON_ATARI if self._has_atari_defaults else {})
 
@@ -64,25 +59,21 @@ class PPO(DeepAgent):
 
     def build(self) -> None:
         super().build()
-        self.target_moments = Moments((2,), self.device) if self.settings.normalize_values else None
-        self._value_scales = torch.ones(2, device=self.device)
-        self.distribution = distribution_for(self.env.single_action_space)
-        with seeded_weights(self.seed, "ppo"):
-            self.model = ActorCritic(self.features.shapes, self.distribution, self.settings).to(self.device)
-        self.optimise(self.model)
+        self.exploiter = self._learner(self.features, "ppo", (1, self.turns is None))
+        self.model, self.optimiser = self.exploiter.model, self.exploiter.optimiser
+        self.distribution = self.model.policy
+        self.explorer = self.best_episodes = None
+        if self.turns is not None:
+            # An explorer that strays far would spoil shared statistics of the observations.
+            self.explorer = self._learner(self.new_features(), "explorer", (0, 1))
+            self.best_episodes = BestEpisodes(self.device)
         whole = self.collector.decoder.observations
-        self._bonus_steps = BonusSteps(
-            self.intrinsic_reward, self._bonus_scale, whole, self.settings.rollout_steps
-        )
+        self._bonus_steps = BonusSteps(self.intrinsic_reward, whole, self.settings.rollout_steps)
         self._require_room()
         self.rollout = Rollout(self.settings.rollout_steps)
         upload = self.device.type == "cuda" and self.bonus is not None and self.bonus.tensors
-        self.actor = Actor(self.model, self.features, self.collector, self.dtype, upload)
-        self._compile()
-
-    @property
-    def features_class(self) -> type[Features]:
-        return NormalizedFeatures if self.settings.normalize_observations else Features
+        learners = [each for each in (self.exploiter, self.explorer) if each is not None]
+        self.actor = Actor(learners, self.collector, self.dtype, upload)
 
     def get_policy(self) -> Policy:
         return PPOPolicy(self.features, self.model, self.mask_width)
@@ -91,7 +82,7 @@ class PPO(DeepAgent):
         with self.acting():
             self.collect(until)
         if self.rollout["valid"].any():
-            values = self.actor.values(self.rollout["packed"], self.rollout["outputs"])
+            values = self.actor.values(self.rollout, self.exploring)
             advantages = self.advantages(self.bonus_rewards(), values)
             with self.learning():
                 self.update(advantages, values)
@@ -100,26 +91,29 @@ class PPO(DeepAgent):
         self.rollout.clear()
         self._bonus_steps.clear()
         self.actor.refresh()
-        sample = self.distribution.sampler()
         while self.rollout.steps < self.settings.rollout_steps and self.steps < until:
-            seen = self.actor.look()
+            exploring = self.exploring.copy()
+            seen = self.actor.act(exploring, self.random)
             # Ranks on unlike hardware could round their way to different actions.
-            actions = self.ranks.broadcast(sample(seen["outputs"][:, : self.distribution.width], self.random))
+            actions = seen["actions"] = self.ranks.broadcast(seen["actions"])
             step = self.step_envs(self.distribution.to_env(actions))
             if self.intrinsic is not None:
                 self._bonus_steps.add(self.actor.transitions(step))
+            if self.turns is not None and self.best_episodes is not None:
+                self.best_episodes.add(seen, step, self.turns)
             self.rollout.add(
                 **seen,
-                actions=actions,
                 extrinsic_reward=step.extrinsic_reward,
                 wrapped_bonus=np.zeros(len(actions)) if step.wrapped_bonus is None else step.wrapped_bonus,
                 done=step.done,
-                end_values=self.actor.end_values(step),
+                end_values=self.actor.end_values(step, exploring),
                 valid=step.transitions.valid[0],
+                exploring=exploring,
+                handed_over=exploring != self.exploring,
             )
 
     def bonus_rewards(self) -> NumpyArray:
-        """The rollout's intrinsic rewards over `_bonus_scale`, [T, N]: from the bonus, or from a wrapped env.
+        """The rollout's intrinsic rewards, [T, N]: from the bonus, or from a wrapped env.
 
         The bonus remembers these steps, and is then updated.
         """
@@ -130,9 +124,10 @@ class PPO(DeepAgent):
     def advantages(self, bonus_rewards: NumpyArray, values: NumpyArray) -> NumpyArray:
         """GAE of the extrinsic and of the intrinsic reward, [T, N, 2]. Each has its own discount and value."""
         rollout, settings = self.rollout, self.settings
+        bonus_stops = rollout["done"] & (settings.episodic_bonus | rollout["handed_over"])
         streams = {
             EXTRINSIC: (rollout["extrinsic_reward"], settings.gamma, rollout["done"]),
-            INTRINSIC: (bonus_rewards, settings.bonus_gamma, rollout["done"] & settings.episodic_bonus),
+            INTRINSIC: (bonus_rewards, settings.bonus_gamma, bonus_stops),
         }
         estimates = [
             maths.advantages(
@@ -149,91 +144,30 @@ class PPO(DeepAgent):
         return np.stack(estimates, axis=-1)
 
     def update(self, advantages: NumpyArray, values: NumpyArray) -> None:
-        rollout, settings = self.rollout, self.settings
-        value_targets = advantages + values[:-1]
-        self._normalize(value_targets)
-        total = advantages[..., EXTRINSIC] + self._bonus_scale() * advantages[..., INTRINSIC]
-        if settings.normalize_advantage and len(counted := total[rollout["valid"]]) > 1:
-            total = (total - counted.mean()) / (counted.std() + 1e-8)
+        rollout, shown = self.rollout, None
+        estimates = advantages, advantages + values[:-1], self.ranks, self.random
+        valid, exploring = rollout["valid"], rollout["exploring"]
+        if self.explorer is not None and (own := valid & exploring).any():
+            self.log_losses(
+                [f"explorer_{term}" for term in TERMS], self.explorer.update(rollout, own, *estimates)
+            )
+        if self.turns is not None and self.best_episodes is not None and self.explorer is not None:
+            self.best_episodes.keep(self.turns.revise())
+            shown, is_behind = self.best_episodes.lesson(self.turns)
+            self.logger.set("policy/imitated_steps", 0 if shown is None else len(shown.first))
+            if is_behind:
+                self.exploiter.adopt(self.explorer)
+                return  # its rows came from the policy that it no longer is
+        if (own := valid & ~exploring).any():
+            # It takes as many gradient steps as it would alone, on fewer rows each.
+            size = math.ceil(self.settings.batch_size * max(own.sum() / valid.sum(), 1 / 4))
+            self.log_losses(TERMS, self.exploiter.update(rollout, own, *estimates, shown, size))
 
-        def flat(column: NumpyArray) -> torch.Tensor:
-            return to_tensor(column, self.device).flatten(0, 1)
-
-        actions = flat(rollout["actions"])
-        with torch.no_grad():
-            log_prob, _ = self.distribution(flat(rollout["outputs"][..., : self.distribution.width]), actions)
-        penalties = flat(rollout["penalties"]) if self.mask_width else None
-        targets = Targets(log_prob, actions, flat(total), flat(value_targets), penalties)
-        history = []
-        for batch in minibatches(rollout, targets, settings, self.ranks, self.random):
-            with torch.enable_grad():
-                if batch.share:
-                    inputs = self.features.unpack(batch.packed, self.dtype)
-                    loss, terms = self._loss(inputs, batch.targets, batch.state, batch.learned)
-                else:  # a last, short rollout may have fewer rows than there are ranks
-                    loss = 0 * self.model.actor.bias.sum()
-                    terms = log_prob.new_zeros(len(_TERMS))
-            terms = self.ranks.minimize(self.optimiser, loss, terms, batch.share)
-            history.append(terms.clone() if settings.compile else terms)  # a CUDA graph reuses its outputs
-        self.log_losses(_TERMS, history)
-
-    def loss(
-        self,
-        inputs: list[torch.Tensor],
-        targets: Targets,
-        state: RecurrentState | None = None,
-        learned: torch.Tensor | None = None,
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """A minibatch's loss, and its terms for the curves. Only the rows in `learned` count, if it is given."""
-        settings = self.settings
-        with self.computing():
-            if state is None:
-                outputs, values = self.model(inputs)
-            else:
-                outputs, values, _ = self.model.unroll(self._encoder(inputs), state)
-        if learned is not None:
-            outputs, values = outputs[learned], values[learned]
-        if targets.penalties is not None:
-            outputs = outputs + targets.penalties
-        log_prob, entropy = self.distribution(outputs, targets.action)
-        log_ratio = log_prob - targets.log_prob
-        ratio = log_ratio.exp()
-        policy_loss = maths.clipped_policy_loss(ratio, targets.advantage, settings.clip)
-        value_losses = nn.functional.mse_loss(values, targets.value, reduction="none").mean(dim=0)
-        value_losses = value_losses * self._value_scales
-        loss = policy_loss.add(value_losses.sum(), alpha=settings.value_weight)
-        loss = loss.sub(entropy, alpha=settings.entropy_weight)
-        with torch.no_grad():
-            return loss, torch.stack([policy_loss, *value_losses, entropy, (ratio - log_ratio).mean() - 1])
-
-    def _bonus_scale(self) -> float:
-        """What the intrinsic value is measured in. It then stays true when beta="auto" jumps at a first reward."""
-        return 1.0 if self.intrinsic is None or self.intrinsic.auto is None else self.intrinsic.auto.target
-
-    def _normalize(self, value_targets: NumpyArray) -> None:
-        """Take the rollout into the running statistics, before the update so that it never meets raw units."""
-        valid = self.rollout["valid"]
-        if isinstance(self.features, NormalizedFeatures):
-            rows = tuple(to_tensor(index, self.device) for index in valid.nonzero())  # a mask would wait
-            self.features.add([column[rows] for column in self.rollout["packed"]])
-        if self.target_moments is not None and isinstance(self.model.critic, PopArt):
-            shared = self.ranks.broadcast(value_targets[valid])
-            self.target_moments.add(to_tensor(shared, self.device).double())
-            self.model.critic.follow(self.target_moments)
-            # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
-            weights = to_tensor(np.array([1, self._bonus_scale() ** 2]), self.device)
-            total = (weights * self.target_moments.variance).sum()
-            self._value_scales.copy_(weights / total.where(total > 0, 1))
-
-    def _compile(self) -> None:
-        self._loss = self.loss
-        self._encoder: Callable[[Sequence[torch.Tensor]], torch.Tensor] = self.model.body
-        if self.settings.compile and self.settings.recurrent:
-            # The GRU's loop would be unrolled, and compiled again for each length of sequence.
-            self._encoder = torch.compile(self.model.body, dynamic=True)
-        elif self.settings.compile:
-            mode = "reduce-overhead" if self.device.type == "cuda" else None
-            self._loss = torch.compile(self.loss, mode=mode)
+    def _learner(self, features: Features, name: str, weights: tuple[float, float]) -> Learner:
+        distribution = distribution_for(self.env.single_action_space)
+        with seeded_weights(self.seed, name):
+            model = ActorCritic(features.shapes, distribution, self.settings).to(self.device)
+        return Learner(model, features, self.optimiser_for(model), self.settings, self.dtype, weights)
 
     def _require_room(self) -> None:
         """A rollout holds the networks' inputs and outputs, and for a bonus each observation and its successor."""

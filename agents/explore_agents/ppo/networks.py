@@ -1,7 +1,7 @@
 """PPO's actor and two-headed critic, their running statistics, and the trained policy."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.networks.layers import Output, orthogonal
 from explore.networks.statistics import Moments
-from explore.spaces import Codec, Features, Numbers
+from explore.spaces import Features
 from explore_agents.core.policy import BuiltInPolicy, Situation
 from explore_agents.networks.distributions import ActionDistribution
 from explore_agents.networks.encoders import Encoder, relu
@@ -46,52 +46,6 @@ class Memory(nn.Module):
                 memory = self.cell(step, memory * kept)
                 states.append(memory)
         return features + torch.cat(states), memory
-
-
-_CLIP = 10.0  # deviations
-
-
-class NormalizedFeatures(Features):
-    """Standardises the numbers in the vector. Frames, grids, categories and flags stay as they are."""
-
-    stateful = ("moments",)
-
-    def __init__(self, codec: Codec, device: torch.device, **options: Any) -> None:
-        super().__init__(codec, device, **options)
-        columns = [
-            isinstance(leaf, Numbers)
-            and (leaf.dtype.kind == "f" or leaf.high.max() > 1 or leaf.low.min() < 0)
-            for leaf in codec.flats
-            if leaf.path not in self._grids
-            for _ in range(leaf.width)
-        ]
-        self._columns = torch.tensor(np.array(columns, bool), device=device)
-        self.moments = Moments((len(columns),), device) if any(columns) else None
-        self._use_moments()
-
-    def add(self, packed: Sequence[torch.Tensor]) -> None:
-        """Take a batch into the statistics."""
-        if self.moments is not None:
-            self.moments.add(super().unpack(packed, torch.uint8)[-1])
-            self._use_moments()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self._use_moments()
-
-    def unpack(
-        self, packed: Sequence[torch.Tensor], pixel_type: torch.dtype = torch.float32
-    ) -> list[torch.Tensor]:
-        inputs = super().unpack(packed, pixel_type)
-        if self.moments is not None:
-            inputs[-1] = (inputs[-1] - self._mean).mul_(self._scale).clamp_(-_CLIP, _CLIP)
-        return inputs
-
-    def _use_moments(self) -> None:
-        """Worked out once a rollout, and not at every step."""
-        if self.moments is not None:
-            self._mean = self.moments.mean.float() * self._columns
-            self._scale = (self.moments.variance + 1e-8).rsqrt().float().where(self._columns, 1)
 
 
 class PopArt(Output):
@@ -133,6 +87,10 @@ class ActorCritic(nn.Module):
         shared = settings.network != "mlp" or settings.recurrent
         self.body = Encoder(shapes, settings, relu if shared else nn.Tanh)
         self.critic_body = None if shared else Encoder(shapes, settings, nn.Tanh)
+        if self.critic_body is not None and settings.reading > 3:
+            # With no biases, tanh layers are an odd function, and take the far side of a cost's minimum for a gain.
+            for layer in list(self.critic_body[1].children())[::2]:
+                nn.init.normal_(layer.bias)
         self.actor = orthogonal(Output(self.body.width, distribution.width), gain=0.01)
         # Both values start at exactly 0. A head that is never rewarded then stays there and adds no noise
         # to the advantages, so a bonus at coefficient 0 trains the same weights as no bonus.

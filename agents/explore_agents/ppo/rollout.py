@@ -55,20 +55,14 @@ class BonusSteps:
     """Holds a rollout for one call of the bonus. Observations larger than Atari's are scored in several calls.
 
     They then take no more memory than Atari's would. The bonus is still updated only after the last call.
-
-    Args:
-        scale: gives the size of a typical intrinsic reward, which beta="auto" may change between calls.
     """
 
-    def __init__(
-        self, observe: Callable[..., NumpyArray], scale: Callable[[], float], observations: Codec, length: int
-    ) -> None:
+    def __init__(self, observe: Callable[..., NumpyArray], observations: Codec, length: int) -> None:
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in observations.leaves)
         self.bytes_per_row = 2 * min(size, _ATARI_STACK)
         self._observe = observe
         self._length = max(1, length * min(size, _ATARI_STACK) // size)
         self._held = Rollout(self._length)
-        self._scale = scale
         self._rewards: list[NumpyArray] = []
 
     def add(self, step: Transitions) -> None:
@@ -78,12 +72,12 @@ class BonusSteps:
         self._held.add(steps=map_tree(lambda rows: rows[0], vars(step)))
 
     def rewards(self) -> NumpyArray:
-        """[T, N], in multiples of the scale, for every step since `clear`. Call it once."""
+        """[T, N], for every step since `clear`. Call it once."""
         self._observe_held(update=True)
         return np.concatenate(self._rewards)
 
     def _observe_held(self, update: bool) -> None:
-        self._rewards.append(self._observe(Transitions(**self._held["steps"]), update=update) / self._scale())
+        self._rewards.append(self._observe(Transitions(**self._held["steps"]), update=update))
 
     def clear(self) -> None:
         self._held.clear()
@@ -126,10 +120,16 @@ def sequences(valid: NumpyArray, length: int) -> NumpyArray:
 
 
 def minibatches(
-    rollout: Rollout, targets: Targets, settings: PPOSettings, ranks: Ranks, rng: np.random.Generator
+    rollout: Rollout,
+    valid: NumpyArray,
+    targets: Targets,
+    settings: PPOSettings,
+    batch_size: int,
+    ranks: Ranks,
+    rng: np.random.Generator,
 ) -> Iterator[Minibatch]:
-    """Every minibatch of an update. A recurrent network's are whole sequences, with the state before each."""
-    valid, device = rollout["valid"], targets.action.device
+    """Every minibatch of the `valid` rows. A recurrent network's are whole sequences, with the state before each."""
+    device = targets.action.device
     counts = np.append(valid, False)  # so that the padding, −1, does not count
     length = min(settings.sequence_steps, rollout.steps) if settings.recurrent else 1
     units = sequences(valid, length)
@@ -137,7 +137,7 @@ def minibatches(
     if settings.recurrent:
         memory, first = (to_tensor(rollout[name], device).flatten(0, 1) for name in RecurrentState._fields)
     for _ in range(settings.epochs):
-        parts = split_evenly(rng.permutation(units), max(settings.batch_size // length, 1))
+        parts = split_evenly(rng.permutation(units), max(batch_size // length, 1))
         own = [part[ranks.rank :: ranks.size].T.ravel() for part in parts]
         learned = [np.flatnonzero(counts[rows]) for rows in own]
         sizes = [len(places) for places in learned]

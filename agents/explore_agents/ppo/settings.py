@@ -17,7 +17,6 @@ class PPOSettings(NetworkSettings):
     value_weight: Weight = 0.5
     max_grad_norm: Positive | None = 0.5
     normalize_advantage: bool = True
-    normalize_observations: bool = True
     normalize_values: bool
     recurrent: bool = False
     sequence_steps: Count = 16

@@ -162,9 +162,13 @@ class ReplayBuffer:
             slots[step] = np.where(mask[step], successors % self.size, slots[step - 1])
         return Sequences(self.records[slots], mask, slots)
 
-    def uniform(self, count: int, length: int, rng: np.random.Generator) -> Sequences:
-        """`count` sequences whose first steps are drawn uniformly."""
-        starts = rng.integers(self.ring.start, self.ring.end, count)
+    def uniform(
+        self, count: int, length: int, rng: np.random.Generator, newest: int | None = None
+    ) -> Sequences:
+        """`count` sequences whose first steps are drawn uniformly from all steps, or from the `newest`."""
+        starts = rng.integers(
+            max(self.ring.start, self.ring.end - (newest or self.size)), self.ring.end, count
+        )
         return self.sequences(self.whole(starts, rng), length)
 
     def _link(self, since: int) -> None:

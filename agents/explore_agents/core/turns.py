@@ -1,0 +1,126 @@
+"""Which envs the exploring policy plays, for an agent that has one beside the policy that its user gets."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from explore.core.arrays import NumpyArray
+from explore.core.state import Stateful
+from explore.logs.logger import Logger
+
+_LEAST, _MOST = 1 / 8, 7 / 8  # of the steps
+_AFFORDED = 0.05  # of the exploiter's gain
+_FEWEST, _RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
+_STRETCH = 256  # steps
+
+
+class Episode(NamedTuple):
+    env: int
+    value: float
+    """Its return, of the rewards as the agent learns from them."""
+    length: int
+
+
+class Turns(Stateful):
+    """Gives each episode to the explorer or the exploiter, so that the explorer has its `share` of the steps.
+
+    That share is small while the exploiter is improving, and large when more steps would teach it little.
+    Until some episode has ended, stretches of 256 steps stand in for episodes, since a task may have no end.
+    """
+
+    stateful = ("history", "explored", "steps", "share", "has_ends")
+
+    def __init__(self, envs: int, logger: Logger) -> None:
+        self._logger = logger
+        self.history = np.zeros((0, 2))
+        """The step and the return of the exploiter's episodes. Older ones are thinned out."""
+        self.explored = np.zeros(0)
+        """The returns of the explorer's latest episodes."""
+        self.steps = 0
+        self.share = _LEAST
+        self.has_ends = False
+        self.exploring = np.zeros(envs, bool)
+        self.mixed = np.zeros(envs, bool)
+        """The episodes in which the explorer has acted, whose scores are not the exploiter's."""
+        self._restart()
+
+    @property
+    def exploited(self) -> NumpyArray:
+        """The returns of the exploiter's latest episodes."""
+        return self.history[-_RECENT:, 1]
+
+    def add(self, reward: NumpyArray, valid: NumpyArray, over: NumpyArray) -> None:
+        """Note a step, and give out the episodes that follow those that are `over`.
+
+        `places` then says where the step came in each episode, and `ended` has the episodes that it ended.
+        """
+        self.places = self._lengths.copy()
+        self.ended: list[Episode] = []
+        self._sums += reward * valid
+        self._lengths += valid
+        self.steps += len(valid)
+        self._owed += self.share * len(valid) - np.count_nonzero(self.exploring)
+        if over.any():
+            if not self.has_ends:  # the returns of stretches do not compare with those of episodes
+                self.has_ends, self.history, self.explored = True, self.history[:0], self.explored[:0]
+            self.ended = self._end(over, counted=over & ~self._was_cut)
+            self.mixed[over], self._was_cut[over] = self.exploring[over], False
+
+    def revise(self) -> list[Episode]:
+        """Set the share anew. Returns the stretches that have just stood in for episodes."""
+        self.share = (
+            affordable_share(self.history, self.steps) if len(self.history) >= _FEWEST else self.share
+        )
+        self._logger.set("policy/explorer_share", self.share)
+        cut = (self._lengths >= _STRETCH) & (not self.has_ends)
+        self._was_cut |= cut
+        stretches = self._end(cut, counted=cut)
+        self.mixed |= self.exploring
+        return stretches
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._restart()
+
+    def _restart(self) -> None:
+        envs = len(self.exploring)
+        self.exploring[:] = self.mixed[:] = np.arange(envs) < int(self.share * envs)
+        self._lengths, self._sums, self._was_cut = np.zeros(envs, int), np.zeros(envs), np.zeros(envs, bool)
+        self._owed = 0.0
+
+    def _end(self, over: NumpyArray, counted: NumpyArray) -> list[Episode]:
+        envs = np.flatnonzero(counted).tolist()
+        episodes = list(map(Episode, envs, self._sums[counted].tolist(), self._lengths[counted].tolist()))
+        if own := [(self.steps, each.value) for each in episodes if not self.exploring[each.env]]:
+            self.history = np.concatenate([self.history[:: 1 + len(self.history) // _MOST_KEPT], own])
+        self.explored = np.append(self.explored, self._sums[counted & self.exploring])[-_RECENT:]
+        self.exploring[over] = False
+        playing = np.count_nonzero(self.exploring)
+        for env in np.flatnonzero(over).tolist():
+            # The steps owed matter with few envs, where the share is less than one of them.
+            wanted = self.share * len(over) + min(max(self._owed / max(self._lengths[env], 1), -1), 1)
+            self.exploring[env] = playing + 0.5 < wanted
+            playing += self.exploring[env]
+        self._lengths[over] = self._sums[over] = 0
+        return episodes
+
+
+def affordable_share(history: NumpyArray, steps: int) -> float:
+    """If the last doubling of the steps made a part p of the exploiter's gain, a share s costs it about p·s.
+
+    A standard error is added to both, so that noisy returns are taken to be rising until they show otherwise.
+    """
+    times, returns = history.T
+    now, half = np.searchsorted(times, [0.75 * steps, 0.5 * steps])
+    recent = returns[min(now, len(returns) - _FEWEST) :]
+    earlier = returns[max(min(int(0.75 * half), half - _FEWEST), 0) : max(half, _FEWEST)]
+    error = np.sqrt(recent.var() / len(recent) + earlier.var() / len(earlier))
+    rise = abs(recent.mean() - earlier.mean()) + error
+    gain = abs(recent.mean() - returns[: 2 * _FEWEST].mean()) + error
+    rounding = 1e-12 * abs(recent.mean())
+    if rise <= rounding:
+        return _MOST
+    # Where most returns are equal, the noise is a few lucky ones, and no sign of learning.
+    least = 0.5 if np.ptp(np.percentile(returns[-_RECENT:], [25, 75])) <= rounding else _LEAST
+    return float(np.clip(_AFFORDED * gain / rise, least, _MOST))
