@@ -119,7 +119,18 @@ def test_exact_keys_of_any_length_are_counted_as_on_the_host(size, chained, gpu,
     monkeypatch.setattr(
         Simulator, "step", lambda *given: ((result := step(*given))[0].round() % 2, *result[1:])
     )
-    assert_as_on_the_host(monkeypatch, "count", 4, "next", size, bins=None)
+    assert_as_on_the_host(monkeypatch, "count", 4, "next", size, bins=0)
+
+
+def test_floats_are_binned_and_whole_ones_kept_as_on_the_host(gpu, monkeypatch):
+    step = Simulator.step
+
+    def with_a_whole_entry(*given):
+        obs, *rest = step(*given)
+        return torch.cat([obs[:, :1].round(), obs[:, 1:]], dim=1), *rest
+
+    monkeypatch.setattr(Simulator, "step", with_a_whole_entry)
+    assert_as_on_the_host(monkeypatch, "count", 16, "next", 2, bins=None)
 
 
 @pytest.mark.parametrize("name", BONUSES)

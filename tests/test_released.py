@@ -14,7 +14,7 @@ from explore.bonuses.registry import BONUSES
 from explore_agents.runs.sweep_plan import add_to_manifest, load_sweep
 from tests import released
 
-ARCHIVES = {1: Path(__file__).parent / "data/0.1.0.zip", 2: Path(__file__).parent / "data/0.2.0.zip"}
+ARCHIVES = {version: Path(__file__).parent / f"data/0.{version}.0.zip" for version in (1, 2, 3)}
 EXPECTED = {
     version: json.loads(zipfile.Path(path, "expected.json").read_text()) for version, path in ARCHIVES.items()
 }
@@ -38,7 +38,7 @@ def files(unpacked, version):
     return unpacked / str(version)
 
 
-@pytest.mark.parametrize(("version", "bonuses", "agents"), [(1, 17, 11), (2, 20, 12)])
+@pytest.mark.parametrize(("version", "bonuses", "agents"), [(1, 17, 11), (2, 20, 12), (3, 18, 12)])
 def test_every_bonus_and_agent_of_the_release_is_pinned(version, bonuses, agents):
     assert len({released.BONUSES[case][0] for case in EXPECTED[version]["bonuses"]} & set(BONUSES)) == bonuses
     assert len({released.RUNS[name].get("agent", "ppo") for name in EXPECTED[version]["runs"]}) == agents

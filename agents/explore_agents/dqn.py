@@ -241,7 +241,7 @@ class DQN(OffPolicyAgent):
             self.adaptive_epsilon = self.exploration.adapted(self.adaptive_epsilon, means["td_error"])
 
     @torch.no_grad()
-    def targets(self, learner: Learner, sample: Sample) -> torch.Tensor:
+    def targets(self, sample: Sample, learner: Learner) -> torch.Tensor:
         """[B]: what the value of each sampled action is moved towards."""
         settings, records = self.settings, sample.records
         bonus = self._rescored(sample) if settings.rescore_bonus else records["bonus"]
@@ -271,7 +271,7 @@ class DQN(OffPolicyAgent):
 
     @torch.enable_grad()
     def update(self, learner: Learner, sample: Sample) -> torch.Tensor:
-        targets, first = self.targets(learner, sample), sample.records[0]
+        targets, first = self.targets(sample, learner), sample.records[0]
         action = to_tensor(first["action"].copy(), self.device)
         with self.computing():
             values = learner.model(self.inputs(first["obs"])).gather(1, action[:, None])[:, 0]

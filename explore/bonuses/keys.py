@@ -245,8 +245,7 @@ class EpisodeCounts(Stateful):
     stateful = ("episodes", "table", "prune_at")
 
     def __init__(self, codec: Codec, key: KeyFunction | str | None, batched: bool, bins: int | None) -> None:
-        usual = _BINS if key is None and bins is None else 0
-        self.keys = Keys(codec, key, batched, usual or bins, float_bins=usual * codec.reads_values)
+        self.keys = Keys(codec, key, batched, _BINS if key is None and bins is None else bins)
         self.episodes = Episodes()
         self.table = CountTable()
         self.prune_at = _LEAST_PRUNED

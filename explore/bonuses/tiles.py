@@ -1,8 +1,7 @@
 """Counts of tiles over one or two entries of the observation at a time."""
 
-import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,19 +10,17 @@ from gymnasium import Space
 from pydantic import Field
 
 from explore.bonuses.keys import Episodes, holds_frames
-from explore.core.arrays import Array, NumpyArray, Tree, same_kind, to_numpy, to_tensor
+from explore.bonuses.tilings import Tilings, pairs_before_format_4
+from explore.core.arrays import Array, Tree, same_kind, to_numpy, to_tensor
 from explore.core.bonus import Bonus, DeviceVisit, Reads
 from explore.core.options import Count, Width
 from explore.core.schedule import AUTO
-from explore.core.state import State, Stateful
+from explore.core.state import State
 from explore.core.transitions import Batch
 from explore.kernels.tile_counts import count_moves, count_moves_on_device, visit_tiles, visit_tiles_on_device
 from explore.spaces import Categories, Image, Leaf, Numbers
 
 _SLOTS = 1 << 20
-_MOST_PAIRS = 1024
-_PLACES = 16
-_FEWEST_MOVES, _FEWEST_OUTCOMES, _NOISY_SHARE = 16, 7, 0.25
 
 
 class Tiles(Bonus):
@@ -66,7 +63,7 @@ class Tiles(Bonus):
             self.tilings = Tilings(spans, np.repeat([isinstance(leaf, Categories) for leaf in leaves], sizes))
             self.last_episodes = self.last_episodes[:0].copy()
         else:
-            self._fixed_pairs = _pairs_before_format_4(sizes)
+            self._fixed_pairs = pairs_before_format_4(sizes)
 
     def visit(self, batch: Batch) -> Array:
         self._to_host()
@@ -88,9 +85,13 @@ class Tiles(Bonus):
         return np.asarray(new / visits)
 
     def update(self) -> dict[str, float]:
-        if self.tilings is not None:
-            self.tilings.update()
+        if isinstance(self.counts, np.ndarray):
+            self.sync_device()
         return {}
+
+    def sync_device(self) -> None:
+        if self.tilings is not None:
+            self.tilings.choose()
 
     def device_part(self, device: torch.device) -> Bonus | None:
         return self if self.has_fast_paths and self.tilings is not None else None
@@ -125,7 +126,7 @@ class Tiles(Bonus):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"bins": self.bins, "side": self.side}
 
-    def _make_room(self, tilings: "Tilings", envs: int) -> None:
+    def _make_room(self, tilings: Tilings, envs: int) -> None:
         if len(tilings.loads) != envs:
             self.last_episodes = np.zeros(envs * _room(envs), np.int32)
             tilings.loads, tilings.last = (
@@ -159,57 +160,6 @@ class Tiles(Bonus):
         return leaf.dtype.kind == "f" or bool((leaf.high > leaf.low.astype(float) + 2 * self.bins).any())
 
 
-class Tilings(Stateful):
-    """Chooses which entries are paired, from how each has moved between 16 places.
-
-    An entry is noise if a quarter of its moves are from places whose next could be any of 7 or more.
-
-    Args:
-        bins: of each entry, or 0 for one that is taken as it is.
-        categories: which entries have values in no order, so that any jump may be a step.
-    """
-
-    stateful = ("moves", "last", "loads", "pairs", "divisors", "updates")
-
-    def __init__(self, bins: NumpyArray, categories: NumpyArray) -> None:
-        self._spans, self._categories = np.where(bins > 0, bins, 256), categories
-        self._widths: Any = np.where(bins > 0, bins, _PLACES)
-        self.moves: Any = np.zeros((len(bins), _PLACES, _PLACES), np.int32)
-        self.last: Any = np.zeros((0, len(bins)), np.uint8)
-        self.loads: Any = np.zeros(0, np.int64)
-        self.pairs: Any = _pairs(np.ones(len(bins), bool))
-        self.divisors: Any = np.ones(len(bins), np.int64)
-        self.updates = 0
-
-    def places(self, levels: Any) -> Any:
-        scaled = levels * _PLACES // self._widths
-        return (scaled + scaled // _PLACES) % _PLACES
-
-    def without_noise(self, levels: Any) -> Any:
-        """Noise gets one cell for its whole range. It is still seen if it goes far outside."""
-        return (levels + self.divisors // 4) // self.divisors
-
-    def update(self) -> None:
-        self.updates += 1
-        if self.updates > 8 and self.updates % 8:  # choosing waits for a GPU, and the choice soon settles
-            return
-        moves = to_numpy(self.moves).astype(float)
-        departures = moves.sum(axis=2)
-        repeats = (moves * (moves - 1)).sum(axis=2)  # pairs of moves from a place that had the same outcome
-        at_random = (departures >= _FEWEST_MOVES) & (
-            _FEWEST_OUTCOMES * repeats < departures * (departures - 1)
-        )
-        total = departures.sum(axis=1)
-        noisy = ((departures * at_random).sum(axis=1) > _NOISY_SHARE * total) & ~self._categories
-        noisy &= ((total > 0) & ~noisy).any()  # or nothing would be left to see
-        self.pairs = same_kind(_pairs((total > 0) & ~noisy), self.moves)
-        self.divisors = same_kind(np.where(noisy, 2 * self._spans, 1), self.moves)
-
-    def move(self, to: Callable[[Any], Any]) -> None:
-        for name in ("moves", "last", "loads", "pairs", "divisors", "_widths"):
-            setattr(self, name, to(getattr(self, name)))
-
-
 def _room(envs: int) -> int:
     """Slots for each env's episode: 65,536, or fewer where that would take over 128 MB in all."""
     return 1 << min(max(25 - (envs - 1).bit_length(), 11), 16)
@@ -217,29 +167,3 @@ def _room(envs: int) -> int:
 
 def _entries(leaf: Leaf, side: int) -> int:
     return math.prod(leaf.frame_shape(side, newest=True)) if isinstance(leaf, Image) else leaf.size
-
-
-def _pairs(paired: NumpyArray) -> NumpyArray:
-    """[tilings, 3]: two entries, and a number that stays theirs. The entries not `paired` are counted singly.
-
-    Each is paired with as many of the next as make about 1,024 pairs, which up to 45 entries is all.
-    """
-    entries = np.flatnonzero(paired)
-    reach = min(max(_MOST_PAIRS // max(len(entries), 1), 1), len(entries) // 2)
-    ring = [np.stack([entries, np.roll(entries, -step)], axis=1) for step in range(1, reach + 1)]
-    singles = np.flatnonzero(~paired | (reach == 0)).repeat(2).reshape(-1, 2)
-    pairs = np.unique(np.sort(np.concatenate([*ring, singles]), axis=1), axis=0)
-    return np.column_stack([pairs, pairs[:, 0] * len(paired) + pairs[:, 1]])
-
-
-def _pairs_before_format_4(sizes: list[int]) -> NumpyArray:
-    """For arrays of these sizes. Only those of up to 32 entries were paired."""
-    arrays = [array for array in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]) if len(array) <= 32]
-    small = list(itertools.chain(*arrays))
-    pairs = [
-        pair
-        for group in ([small] if len(small) <= 32 else arrays)
-        for pair in itertools.combinations(group, 2)
-    ]
-    pairs += [(entry, entry) for entry in sorted(set(range(sum(sizes))).difference(*pairs))]
-    return np.column_stack([pairs, np.arange(len(pairs))]).astype(np.int64)

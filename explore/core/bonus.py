@@ -228,6 +228,9 @@ class Bonus(Stateful):
         """Fast path: `visit` for a row of each env, with no wait for the device. Invalid rows may get anything."""
         return DeviceVisit(torch.as_tensor(self.visit(batch)))
 
+    def sync_device(self) -> None:
+        """Fast path: the part of `update` that would wait for the device, done when the host reads it anyway."""
+
     def single_step_observer(self) -> Callable[[NumpyArray], tuple[int, float]] | None:
         """Fast path: a function that observes one checked successor, [1, ...]. It gives earlier visits and bonus."""
         return None

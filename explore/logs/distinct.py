@@ -17,6 +17,7 @@ _SIDE, _GREY_STEP = 12, 32
 _BINS, _MOST_ENTRIES = 16, 6
 _PENDING_BYTES, _PENDING_STEPS = 1 << 20, 256
 _FIRST_JUDGED, _MEASURED = 256, 1024  # rows
+_WIDEST = 1e6  # wider bounds mean "unknown"
 
 
 class Scale(Stateful):
@@ -37,7 +38,7 @@ class Scale(Stateful):
         self.moving = max(int(np.count_nonzero(moved)), 1)
         is_inside = (abs(seen - self._bounds.mean(axis=0)) <= 0.55 * span).all(axis=0)
         # A few values fill no bounds, and nor does an entry at rest.
-        is_too_soon = self.leaf.bounded & ((len(rows) < _FIRST_JUDGED) | (moved == 0))
+        is_too_soon = (span <= _WIDEST) & (len(rows) < _FIRST_JUDGED) | (span <= _BINS) & (moved == 0)
         self.trusted = (span > 0) & is_inside & (is_too_soon | (moved >= span / _BINS))
         self.range = np.where(self.trusted, self._bounds, seen + np.outer([-1, 1], moved == 0))
 

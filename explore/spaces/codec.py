@@ -159,7 +159,10 @@ class Codec:
             if isinstance(leaf, FlatLeaf) and isinstance(space := leaf.space, spaces.Box):
                 layout = None if guess_layout(space, 1) == "codes" else guess_image(space)
                 if layout is not None and self._layout_for(leaf.path, space) is None:
-                    leaves[index] = (MeasuredImage if self.reads_values else Image)(leaf.path, space, layout)
+                    leaves[index] = image = (MeasuredImage if self.reads_values else Image)(
+                        leaf.path, space, layout
+                    )
+                    image.guessed = self.reads_values
         return self.with_leaves(leaves)
 
     def require_one_image(self, user: str) -> Image:

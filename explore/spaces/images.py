@@ -116,10 +116,15 @@ class Image(Leaf):
 
 
 class MeasuredImage(Image):
-    """Each frame's own values decide how it is scaled, where its bounds would leave it black or clipped."""
+    """Each frame's own values decide how it is scaled, where its bounds would leave it black or clipped.
+
+    Unless a `layout` says that they are pixels, a few small values are taken for codes, and spread over the greys.
+    """
 
     def _to_bytes(self, planes: torch.Tensor) -> torch.Tensor:
         frames = super()._to_bytes(planes.reshape(-1, self.colours, self.height, self.width)).flatten(1)
+        if not self.guessed:
+            return frames.reshape(planes.shape)
         peak = (
             torch.from_numpy(frames.numpy().max(axis=1, initial=0)) if frames.is_cpu else frames.amax(dim=1)
         )

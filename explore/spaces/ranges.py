@@ -84,7 +84,7 @@ class MeasuredNumbers(Numbers, Stateful):
         """Take [size] as the origin ahead of the first row, whose two states would otherwise read alike."""
         self._use(np.where(self.trusted, self.range, first), self.trusted)
 
-    def revise(self, rows: float) -> bool:
+    def revise(self, rows: int) -> bool:
         """Move the ranges to what has been seen in this many rows. Returns whether any moved."""
         least = _LEAST_FILLED if self.doubts else _LEAST_FILLED_OF_WIDE
         filled = np.ptp(self.seen, axis=0) >= least * np.ptp(self._bounds, axis=0)
@@ -152,8 +152,13 @@ class MeasuredNumbers(Numbers, Stateful):
         """Floats get a third digit, for what lies outside a measured range."""
         if self.dtype.kind != "f":
             return super().digits(array)
-        places = 2 if self.bounded.all() and not self.doubts else 3
-        levels = self.cells(to_numpy(array).reshape(len(array), self.size), 64) + (8**places - 64) // 2
+        cells = self.cells(to_numpy(array).reshape(len(array), self.size), 64)
+        if (
+            self.doubts
+        ):  # it comes last, so that within the range the others have the contexts that they would alone
+            return np.concatenate([base_8(cells, 2), cells >> 6 & 7], axis=1)
+        places = 2 if self.bounded.all() else 3
+        levels = cells + (8**places - 64) // 2
         # Cells past the last level fold back, so that they still differ from their neighbours.
         folded = levels % (2 * 8**places)
         return base_8(np.minimum(folded, 2 * 8**places - 1 - folded), places)
@@ -290,8 +295,6 @@ class Ranges(Stateful):
     def hold(self) -> None:
         """A model is about to be fitted: end the warm-up, or widen the ranges that have been outgrown."""
         for leaf in self.leaves if self.rows else ():
-            if leaf.doubts and not self.settled and self.rows < _ROWS_OF_BELIEF:
-                leaf.revise(math.inf)
             leaf.widen()
         self.settled = self.settled or self.rows > 0
 

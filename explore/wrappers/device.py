@@ -135,6 +135,7 @@ class DeviceSteps:
         intrinsic.bonus.last_counts = record.counts[-1, valid[-1]].astype(np.int64) if has_counts else None
         if self._bonus.range_warm_up is not None:
             self._bonus.range_warm_up.take_scales()
+        self._bonus.sync_device()
         if record.missing.any():
             self._host.warn_of_missing_final_obs()
         # Rows that the error below is about must not reach the curves or beta="auto".

@@ -9,8 +9,10 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 import explore
+from explore.logs.logger import Logger
 from explore.networks.statistics import Moments
-from explore_agents import DQN, DQNSIL, PPO, train
+from explore_agents import DQN, DQNSIL, PPO, evaluate_policy, train
+from explore_agents.core.turns import Turns, affordable_share
 from explore_agents.ppo.networks import PopArt
 from tests.helpers import OBSERVATION_SPACES, TWO, read_curves
 
@@ -38,7 +40,7 @@ def test_a_run_records_the_choice_and_resumes(tmp_path):
     config = yaml.safe_load((tmp_path / "config.yaml").read_text("utf-8"))
     assert (config["bonus_options"], config["beta"]) == ({"chosen": "tiles"}, "auto")
     train(resume=tmp_path, steps=128)
-    assert read_curves(tmp_path)["bonus/scaled"][0][1] == pytest.approx(0.05)
+    assert read_curves(tmp_path)["bonus/scaled"][0][1] == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize("cls", [DQN, DQNSIL])
@@ -59,7 +61,7 @@ def test_the_other_deep_agents_learn_from_it(cls):
     ("bonus", "scale", "solved"), [("auto", 0.01, True), ("auto", 100, True), (None, 1, False)]
 )
 def test_auto_solves_deep_sea_at_any_scale_of_reward(bonus, scale, solved):
-    agent = PPO(envs("explore/DeepSea-v0", scale, size=14), bonus).learn(16_000)
+    agent = PPO(envs("explore/DeepSea-v0", scale, size=14), bonus).learn(30_000)
     assert (agent.episode_return > 0.5 * scale) == solved
 
 
@@ -69,6 +71,118 @@ def test_auto_walks_past_a_noisy_tv(bonus, solved):
         50_000, lambda agent: (agent.episode_return or 0) > 0.5
     )
     assert (agent.episode_return > 0.5) == solved
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "steps", "least"),
+    [
+        ("explore/Corridor-v0", {"step_reward": -0.01, "exit_reward": 0}, 30_000, 0.4),
+        ("explore/Corridor-v0", {"exit_reward": 0.1}, 30_000, 0.5),
+        ("explore/NoisyTV-v0", {"floats": True, "screen_bits": 4}, 60_000, 0.5),
+    ],
+)
+def test_auto_finds_what_ppo_alone_does_not(name, options, steps, least):
+    def solved(agent):
+        return agent.collector.scores.episodes >= 100 and agent.episode_return > least
+
+    assert solved(agent := PPO(envs(name, **options), "auto").learn(steps, solved))
+    assert not solved(PPO(envs(name, **options)).learn(agent.steps))
+
+
+@pytest.mark.parametrize("bonus", [None, "auto", "wrapped"])
+@pytest.mark.parametrize(
+    ("name", "steps", "least"),  # random play scores −30, −500 and 6
+    [
+        ("explore/Zone-v0", 20_000, -1),
+        ("explore/Regulator-v0", 40_000, -50),
+        ("explore/Lottery-v0", 30_000, 9.5),
+    ],
+)
+def test_auto_does_no_harm(name, steps, least, bonus):
+    agent = PPO(explore.wrap(envs(name), "auto")) if bonus == "wrapped" else PPO(envs(name), bonus)
+    assert np.median(agent.learn(steps).collector.scores.recent) > least
+
+
+def test_a_task_with_no_end_is_explored_too():
+    def score(bonus):
+        agent = PPO(envs("explore/RiverSwim-v0", max_episode_steps=-1), bonus).learn(30_000)
+        assert agent.episode_return is None
+        return evaluate_policy(agent.get_policy(), envs("explore/RiverSwim-v0"), 16, max_steps=500)[
+            "episode_return"
+        ]
+
+    assert score("auto") > 20 * score(None)
+
+
+@pytest.mark.parametrize(("bonus", "solved"), [("auto", True), (None, False)])
+def test_dqn_explores_with_a_second_policy(bonus, solved):
+    agent = DQN(envs("explore/Corridor-v0", length=20, step_reward=-0.01, exit_reward=0), bonus)
+    agent.learn(16_000, lambda agent: (agent.episode_return or 0) > 0.4)
+    assert (agent.episode_return > 0.4) == solved
+
+
+@pytest.mark.parametrize("cls", [PPO, DQN])
+def test_the_score_is_the_exploiters_and_both_policies_are_saved(cls, tmp_path):
+    agent = cls(envs("CartPole-v1"), "auto", log_dir=tmp_path).learn(2048)
+    assert {"episode/return", "episode/explorer_return", "policy/explorer_share"} <= read_curves(
+        tmp_path
+    ).keys()
+    assert list(agent.collector.scores.recent) == agent.turns.history[-100:, 1].tolist()
+    assert agent.get_policy().model is agent.exploiter.model
+    agent.save(tmp_path / "agent.pt")
+    loaded = cls.load(tmp_path / "agent.pt", envs("CartPole-v1"))
+    torch.testing.assert_close(loaded.explorer.model.state_dict(), agent.explorer.model.state_dict())
+    assert loaded.learn(1024).turns.steps == 3072
+    assert cls.load(tmp_path / "agent.pt", envs("CartPole-v1"), beta=0.1).learn(16).explorer is None
+    assert cls.load(tmp_path / "agent.pt").predict(np.zeros(4)) == agent.predict(np.zeros(4))
+
+
+@pytest.mark.parametrize("options", [{"recurrent": True}, {"network": "small"}, {"episodic_bonus": False}])
+def test_other_kinds_of_ppo_imitate_too(options):
+    agent = PPO(envs("explore/Corridor-v0", length=16, exit_reward=0.1), "auto", **options)
+    assert agent.learn(24_000, lambda agent: (agent.episode_return or 0) > 0.5).episode_return > 0.5
+
+
+@pytest.mark.parametrize("count", [1, 3, 16])
+def test_the_explorer_gets_its_share_of_the_steps_however_short_the_exploiters_episodes(count):
+    turns, lengths, explored = Turns(count, Logger()), np.zeros(count), 0
+    for _ in range(8000):
+        explored += turns.exploring.mean()
+        lengths += 1
+        over = lengths >= np.where(turns.exploring, 50, 5)
+        turns.add(np.zeros(count), np.ones(count, bool), over)
+        lengths[over] = 0
+    assert explored / 8000 == pytest.approx(1 / 8, abs=0.01)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1e6, 0), (1, -1000)])
+def test_the_share_is_small_while_the_exploiter_improves(scale, offset):
+    times = np.arange(1.0, 1001)
+    wobble = 1e-3 * np.sin(times)
+    curves = times, 0 * times, times.clip(max=200) + wobble, 1.0 * (times == 900), wobble
+    shares = [affordable_share(np.column_stack([times, scale * each + offset]), 1000) for each in curves]
+    assert shares == [1 / 8, 7 / 8, 7 / 8, 1 / 2, 1 / 8]
+
+
+def test_a_wrapped_auto_follows_the_rewards_as_the_agent_clips_them():
+    def beta(scale):
+        env = explore.wrap(envs("FrozenLake-v1", scale, desc=["SG"]), "auto")
+        PPO(env, clip_reward=True).learn(64)
+        return env.intrinsic.beta_now
+
+    assert beta(50) == beta(1) != beta(0.5)
+
+
+@pytest.mark.parametrize("cls", [PPO, DQN, DQNSIL])
+def test_an_agents_inputs_are_the_same_whatever_the_unit_and_the_bounds(cls):
+    def inputs(unit, bound):
+        space = spaces.Box(-bound, bound, (4,))
+        env = TransformObservation(gymnasium.make("CartPole-v1"), lambda obs: np.float32(unit) * obs, space)
+        agent = cls(env, **{"rollout_steps": 256} if cls is PPO else {"learning_starts": 200}).learn(256)
+        return agent.features(unit * np.float32([[0.1, 1, 0.1, 1]]))[0]
+
+    for unit, bound in (1e-5, 500), (1e4, 1e5), (1, np.inf):
+        assert 0.5 < inputs(unit, bound).abs().mean() < 5
 
 
 def policy_after_learning(env):

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -65,16 +67,45 @@ def test_list_names_every_bonus_and_agent_with_options(command):
     assert "Did you mean 'rnd'" in command("list rdn")[1]
 
 
+class Stale(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (4,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return np.full(4, 0.5, np.float32), 0.0, self.np_random.random() < 0.03, False, {}
+
+
+class Static(Stale):
+    observation_space = gymnasium.spaces.Box(0, 255, (32, 32), np.uint8)
+
+    def step(self, action):
+        return self.np_random.integers(256, size=(32, 32), dtype=np.uint8), 0.0, False, False, {}
+
+
 @pytest.mark.parametrize(
     ("arguments", "problems", "advice"),
     [
         ("--env explore/DeepSea-v0 --bonus count", [], "looks sound"),
         ("--env CartPole-v1 --bonus rnd", [], "looks sound"),
-        ("--env CartPole-v1 --bonus count --set bonus_options.bins=16", [], "looks sound"),
-        ("--env CartPole-v1 --bonus count", ["repeat", "apart", "fade"], "bonus_options.bins"),
+        ("--env CartPole-v1 --bonus count", [], "looks sound"),
+        (
+            "--env CartPole-v1 --bonus count --set bonus_options.bins=0",
+            ["repeat", "apart", "fade"],
+            "bonus_options.bins",
+        ),
         ("--env explore/DeepSea-v0 --bonus count --beta 100", ["task"], "Try --beta"),
         ("--env explore/DeepSea-v0 --bonus auto", [], "The bonus is tiles"),
         ("--env CartPole-v1 --bonus count --set bonus_options.bins=16 --beta 5", ["task"], "--beta auto"),
+        ("--env CartPole-v1 --bonus auto", [], "looks sound"),
+        ("--env tests.agents.test_commands:Stale --bonus auto", ["apart"], "stale observation"),
+        (
+            "--env tests.agents.test_commands:Static --bonus auto",
+            ["repeat", "apart", "fade"],
+            "--bonus cts --beta auto",
+        ),
         ("--env CartPole-v1 --bonus tests.helpers:Constant", ["apart", "fade"], "constant"),
         ("--env CartPole-v1 --bonus rnd --set bonus_options.learning_rate=0", ["fade"], "learning_rate"),
     ],

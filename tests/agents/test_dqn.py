@@ -36,7 +36,7 @@ def targets_by_state(agent, value=8.0):
     agent.target.head.bias.fill_(value)
     sample = agent.replay.sample(200, agent.settings.n_steps, agent.random)
     states = agent.replay.frames.take(sample.records[0]["obs"])[0].flatten()
-    return sorted(set(zip(states.tolist(), agent.targets(sample).tolist(), strict=True)))
+    return sorted(set(zip(states.tolist(), agent.targets(sample, agent.exploiter).tolist(), strict=True)))
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

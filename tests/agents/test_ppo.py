@@ -10,17 +10,15 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 import explore_envs
-from explore.spaces import Codec
 from explore_agents import PPO
 from explore_agents.core.environments import make_vector_env
 from explore_agents.ppo.actor import acting_function
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC
-from explore_agents.ppo.rollout import BonusSteps
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
 
 
 def advantages_of(agent):
-    values = agent.actor.values(agent.rollout["packed"], agent.rollout["outputs"])
+    values = agent.actor.values(agent.rollout, agent.exploring)
     return agent.advantages(agent.bonus_rewards(), values)
 
 
@@ -158,20 +156,6 @@ def test_large_frames_are_scored_in_parts_and_train_the_same_weights(monkeypatch
     all_weights = train()
     assert calls == [3, 3, 3, 3, 3, 1] * 2 + [16] * 2
     torch.testing.assert_close(weights, all_weights)
-
-
-def test_parts_of_a_rollout_are_each_divided_by_their_own_scale():
-    sizes, space = iter([1.0, 1000.0]), spaces.Box(0, 255, (8, 84, 84), np.uint8)
-    latest = [0.0]
-
-    def score(steps, update=True):
-        latest[0] = next(sizes)
-        return np.full(steps.action.shape, latest[0])
-
-    held, step = BonusSteps(score, lambda: latest[0], Codec(space), 2), np.zeros((1, 1))
-    for _ in range(2):
-        held.add(explore.Transitions(*[step] * 7))
-    assert held.rewards().tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize(("reading", "expected"), [(3, (0.999, False, 0.001)), (2, (0.99, True, 0.01))])

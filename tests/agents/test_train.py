@@ -1,6 +1,7 @@
 """Runs, from Python and from the command line."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -168,11 +169,16 @@ def test_a_stopped_run_writes_its_summary_and_checkpoint(tmp_path, stop):
     assert (tmp_path / f"checkpoints/step-{summary['steps']:012d}.pt").exists()
 
 
+OF_THE_SUITE_EXTRA = "LunarLander|InvertedPendulum|Reacher|Hopper|MinAtar|MiniHack|dm_control|PointMaze"
+
+
 @pytest.mark.filterwarnings("ignore:Leaving out")
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_every_shipped_config_starts(path):
-    if "envs" in yaml.safe_load(path.read_text("utf-8")):
-        configs = {run.config.env: run.config for run in load_sweep(path, {"num_envs": 2})[1]}.values()
+    if envs := yaml.safe_load(path.read_text("utf-8")).get("envs"):
+        names = [name for name, keys in envs.items() if not re.search(OF_THE_SUITE_EXTRA, str(keys))]
+        runs = load_sweep(path, {"num_envs": 2, "envs": names})[1]
+        configs = {(run.config.env, str(run.config.env_options)): run.config for run in runs}.values()
     else:
         configs = [load_config(path, {"num_envs": 2})]
     for config in configs:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from explore.logs.coverage import Coverage, DistinctObservations
+from explore.logs.coverage import Coverage
+from explore.logs.distinct import DistinctObservations
 from explore.logs.logger import Logger
 from explore.spaces import Codec
 from explore_agents import PPO
@@ -56,3 +57,17 @@ def test_a_heat_map_keeps_its_proportions_unless_the_units_differ(high, ratio, t
     unvisited = (last_picture(tmp_path, "coverage/visits") == 235).all(axis=2)
     width, height = (np.count_nonzero(unvisited.sum(axis=axis) > 50) for axis in (0, 1))
     assert width / height == pytest.approx(ratio, rel=0.05)
+
+
+@pytest.mark.parametrize(("bound", "unit"), [(np.inf, 1), (1000, 1), (np.inf, 1e-4)])
+def test_a_walker_far_from_the_origin_is_followed_whatever_the_bounds(bound, unit, tmp_path):
+    coverage = Coverage(Codec(spaces.Box(-bound, bound, (2,), float)), logger := Logger(tmp_path))
+    random, found = np.random.default_rng(0), []
+    for reach in 1, 40:
+        for _ in range(128):
+            coverage.add(unit * (20 + random.uniform(0, reach, (1, 16, 2))), np.ones(16, bool), {})
+        logger.write(len(found))
+        found.append([logger.latest[f"coverage/{name}"] for name in ("observations", "cells")])
+    assert found[0] == [64, 64]  # asinh(±1) spans 8 bins, and 8 of the map's 40
+    assert min(found[1]) > 128
+    assert coverage.visits.sum() == 4096

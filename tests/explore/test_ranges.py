@@ -10,7 +10,6 @@ from gymnasium import spaces
 import explore
 from explore.bonuses.registry import BONUSES
 from explore.checks import map_fields
-from explore.core.errors import ReadingWarning
 from explore.spaces import Codec
 from tests.helpers import TWO, visits
 from tests.pretend_gpu import pretend_gpu
@@ -168,19 +167,49 @@ def test_batching_and_saving_do_not_move_a_range(seed, monkeypatch):
     np.testing.assert_allclose(np.concatenate(parts), whole, rtol=1e-5)
 
 
-def test_untrue_bounds_are_named_once_and_a_small_overshoot_is_the_edge():
+def test_values_outside_untrue_bounds_differ_and_a_small_overshoot_is_the_edge():
     bonus = explore.Count(box(0, 1, size=1), TWO, bins=2)
     assert bonus.observe(visits([[0.9], [1.02]]))[1, 0] == pytest.approx(0.5**0.5)
-    with pytest.warns(ReadingWarning, match=r"30 is outside the bounds of Box\(0") as caught:
-        assert bonus.observe(visits([[30.0], [90.0]])).tolist() == [[1], [1]]
-    assert len(caught) == 1
+    assert bonus.observe(visits([[30.0], [90.0]])).tolist() == [[1], [1]]
 
 
-def test_narrow_bounds_that_values_hardly_fill_are_believed_with_a_warning():
-    bonus = explore.Count(box(-500, 500), TWO, bins=10)
-    with pytest.warns(ReadingWarning, match=r"at most 0.90% of the bounds .* declare infinite bounds"):
-        bonus.observe(visits(GRID))
-    assert bonus.counter.table.size == 1
+@pytest.mark.parametrize("bound", [30, 500, 1e6, np.inf])
+def test_bounds_that_values_hardly_fill_play_no_part(bound):
+    bonus = explore.Count(box(-bound, bound), TWO, bins=10)
+    bonus.observe(visits(np.tile(GRID, (3, 1))))
+    assert bonus.pseudo_count(GRID).tolist() == [3] * 100
+
+
+def test_count_bins_floats_by_default_and_keeps_whole_ones_exact():
+    bonus = explore.Count(box(0, 160, size=1), TWO)
+    bonus.observe(visits([[0.5], [9.5], [10.5], [40], [41]]))
+    assert bonus.pseudo_count([[3.3], [12.1], [40], [42], [40.5]]).tolist() == [2, 1, 1, 0, 0]
+
+
+def outgrowing(bonus):
+    """x jitters through the warm-up, and then goes up to 100 while y stays below 0. Returns places by side of y."""
+    random = np.random.default_rng(0)
+
+    def points(x, y, count):
+        return visits(np.stack([random.uniform(*x, count), random.uniform(*y, count)], axis=1))
+
+    for steps in points((-1e-3, 1e-3), (-1, 1), 1100), points((0, 100), (-1, 0), 3000):
+        bonus.observe(steps)
+        bonus.update()
+    return points((50, 100), (0.2, 1), 200), points((50, 100), (-1, -0.2), 200)
+
+
+def test_simhash_sees_one_entry_after_another_has_outgrown_its_range():
+    new, old = (
+        bonus.score(steps).mean() for bonus in [explore.SimHash(box(), TWO)] for steps in outgrowing(bonus)
+    )
+    assert new > 3 * old
+
+
+def test_a_models_range_grows_with_its_values():
+    new, _ = outgrowing(bonus := explore.make_bonus("cfn", box(), TWO))
+    features = bonus.observations.leaves[0].array_features(new.next_obs[:, 0], centred=True)
+    assert 0.9 < abs(features).max() < 1.01
 
 
 def test_wide_actions_are_kept_apart():

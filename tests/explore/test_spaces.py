@@ -1,13 +1,9 @@
-import re
-import warnings
-
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
 import explore
-from explore.core.errors import ReadingWarning
 from explore.spaces import Codec, Features
 from explore.spaces.images import resize
 from tests.helpers import TWO, visits
@@ -81,10 +77,9 @@ def test_colour_frames_stacked_in_one_axis_read_as_any_other_colour_stack(axis, 
     stacks = np.random.default_rng(0).integers(256, size=(2, 4, 3, 30, 30), dtype=np.uint8)
     joined = np.moveaxis(stacks.reshape(2, 12, 30, 30), 1, axis)
     for newest in (True, False):
-        with pytest.warns(ReadingWarning, match=f"4 colour frames. Set layout to '{re.escape(layout)}'"):
-            [frames] = features(pixels(*joined.shape[1:]), joined, newest=newest)
+        [frames] = features(pixels(*joined.shape[1:]), joined, newest=newest)
         assert torch.equal(frames, features(pixels(4, 3, 30, 30), stacks, newest=newest)[0])
-    assert doubts(pixels(*joined.shape[1:]), joined, joined, layout=layout) == []
+    assert Codec(pixels(*joined.shape[1:])).images[0].layout == layout
 
 
 def test_rgba_is_read_by_its_colours_and_a_stack_of_four_by_its_last_frame():
@@ -104,33 +99,44 @@ def test_float_frames_are_read_in_the_range_that_they_hold(declared, held):
     assert torch.equal(frames, features(pixels(16, 16), image)[0])
 
 
-def doubts(space, obs, next_obs, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        bonus = explore.SimHash(space, TWO, **options)
-        for _ in range(10):
-            bonus.observe(explore.Transitions(obs[:, None], np.zeros((len(obs), 1), int), next_obs[:, None]))
-    return [str(warning.message) for warning in caught]
+def levels(space, obs, **options):
+    """The grey levels that counts see."""
+    return (255 * features(space, obs, newest=True, **options)[0]).round().int() // 32
 
 
-def test_frames_that_speak_against_their_reading_are_named_once():
-    planes = np.random.default_rng(0).integers(256, size=(1, 9, 30, 30), dtype=np.uint8)
-    stack = pixels(4, 30, 30)
-    assert doubts(stack, planes[:, :4], planes[:, 1:5]) == doubts(stack, planes[:, :4], planes[:, 3:7]) == []
-    assert doubts(stack, 0 * planes[:, :4], 0 * planes[:, :4]) == []
-    assert doubts(stack, planes[:, :4], planes[:, 4:8], layout="SHW") == []
-    [channels] = doubts(stack, planes[:, :4], planes[:, 4:8])
-    assert "with axes SHW" in channels
-    assert "'CHW' for channels" in channels
-    [codes] = doubts(pixels(30, 30), planes[:, 0] % 11, planes[:, 1] % 11)
-    assert "no value above 10. For categories, set layout='codes'" in codes
-    [bounds] = doubts(spaces.Box(0, 1, (30, 30)), planes[:, 0] / 85, planes[:, 1] / 85)
-    assert "from 0 to 3, outside its bounds" in bounds
+@pytest.mark.parametrize(
+    ("side", "values"), [(9, b" #.>@"), (9, range(8)), (40, range(8)), (40, range(0, 32, 4))]
+)
+def test_characters_codes_and_dark_frames_get_a_grey_level_each(side, values):
+    frame = np.resize(np.array(list(values), np.uint8), (1, side, side))
+    assert len(levels(pixels(side, side), frame).unique()) == len(values)
+    assert len(levels(pixels(side, side), frame, layout="HW").unique()) <= 2
+
+
+@pytest.mark.parametrize("bounds", [(0, 1), (-50, 50), (-np.inf, np.inf)])
+def test_a_camera_of_floats_is_an_image_whatever_its_bounds(bounds):
+    frame = np.linspace(-2, 2, 40 * 40, dtype=np.float32).reshape(1, 40, 40, 1).repeat(3, axis=3)
+    assert levels(spaces.Box(*bounds, (40, 40, 3)), frame).flatten().bincount().tolist() == pytest.approx(
+        [200] * 8, abs=5
+    )
+
+
+@pytest.mark.parametrize(("shift", "sees_the_first_plane"), [(1, False), (3, False), (4, True)])
+def test_planes_that_do_not_move_on_as_a_stack_are_all_seen(shift, sees_the_first_plane):
+    planes = np.random.default_rng(0).integers(256, size=(1, 1, 8, 40, 40), dtype=np.uint8)
+    before, after = planes[:, :, :4], planes[:, :, shift : shift + 4]
+    bonus, loaded = (explore.SimHash(pixels(4, 40, 40), TWO) for _ in range(2))
+    for _ in range(2):
+        bonus.observe(explore.Transitions(before, [[0]], after))
+    loaded.load_state_dict(bonus.state_dict())
+    other = after[0].copy()
+    other[0, 0, :20] = 0
+    assert loaded.pseudo_count(after[0]).item() > 0
+    assert (loaded.pseudo_count(other).item() == 0) == sees_the_first_plane
 
 
 def test_a_small_colour_stack_is_still_an_image_to_those_that_take_nothing_else():
-    with pytest.warns(ReadingWarning, match="set layout='codes'"):
-        explore.BASS(pixels(7, 7, 12), TWO).observe(visits(np.ones((8, 7, 7, 12), np.uint8)))
+    assert explore.BASS(pixels(7, 7, 12), TWO).observations.describe() == ["HW(SC)(7, 7, 12)"]
     assert explore.PixelCNN(pixels(7, 7, 12), TWO).observations.describe() == ["HW(SC)(7, 7, 12)"]
 
 
@@ -188,9 +194,8 @@ def test_text_is_left_out_with_one_warning_unless_keys_choose():
         (TWO, {"layout": "HW"}, "two or more axes"),
         (pixels(9, 9), {"layout": "XY"}, "Choices: vector, codes"),
         (pixels(9, 9, 4), {"layout": "HW(SC)"}, "three planes a frame"),
-        (pixels(9, 9), {"reading": 4}, "reading must be a whole number from 1 to 3"),
+        (pixels(9, 9), {"reading": 5}, "reading must be a whole number from 1 to 4"),
         (pixels(9, 9), {"layout": "HWC"}, "names 3 axes"),
-        (spaces.Box(-np.inf, np.inf, (9, 9)), {"layout": "HW"}, "finite bounds"),
     ],
 )
 def test_bad_choices_are_refused(space, options, message):

@@ -77,13 +77,7 @@ class OffPolicyAgent(DeepAgent):
         """Make the updates, and the copy to the target network, that have come due."""
         settings, before, self._trained_to = self.settings, self._trained_to, self.steps
         if self.steps >= settings.learning_starts and len(self.replay):
-            if (
-                isinstance(self.features, NormalizedFeatures)
-                and (moments := self.features.moments) is not None
-            ):
-                if not moments.count or self.steps // ROUND > before // ROUND:
-                    frames = self.replay.uniform(ROUND, 1, self.random).records["next_obs"][0]
-                    self.features.add(self.format.packed(self.replay.frames.take(frames)))
+            self._follow_observations(is_due=self.steps // ROUND > before // ROUND)
             for number in range(before // settings.train_every, self.steps // settings.train_every):
                 self.train_once(number)
         self.refresh_target(before)
@@ -130,3 +124,14 @@ class OffPolicyAgent(DeepAgent):
     def replayed(self, frames: NumpyArray) -> Tree:
         """What the bonus takes, for a batch of frame numbers."""
         return self.format.observations(self.replay.frames.take(frames))
+
+    def _follow_observations(self, is_due: bool) -> None:
+        """The inputs' statistics come from replay, before the first update and then once a round."""
+        features = self.features
+        if (
+            isinstance(features, NormalizedFeatures)
+            and features.moments
+            and (is_due or not features.moments.count)
+        ):
+            frames = self.replay.uniform(ROUND, 1, self.random).records["next_obs"][0]
+            features.add(self.format.packed(self.replay.frames.take(frames)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from explore.bonuses.auto import Auto
 from explore.bonuses.composite import Composite
 from explore.bonuses.registry import option_defaults
 from explore.core.arrays import NumpyArray
@@ -15,6 +16,7 @@ from explore.core.seeding import derive_seed
 from explore.logs.logger import Logger
 from explore.recipe import BonusRecipe
 from explore.reward import IntrinsicReward
+from explore.spaces import Numbers
 from explore_agents.core.collector import Collector, Timers
 from explore_agents.core.environments import make_vector_env, resolve_env_name
 from explore_agents.networks.distributions import distribution_for
@@ -42,6 +44,9 @@ class Play(NamedTuple):
     extrinsic_reward: NumpyArray
     counts: NumpyArray | None
     episodes: int
+    first: NumpyArray
+    changed: NumpyArray
+    """Whether the step changed the observation."""
 
 
 def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[Finding]]:
@@ -55,7 +60,7 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
         settings = {"beta": config.beta, "normalize": config.normalize, "update_every": _UPDATE_EVERY}
         recipe = BonusRecipe(config.bonus, config.bonus_options, **settings)
         intrinsic = recipe.build(*spaces, {"seed": config.seed, "device": config.device, **config.seen_as()})
-        bonus = intrinsic.bonus
+        bonus = intrinsic.bonus.parts[0] if isinstance(intrinsic.bonus, Auto) else intrinsic.bonus
         env.action_space.seed(derive_seed(config.seed, "random play"))
         mask = config.agent_options.get("action_mask")
         collector = Collector(env, config.seed, Logger(), Timers(), action_mask=mask)
@@ -65,6 +70,12 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
     findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
     if play.counts is not None:
         findings.insert(0, _repeats(play.counts, bonus))
+    if isinstance(intrinsic.bonus, Auto):  # it passes on no options
+        lead = f"To set its options, use --bonus {intrinsic.bonus.chosen} --beta auto."
+        findings = [
+            each._replace(remedy=f"{each.remedy} {lead}") if "bonus_options" in (each.remedy or "") else each
+            for each in findings
+        ]
     return len(play.raw), findings
 
 
@@ -74,13 +85,24 @@ def _play(collector: Collector, intrinsic: IntrinsicReward, steps: int, seconds:
     while collector.steps < _FEWEST_STEPS or (collector.steps < steps and time.monotonic() < deadline):
         step = collector.step(_random_actions(collector))
         scaled = intrinsic.observe(step.transitions)[0]
-        rows.append(np.stack([intrinsic.last_raw[0], scaled, step.extrinsic_reward]))
+        moved, split = step.transitions, collector.decoder.observations.split
+        pairs = zip(split(moved.obs), split(moved.next_obs), strict=True)
+        changed = np.any([(old != new).reshape(_ENVS, -1).any(axis=1) for old, new in pairs], axis=0)
+        rows.append(np.stack([intrinsic.last_raw[0], scaled, step.extrinsic_reward, moved.first[0], changed]))
         if intrinsic.bonus.last_counts is not None:
             counts.append(intrinsic.bonus.last_counts)
         deadline = deadline or time.monotonic() + seconds  # the first step may have had to compile
-    raw, scaled, extrinsic_reward = np.hstack(rows)
+    raw, scaled, extrinsic_reward, first, changed = np.hstack(rows)
     episodes = collector.scores.episodes
-    return Play(raw, scaled, extrinsic_reward, np.concatenate(counts) if counts else None, episodes)
+    return Play(
+        raw,
+        scaled,
+        extrinsic_reward,
+        np.concatenate(counts) if counts else None,
+        episodes,
+        first > 0,
+        changed > 0,
+    )
 
 
 def _late(values: NumpyArray) -> NumpyArray:
@@ -102,7 +124,18 @@ def _repeats(counts: NumpyArray, bonus: Bonus) -> Finding:
 
 
 def _varies(play: Play, bonus: Bonus) -> Finding:
-    late = _late(play.raw)
+    question = "Does it tell states apart?"
+    if not play.changed.any():
+        remedy = (
+            "The env gives a stale observation. Make its step return the new state, in an array of its own."
+        )
+        return Finding(question, "no step changed the observation", remedy)
+    # An episodic bonus is high on every first step, whatever it sees.
+    late = _late(play.raw[~play.first] if bonus.episodic and np.mean(play.first) < 0.5 else play.raw)
+    if (
+        bonus.episodic and not late.any()
+    ):  # it may only have seen, in long episodes, all that random play reaches
+        late = play.raw[~play.first][:_FEWEST_STEPS]
     # Steps close in time are compared, or a bonus that only fades would seem to tell states apart.
     groups = late[: len(late) // 32 * 32].reshape(-1, 32)
     spread = groups.std(axis=1).mean() / max(np.abs(late).mean(), 1e-30)
@@ -110,11 +143,11 @@ def _varies(play: Play, bonus: Bonus) -> Finding:
     advice = _coarser(bonus) if all_new else _first_that_applies(_FINER, bonus)
     remedy = f"The bonus is constant, so it only rewards staying alive. {advice}" if spread < 0.01 else None
     evidence = f"neighbouring steps differ by {spread:.1%} of the mean"
-    return Finding("Does it tell states apart?", evidence, remedy)
+    return Finding(question, evidence, remedy)
 
 
 def _fades(play: Play, bonus: Bonus) -> Finding:
-    if bonus.normalized or bonus.episodic:
+    if bonus.normalized or (bonus.episodic and play.counts is None):
         kind = "is renewed each episode" if bonus.episodic else "rescales itself"
         return Finding("Does it fade?", f"not by design, as it {kind}; a schedule for beta can end it", None)
     # A network's error jumps at its first update, when its inputs are first standardised.
@@ -131,8 +164,6 @@ def _fades(play: Play, bonus: Bonus) -> Finding:
 
 def _leaves_room(play: Play, intrinsic: IntrinsicReward) -> Finding:
     question = "Does the task still matter?"
-    if intrinsic.auto is not None:
-        return Finding(question, "by design, as beta follows the task's rewards", None)
     horizon = min(_HORIZON, len(play.raw) / max(play.episodes, 1))
     bonuses = horizon * np.abs(_late(play.scaled)).mean()
     rewards = np.abs(play.extrinsic_reward)
@@ -144,12 +175,12 @@ def _leaves_room(play: Play, intrinsic: IntrinsicReward) -> Finding:
     if not successes:
         evidence += " (assumed)"
     smaller = intrinsic.beta_now * task / max(bonuses, 1e-30) * limit / 20
-    remedy = f"It swamps the task's reward. Try --beta auto, or {smaller:.1g}."
+    remedy = f"It swamps the task's reward. Try --beta {'' if intrinsic.auto else 'auto, or '}{smaller:.1g}."
     return Finding(question, evidence, remedy if bonuses > limit * task else None)
 
 
 _COARSER = {
-    "bins": "Round the observation with --set bonus_options.bins=16, or choose what is counted with key= or keys=.",
+    "bins": "Set bonus_options.bins to fewer cells, such as 8, or choose what is counted with key= or keys=.",
     "bits": "Lower bonus_options.bits.",
     "cell": "Raise bonus_options.cell, or lower bonus_options.levels.",
     "side": "Lower bonus_options.side, or leave out a noisy entry with bonus_options.keys.",
@@ -166,7 +197,7 @@ _FINER = {
 
 
 def _coarser(bonus: Bonus) -> str:
-    if "bins" in option_defaults(type(bonus)) and bonus.observations.images:
+    if "downscale" in (options := _options(bonus)) and "key" in options and bonus.observations.images:
         return "Lower bonus_options.downscale, choose what is counted with key=, or use --bonus cts."
     return _first_that_applies(_COARSER, bonus)
 
@@ -178,12 +209,16 @@ def _set(bonus: Bonus, option: str) -> str:
 def _first_that_applies(advice: dict[str, str], bonus: Bonus) -> str:
     return next(
         (text for option, text in advice.items() if option in _options(bonus)),
-        "Check each part alone." if isinstance(bonus, Composite) else "Try another --bonus.",
+        "Check each bonus of the formula alone, to see which needs changing."
+        if isinstance(bonus, Composite)
+        else "Try another --bonus.",
     )
 
 
 def _options(bonus: Bonus) -> set[str]:
     """The bonus's options that can change something on this env."""
     codec = bonus.observations
-    idle = {"side": not codec.images, "keys": len(codec.leaves) < 2}
-    return {option for option in option_defaults(type(bonus)) if not idle.get(option)}
+    options = option_defaults(type(bonus))
+    has_bins = "key" in options or any(isinstance(leaf, Numbers) for leaf in codec.leaves)
+    idle = {"side": not codec.images, "keys": len(codec.leaves) < 2, "bins": not has_bins}
+    return {option for option in options if not idle.get(option)}

@@ -47,6 +47,7 @@ class Avatar(Stateful):
                 "or name a Box's axes with layout=."
             )
         self._codec, self._image, self.settings = codec, codec.images[0], settings
+        self._image.guessed = False  # it tells shades apart exactly, so dark ones need no spreading
         self.slots = np.full(_SHADES, _NOWHERE)
         """Each of the avatar's shades has a row of `rarity` and an entry of `masses`."""
         self.rarity = np.zeros((0, self._image.height, self._image.width), np.float32)

@@ -33,7 +33,9 @@ def test_sharing_embeddings_between_steps_changes_no_bonus_and_no_loss(freeway_s
     )
     obs[7, 1] = freeway_stacks[55]  # a new episode
     steps = explore.Transitions(obs, np.arange(40).reshape(20, 2) % 2, next_obs)
-    shared, plain = (explore.ICM(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO) for _ in range(2))
+    shared, plain = (
+        explore.ICM(spaces.Box(0, 255, (4, 84, 84), np.uint8), TWO, layout="SHW") for _ in range(2)
+    )
     plain.embedding.shares_successors = False
     ends = [
         plain.embedding(plain.embedding.pack(stacks.reshape(40, 4, 84, 84))) for stacks in (obs, next_obs)
