@@ -254,6 +254,7 @@ class DQN(OffPolicyAgent):
                 records["extrinsic_reward"],
                 mask & ~(records["exploring"] & (np.arange(len(mask)) > 0)[:, None]),
             )
+        mask = np.logical_and.accumulate(mask)
         last = records[mask.sum(axis=0) - 1, np.arange(mask.shape[1])]
         parts = *n_step(total, mask, last["terminated"], settings.gamma), returns, records["exploring"][0]
         rewards, discounts, whole, explored = to_tensor(np.array(parts, np.float32), self.device)

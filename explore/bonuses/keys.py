@@ -86,6 +86,7 @@ class Keys:
             "batched": self.batched,
             "bins": self.bins,
             "downscale": self.downscale or None,
+            "float_bins": self.float_bins or None,
         }
 
     def _leaf_key(self, leaf: Leaf, array: Array) -> NumpyArray:

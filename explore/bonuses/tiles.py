@@ -36,6 +36,7 @@ class Tiles(Bonus):
 
     default_beta = AUTO
     episodic = lifelong = has_fast_paths = True
+    update_fits_a_model = False
     stateful = ("counts", "last_episodes", "episodes", "tilings")
     counts: Any
     last_episodes: Any

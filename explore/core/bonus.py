@@ -79,7 +79,7 @@ def _ending_warm_up(update: Callable[[Any], dict[str, float]]) -> Callable[[Any]
 
     @functools.wraps(update)
     def wrapped(bonus: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
-        if bonus.range_warm_up is not None:
+        if bonus.range_warm_up is not None and bonus.update_fits_a_model:
             bonus.range_warm_up.end()
         return update(bonus, *args, **kwargs)
 
@@ -125,6 +125,7 @@ class Bonus(Stateful):
     has_fast_paths = False
     """Whether wrappers may skip the hooks, by `device_part` or `single_step_observer`. No subclass inherits it."""
     range_warm_up: WarmUp | None = None
+    update_fits_a_model = True
 
     _depends_on_reading = False
     __saved_reading: int | None = None  # mangled, to stay clear of a subclass's own names

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 
 from explore.core.arrays import NumpyArray, to_numpy, to_tensor
-from explore.core.state import State, Stateful
+from explore.core.state import State, Stateful, snapshot
 from explore.kernels.count_table import hashes
 from explore.spaces import Codec, Image, Leaf, Numbers
 from explore.spaces.images import SMALLEST_FRAME
@@ -28,7 +28,9 @@ class Scale(Stateful):
     def __init__(self, leaf: Leaf) -> None:
         self.leaf = leaf
         self._bounds = np.stack([leaf.low, leaf.high]).astype(float).clip(-1e300, 1e300)
-        self.range, self.trusted = self._bounds, np.ones(leaf.size, bool)
+        span = np.ptp(self._bounds, axis=0)
+        self.trusted = (span > 0) & (span <= _WIDEST)
+        self.range = np.where(self.trusted, self._bounds, [[-1], [1]])
         self.moving = leaf.size
 
     def measure(self, values: NumpyArray) -> None:
@@ -56,17 +58,16 @@ class DistinctObservations(Stateful):
     estimated from the smallest hashes (Bar-Yossef et al. 2002), so its memory is bounded.
     """
 
-    stateful = ("smallest", "scales", "opening", "earlier")
+    stateful = ("smallest", "scales", "opening")
 
     def __init__(self, space: Space[object]) -> None:
-        self._space = space
         self._leaves = Codec(space, warn=False).leaves
         self.scales = {
             index: Scale(leaf)
             for index, leaf in enumerate(self._leaves)
             if not isinstance(leaf, Image) and (leaf.dtype.kind == "f" or leaf.size == 2)
         }
-        self.smallest = self.earlier = np.zeros(0, np.int64)
+        self.smallest = np.zeros(0, np.int64)
         self.opening: list[list[NumpyArray]] | None = [] if self.scales else None
         """The first batches, while the scales are measured on them."""
         self._pending: list[list[NumpyArray]] = []
@@ -91,9 +92,9 @@ class DistinctObservations(Stateful):
         return super().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A state from before format 4 has no scales. They are measured anew, and its cells stay in the count."""
-        unmeasured = DistinctObservations(self._space).state_dict() | {"earlier": state["smallest"]}
-        super().load_state_dict(unmeasured | dict(state))
+        """A state from before format 4 has no scales. It goes on with its bounds, and from 0 where it has none."""
+        unmeasured = {"scales": {index: snapshot(Scale(each.leaf)) for index, each in self.scales.items()}}
+        super().load_state_dict({"opening": None, **unmeasured, **state})
 
     def count(self) -> float:
         batch = _joined(self._pending)
@@ -112,7 +113,7 @@ class DistinctObservations(Stateful):
         joined = _joined(opening)
         for index, scale in self.scales.items():
             scale.measure(joined[index])
-        self.smallest, self._pending = self.earlier, [joined]
+        self.smallest, self._pending = self.smallest[:0], [joined]
         is_over = rows >= _MEASURED or sum(array.nbytes for array in joined) > 16 * _PENDING_BYTES
         self.opening = None if is_over else [joined]
         return joined

@@ -58,7 +58,7 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
         self.model = model
         carry_bonus(model, self)
         if self.intrinsic.auto is not None:
-            self.intrinsic.auto.remaining = lambda: 1 - model.num_timesteps / max(model._total_timesteps, 1)
+            self.intrinsic.auto.remaining = functools.partial(_remaining, model)
 
     @property
     def reward_count(self) -> NumpyArray:
@@ -143,6 +143,12 @@ class BonusVecEnv(BonusWrapperBase, VecEnv):
         logger = self.model.logger  # it writes these with its own next dump
         for tag, value in own.write(self.intrinsic.steps).items():
             (logger.record if tag in own.unaveraged else logger.record_mean)(tag, value)
+
+
+def _remaining(model: BaseAlgorithm) -> float:
+    """Of the current call of `learn`, since any call may be the last."""
+    start = model._num_timesteps_at_start
+    return 1 - (model.num_timesteps - start) / max(model._total_timesteps - start, 1)
 
 
 def _into_space(actions: NumpyArray, space: spaces.Space[Any]) -> NumpyArray:

@@ -134,7 +134,7 @@ class MeasuredImage(Image):
             return frames.reshape(planes.shape)
         if is_small:
             held = frames.new_zeros((len(frames), 256)).scatter_(1, frames.long(), 1).sum(dim=1)
-            is_codes = dim & (held <= _MOST_CODES)
+            is_codes = dim & (held <= 2 * _MOST_CODES)
         else:
             is_codes = peak < _MOST_CODES
         gain = torch.where(is_codes, _SPREADS_CODES, torch.where(peak < _DARK, 256 // _DARK, 1))

@@ -100,7 +100,7 @@ def guess_axes(space: spaces.Box, any_bounds: bool = False) -> str | None:
     if np.ptp(space.low.astype(float).clip(-1e9, 1e9)) or np.ptp(space.high.astype(float).clip(-1e9, 1e9)):
         return None
     bounds = (float(space.low.flat[0]), float(space.high.flat[0]))
-    if any_bounds and side >= SMALLEST_FRAME:
+    if any_bounds and side >= SMALLEST_FRAME and ("C" in axes or space.shape[-1] == 1):
         return axes
     if np.issubdtype(space.dtype, np.floating):
         # Frames keep 256 levels, so a small table of floats is safer as a vector.

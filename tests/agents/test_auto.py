@@ -223,3 +223,19 @@ def test_a_version_1_config_keeps_the_old_ppo(tmp_path):
     train(version=1, env="CartPole-v1", steps=16, out=tmp_path)
     options = yaml.safe_load((tmp_path / "config.yaml").read_text("utf-8"))["agent_options"]
     assert (options["normalize_observations"], options["normalize_values"]) == (False, False)
+
+
+def test_one_early_end_does_not_leave_an_endless_episode_to_one_policy():
+    turns, explored = Turns(1, Logger()), 0
+    for step in range(20_000):
+        explored += turns.exploring[0]
+        turns.add(np.zeros(1), np.ones(1, bool), over=np.array([step == 0]))
+        if step % 64 == 0:
+            turns.revise()
+    assert explored / 20_000 == pytest.approx(1 / 8, abs=0.02)
+
+
+def test_stretches_are_forgotten_once_an_episode_has_ended():
+    agent = PPO(envs("MountainCar-v0", max_episode_steps=300), "auto").learn(4096)
+    assert set(agent.best_episodes.returns) == {-256}
+    assert set(agent.learn(6144).best_episodes.returns) == {-300}

@@ -66,7 +66,9 @@ def test_under_attach_it_ends_before_the_training_does():
     model = sb3.PPO("MlpPolicy", gymnasium.make("CartPole-v1"), n_steps=8, batch_size=8, n_epochs=1, seed=0)
     explore.sb3.attach(model, Constant, beta="auto")
     expected = 1 + 0.003 * np.array([1, 1, 1, 0.75, 0.5, 0.25, 0, 0])
-    np.testing.assert_allclose(model.learn(8).rollout_buffer.rewards[:, 0], expected, rtol=1e-6)
+    for _ in range(2):
+        rewards = model.learn(8, reset_num_timesteps=False).rollout_buffer.rewards[:, 0]
+        np.testing.assert_allclose(rewards, expected, rtol=1e-6)
 
 
 def test_a_state_of_format_3_gives_a_spread():

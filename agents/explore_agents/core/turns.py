@@ -13,6 +13,7 @@ _LEAST, _MOST = 1 / 8, 7 / 8  # of the steps
 _AFFORDED = 0.05  # of the exploiter's gain
 _FEWEST, _RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
 _STRETCH = 256  # steps
+_ENDLESS = 8  # times the longest episode
 
 
 class Episode(NamedTuple):
@@ -27,9 +28,10 @@ class Turns(Stateful):
 
     That share is small while the exploiter is improving, and large when more steps would teach it little.
     Until some episode has ended, stretches of 256 steps stand in for episodes, since a task may have no end.
+    After that, an episode that outlasts all others by far is still handed over, or one policy could keep it for ever.
     """
 
-    stateful = ("history", "explored", "steps", "share", "has_ends")
+    stateful = ("history", "explored", "steps", "share", "longest")
 
     def __init__(self, envs: int, logger: Logger) -> None:
         self._logger = logger
@@ -39,7 +41,8 @@ class Turns(Stateful):
         """The returns of the explorer's latest episodes."""
         self.steps = 0
         self.share = _LEAST
-        self.has_ends = False
+        self.longest = 0
+        """The steps of the longest episode that has ended."""
         self.exploring = np.zeros(envs, bool)
         self.mixed = np.zeros(envs, bool)
         """The episodes in which the explorer has acted, whose scores are not the exploiter's."""
@@ -59,13 +62,15 @@ class Turns(Stateful):
         self.ended: list[Episode] = []
         self._sums += reward * valid
         self._lengths += valid
+        self._ages += valid
         self.steps += len(valid)
         self._owed += self.share * len(valid) - np.count_nonzero(self.exploring)
         if over.any():
-            if not self.has_ends:  # the returns of stretches do not compare with those of episodes
-                self.has_ends, self.history, self.explored = True, self.history[:0], self.explored[:0]
-            self.ended = self._end(over, counted=over & ~self._was_cut)
-            self.mixed[over], self._was_cut[over] = self.exploring[over], False
+            if not self.longest:  # the returns of stretches do not compare with those of episodes
+                self.history, self.explored = self.history[:0], self.explored[:0]
+            self.longest = max(self.longest, int(self._ages[over].max()), 1)
+            self.ended = self._end(over, counted=over & (self._ages == self._lengths))
+            self.mixed[over], self._ages[over] = self.exploring[over], 0
 
     def revise(self) -> list[Episode]:
         """Set the share anew. Returns the stretches that have just stood in for episodes."""
@@ -73,9 +78,8 @@ class Turns(Stateful):
             affordable_share(self.history, self.steps) if len(self.history) >= _FEWEST else self.share
         )
         self._logger.set("policy/explorer_share", self.share)
-        cut = (self._lengths >= _STRETCH) & (not self.has_ends)
-        self._was_cut |= cut
-        stretches = self._end(cut, counted=cut)
+        cut = (self._lengths >= _STRETCH) & (self._ages > _ENDLESS * self.longest)
+        stretches = self._end(cut, counted=cut & (not self.longest))
         self.mixed |= self.exploring
         return stretches
 
@@ -86,7 +90,10 @@ class Turns(Stateful):
     def _restart(self) -> None:
         envs = len(self.exploring)
         self.exploring[:] = self.mixed[:] = np.arange(envs) < int(self.share * envs)
-        self._lengths, self._sums, self._was_cut = np.zeros(envs, int), np.zeros(envs), np.zeros(envs, bool)
+        self._ages, self._lengths = np.zeros(
+            (2, envs), int
+        )  # of each episode, and since it was last given out
+        self._sums = np.zeros(envs)
         self._owed = 0.0
 
     def _end(self, over: NumpyArray, counted: NumpyArray) -> list[Episode]:

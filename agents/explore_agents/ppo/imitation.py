@@ -33,9 +33,16 @@ class BestEpisodes(Stateful):
     avail, they get one update in 16.
     """
 
-    stateful = ("returns", "episodes", "bar", "height", "tries")
+    stateful = ("returns", "episodes", "bar", "height", "tries", "are_whole")
 
     def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._open: list[torch.Tensor] = []
+        self._forget(are_whole=False)
+
+    def _forget(self, are_whole: bool) -> None:
+        self.are_whole = are_whole
+        """Whether the episodes are no longer the stretches that stand in until one has ended."""
         self.returns: list[float] = []
         """Of the `episodes`, highest first."""
         self.episodes: list[list[torch.Tensor]] = []
@@ -44,8 +51,6 @@ class BestEpisodes(Stateful):
         self.height = -math.inf
         self.tries = 0.0
         self._has_new = False
-        self._device = device
-        self._open: list[torch.Tensor] = []
 
     def add(self, seen: Mapping[str, Any], step: Step, turns: Turns) -> None:
         """A step that `turns` has been told of, and the rollout's columns for it."""
@@ -62,6 +67,8 @@ class BestEpisodes(Stateful):
         index = {device: to_tensor(places, device) for device in {row.device for row in rows}}
         for column, row in zip(self._open, rows, strict=True):
             column.flatten(0, 1).index_copy_(0, index[row.device], row)
+        if turns.longest and not self.are_whole:
+            self._forget(are_whole=True)
         self.keep(turns.ended)
 
     def keep(self, ended: Sequence[Episode]) -> None:

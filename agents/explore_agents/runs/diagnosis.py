@@ -51,7 +51,7 @@ class Play(NamedTuple):
 
 def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[Finding]]:
     """Play for `steps`, or about `seconds` if that is sooner. Returns the steps played and what they show."""
-    agent_class(config)
+    agent = agent_class(config)
     register_classes(config.bonus_classes)
     if config.bonus == "none":
         raise InputError("There is nothing to check without a bonus. Give one with --bonus.")
@@ -68,6 +68,9 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
     if config.agent_options.get("clip_reward", is_atari(resolve_env_name(config.env))):
         play = play._replace(extrinsic_reward=play.extrinsic_reward.clip(-1, 1))
     findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
+    if intrinsic.auto is not None and agent.may_have_explorer:
+        evidence = f"under a wrapper, {findings[-1].evidence}. {agent.__name__} keeps the two rewards apart"
+        findings[-1] = Finding(findings[-1].question, evidence, None)
     if play.counts is not None:
         findings.insert(0, _repeats(play.counts, bonus))
     if isinstance(intrinsic.bonus, Auto):  # it passes on no options
@@ -180,7 +183,7 @@ def _leaves_room(play: Play, intrinsic: IntrinsicReward) -> Finding:
 
 
 _COARSER = {
-    "bins": "Set bonus_options.bins to fewer cells, such as 8, or choose what is counted with key= or keys=.",
+    "bins": "Set bonus_options.bins to fewer cells, such as 8, or choose what is counted with bonus_options.keys.",
     "bits": "Lower bonus_options.bits.",
     "cell": "Raise bonus_options.cell, or lower bonus_options.levels.",
     "side": "Lower bonus_options.side, or leave out a noisy entry with bonus_options.keys.",
@@ -188,7 +191,7 @@ _COARSER = {
     "learning_rate": "Raise bonus_options.learning_rate or bonus_options.epochs.",
 }
 _FINER = {
-    "bins": "Raise bonus_options.bins, and check that key= or keys= keeps what changes.",
+    "bins": "Raise bonus_options.bins, and check that what is counted keeps what changes.",
     "bits": "Raise bonus_options.bits.",
     "cell": "Lower bonus_options.cell, or raise bonus_options.levels.",
     "side": "Raise bonus_options.side, and check bonus_options.layout.",

@@ -75,3 +75,11 @@ def test_standing_still_is_never_paid_whatever_other_envs_do():
 def test_an_episode_with_no_end_is_forgotten_every_thousand_steps():
     paid = explore.Tiles(spaces.Discrete(6), TWO).observe(visits(np.arange(4000) % 6))[:, 0] > 0
     assert paid.reshape(4, 1000).sum(axis=1).tolist() == [6, 5, 5, 5]
+
+
+def test_an_update_does_not_end_the_warm_up():
+    bonus = explore.Tiles(spaces.Box(-np.inf, np.inf, (1,)), TWO)
+    for values in np.arange(64.0).reshape(8, 8, 1):
+        bonus.observe(visits(values))
+        bonus.update()
+    assert bonus.observations.leaves[0].range.tolist() == [[0], [63]]
