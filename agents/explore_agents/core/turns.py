@@ -128,6 +128,6 @@ def affordable_share(history: NumpyArray, steps: int) -> float:
     rounding = 1e-12 * abs(recent.mean())
     if rise <= rounding:
         return _MOST
-    # Where most returns are equal, the noise is a few lucky ones, and no sign of learning.
-    least = 0.5 if np.ptp(np.percentile(returns[-_RECENT:], [25, 75])) <= rounding else _LEAST
+    # Where most of the latest returns equal the best of them, the others are slips, and no sign of learning.
+    least = 0.5 if np.ptp(np.percentile(returns[-_RECENT:], [25, 100])) <= rounding else _LEAST
     return float(np.clip(_AFFORDED * gain / rise, least, _MOST))

@@ -14,6 +14,8 @@ from explore_agents.core.turns import Episode, Turns
 
 _KEPT = 16  # episodes
 _LONGEST, _MOST_BYTES = 1024, 256 << 20  # of the start of each open episode, and of all those together
+_MARGIN = 12
+"""Imitating episodes that are merely good sets back a policy that is learning from dense rewards."""
 _PATIENCE = 16  # updates
 
 
@@ -47,7 +49,7 @@ class BestEpisodes(Stateful):
         """Of the `episodes`, highest first."""
         self.episodes: list[list[torch.Tensor]] = []
         self.bar = -math.inf
-        """The return to beat: two interquartile ranges above the exploiter's median."""
+        """The return to beat: 12 times as far above the exploiter's median as its 90th percentile is."""
         self.height = -math.inf
         self.tries = 0.0
         self._has_new = False
@@ -87,14 +89,15 @@ class BestEpisodes(Stateful):
     def lesson(self, turns: Turns) -> tuple[Shown | None, bool]:
         """What the next update imitates, and whether the exploiter should first become a copy of the explorer.
 
-        It should after a new success, if it has none of its own and the explorer does better on average. A few
-        episodes could not teach it all that the explorer has learned on the way.
+        It should after a new success, if the explorer is usually no worse, and better on average. A few episodes could not teach it
+        all that the explorer has learned on the way.
         """
-        own, has_new, self._has_new = turns.exploited, self._has_new, False
+        own, theirs, has_new, self._has_new = turns.exploited, turns.explored, self._has_new, False
         if len(own) < 2:
             return None, False
-        low, usual, high = np.percentile(own, [25, 50, 75]).tolist()
-        self.bar = usual + 2 * (high - low) + 1e-9 * abs(usual)
+        usual, high = np.percentile(own, [50, 90], method="lower").tolist()
+        rounding = 1e-9 * abs(usual)
+        self.bar = usual + _MARGIN * (high - usual) + rounding
         if not self.returns or (best := self.returns[0]) <= self.bar:
             return None, False
         if best - usual > 2 * (self.height - usual):
@@ -111,5 +114,5 @@ class BestEpisodes(Stateful):
         first, action, penalties, *packed = (
             moved(torch.cat(parts), self._device) for parts in zip(*chosen, strict=True)
         )
-        is_behind = own.max() <= self.bar and len(turns.explored) and turns.explored.mean() > own.mean()
+        is_behind = len(theirs) and np.median(theirs) >= usual - rounding and theirs.mean() > own.mean()
         return Shown(first, action, penalties, packed), has_new and bool(is_behind)
