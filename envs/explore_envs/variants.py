@@ -55,11 +55,12 @@ def make(
     extra = constants + noise
     low = np.append(space.low + offset, np.zeros(extra))
     high = np.append(space.high + offset, np.ones(extra))
-    box = spaces.Box(*((low, high) if bound is None else (-bound, bound)), low.shape, np.float64)
+    if bound is not None:
+        low[:], high[:] = -bound, bound
 
     def rewritten(obs: Any) -> Any:
         return np.concatenate(
             [obs.astype(float) + offset, np.full(constants, 0.5), env.np_random.random(noise)]
         )
 
-    return TransformObservation(env, rewritten, box)
+    return TransformObservation(env, rewritten, spaces.Box(low, high, dtype=np.float64))

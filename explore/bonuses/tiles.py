@@ -71,14 +71,13 @@ class Tiles(Bonus):
         opens, episodes = self.episodes.advance(batch)
         levels = np.concatenate(self._levels(batch.next_obs), axis=1, dtype=np.int64, casting="unsafe")
         if (tilings := self.tilings) is None:
+            assert self._fixed_pairs is not None
             memory = np.zeros(batch.num_envs, np.int64), 0, self._fixed_pairs
         else:
             self._make_room(tilings, batch.num_envs)
             count_moves(tilings.moves, tilings.last, tilings.places(levels), batch.env, opens)
-            memory, levels = (
-                (tilings.loads, _room(batch.num_envs), tilings.pairs),
-                tilings.without_noise(levels),
-            )
+            memory = tilings.loads, _room(batch.num_envs), tilings.pairs
+            levels = tilings.without_noise(levels)
         visits, new = visit_tiles(
             self.counts, self.last_episodes, *memory, levels, batch.env, episodes, opens
         )

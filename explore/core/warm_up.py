@@ -181,7 +181,7 @@ class WarmUp(Stateful):
         for image, *arrays in zip(self._observations.leaves, obs, next_obs, strict=True):
             if isinstance(image, Image) and image.is_stack is None:
                 before, after = (batch.select(array) for array in arrays)
-                rows = np.flatnonzero(to_numpy((before != after).reshape(len(batch), -1).any(1)))
+                rows = np.flatnonzero(to_numpy(before != after).reshape(len(batch), -1).any(1))
                 changes += [
                     (int(row), image, to_numpy(before[row]), to_numpy(after[row])) for row in rows[:1]
                 ]

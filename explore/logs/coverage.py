@@ -30,8 +30,8 @@ class Coverage(Stateful):
         self._codec, self._logger = codec, logger
         self._distinct = DistinctObservations(codec.space)
         maps = [(index, shape) for index, leaf in enumerate(codec.leaves) if (shape := _map_shape(leaf))]
-        self._leaf, shape = maps[0] if maps else (None, (0, 0))
-        self.visits = np.zeros(shape, np.int64)
+        self._leaf: int | None = maps[0][0] if maps else None
+        self.visits = np.zeros(maps[0][1] if maps else (0, 0), np.int64)
         self.rooms: set[int] = set()
         self._axes: Scale | None = None
         self._fresh = False

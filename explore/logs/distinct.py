@@ -47,7 +47,8 @@ class Scale(Stateful):
     def shares(self, values: NumpyArray, reach: float) -> NumpyArray:
         """[B, size], from 0 to 1 within bounds. A measured entry's go on as a logarithm, and are 1 at sinh(`reach`)."""
         shares = (values.reshape(len(values), -1) - self.range[0]) / (self.range[1] - self.range[0])
-        return np.where(self.trusted, shares.clip(0, 1 - 1e-9), (1 + np.arcsinh(2 * shares - 1) / reach) / 2)
+        measured = (1 + np.arcsinh(2 * shares - 1) / reach) / 2
+        return np.asarray(np.where(self.trusted, shares.clip(0, 1 - 1e-9), measured))
 
 
 class DistinctObservations(Stateful):
@@ -128,15 +129,14 @@ class DistinctObservations(Stateful):
             return leaf.key_bytes(values, _BINS)
         shares = self.scales[index].shares(values, reach=2)
         if leaf.size <= _MOST_ENTRIES:
-            return np.floor(shares * _BINS).astype(np.int32).view(np.uint8)
+            return np.asarray(np.floor(shares * _BINS), np.int32).view(np.uint8)
         stream = np.random.RandomState(0)  # the one whose draws NumPy never changes
         directions = stream.standard_normal((leaf.size, _MOST_ENTRIES))
         # Rows of flags, such as one-hot ones, are discrete already, and would all fall into one bin.
         flags = np.isin(values, (0, 1)).reshape(len(values), -1).all(axis=1, keepdims=True)
         scale = np.where(flags, 1000, _BINS / 4 / self.scales[index].moving ** 0.5)
-        return (
-            np.floor((np.floor(shares * 1024) / 512 - 1) @ directions * scale).astype(np.int32).view(np.uint8)
-        )
+        projected = (np.floor(shares * 1024) / 512 - 1) @ directions
+        return np.asarray(np.floor(projected * scale), np.int32).view(np.uint8)
 
 
 def _joined(batches: list[list[NumpyArray]]) -> list[NumpyArray]:

@@ -75,7 +75,8 @@ class Image(Leaf):
         stacks = self._in_order(tensor)
         if self.is_stack is False:  # a mean would fade each of many sparse planes to black
             planes = self._to_bytes(stacks.flatten(1, 2)).unflatten(1, (self.stack, -1))
-            return (planes.int().square().sum(dim=1) / self.stack).double().sqrt().add(0.5).byte()
+            squares: torch.Tensor = planes.int().square().sum(dim=1)
+            return (squares / self.stack).double().sqrt().add(0.5).byte()
         newest = self._to_bytes(stacks[:, -1])
         if not self._may_have_alpha():
             return newest

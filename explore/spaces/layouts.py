@@ -36,7 +36,7 @@ def guess_layout(space: spaces.Box, reading: int) -> str:
     if reading == 1:
         axes = guess_axes(space) or "vector"
         return "codes" if axes == "HWC" and is_small_grid(space, *space.shape) else axes
-    is_camera = reading > 3 and space.dtype.kind == "f" and len(space.shape) > 2  # type: ignore[union-attr]
+    is_camera = reading > 3 and space.dtype.kind == "f" and len(space.shape) > 2
     layout = guess_image(space, any_bounds=is_camera)
     if layout is None or (layout == "HW" and max(space.shape) >= _LONGEST_IMAGE * min(space.shape)):
         return "vector"

@@ -89,8 +89,8 @@ class BestEpisodes(Stateful):
     def lesson(self, turns: Turns) -> tuple[Shown | None, bool]:
         """What the next update imitates, and whether the exploiter should first become a copy of the explorer.
 
-        It should after a new success, if the explorer is usually no worse, and better on average. A few episodes could not teach it
-        all that the explorer has learned on the way.
+        It should after a new success, if the explorer is usually no worse, and better on average. A few episodes
+        could not teach it all that the explorer has learned on the way.
         """
         own, theirs, has_new, self._has_new = turns.exploited, turns.explored, self._has_new, False
         if len(own) < 2:

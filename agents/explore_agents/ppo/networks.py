@@ -90,7 +90,7 @@ class ActorCritic(nn.Module):
         if self.critic_body is not None and settings.reading > 3:
             # With no biases, tanh layers are an odd function, and take the far side of a cost's minimum for a gain.
             for layer in list(self.critic_body[1].children())[::2]:
-                nn.init.normal_(layer.bias)
+                nn.init.normal_(layer.get_parameter("bias"))
         self.actor = orthogonal(Output(self.body.width, distribution.width), gain=0.01)
         # Both values start at exactly 0. A head that is never rewarded then stays there and adds no noise
         # to the advantages, so a bonus at coefficient 0 trains the same weights as no bonus.

@@ -90,7 +90,7 @@ def _play(collector: Collector, intrinsic: IntrinsicReward, steps: int, seconds:
         scaled = intrinsic.observe(step.transitions)[0]
         moved, split = step.transitions, collector.decoder.observations.split
         pairs = zip(split(moved.obs), split(moved.next_obs), strict=True)
-        changed = np.any([(old != new).reshape(_ENVS, -1).any(axis=1) for old, new in pairs], axis=0)
+        changed = np.any([np.not_equal(*pair).reshape(len(scaled), -1).any(axis=1) for pair in pairs], axis=0)
         rows.append(np.stack([intrinsic.last_raw[0], scaled, step.extrinsic_reward, moved.first[0], changed]))
         if intrinsic.bonus.last_counts is not None:
             counts.append(intrinsic.bonus.last_counts)
@@ -129,15 +129,11 @@ def _repeats(counts: NumpyArray, bonus: Bonus) -> Finding:
 def _varies(play: Play, bonus: Bonus) -> Finding:
     question = "Does it tell states apart?"
     if not play.changed.any():
-        remedy = (
-            "The env gives a stale observation. Make its step return the new state, in an array of its own."
-        )
-        return Finding(question, "no step changed the observation", remedy)
+        fix = "The env gives a stale observation. Make its step return the new state, in an array of its own."
+        return Finding(question, "no step changed the observation", fix)
     # An episodic bonus is high on every first step, whatever it sees.
     late = _late(play.raw[~play.first] if bonus.episodic and np.mean(play.first) < 0.5 else play.raw)
-    if (
-        bonus.episodic and not late.any()
-    ):  # it may only have seen, in long episodes, all that random play reaches
+    if bonus.episodic and not late.any():  # a long episode may have seen all that random play reaches
         late = play.raw[~play.first][:_FEWEST_STEPS]
     # Steps close in time are compared, or a bonus that only fades would seem to tell states apart.
     groups = late[: len(late) // 32 * 32].reshape(-1, 32)
