@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from explore.bonuses.registry import BonusChoice, is_formula, known_options, make_bonus
+from explore.bonuses.registry import BonusChoice, applicable, is_formula, known_options, make_bonus
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, unknown
 from explore.core.seeding import seeded_globals
@@ -48,7 +48,7 @@ class BonusRecipe:
             known = known_options(self.bonus)
             if (misspelt := self.options.keys() - known) and not is_formula(self.bonus):
                 raise unknown("option", min(misspelt), [*known, *other_keywords])
-            options = {name: value for name, value in defaults.items() if name in known} | self.options
+            options = applicable(self.bonus, defaults) | self.options
             # A constructor without `**common` takes no seed, and is seeded from outside.
             with nullcontext() if "seed" in known else seeded_globals(defaults.get("seed", 0), "bonus"):
                 bonus = make_bonus(self.bonus, observation_space, action_space, **options)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from explore.auto_beta import AutoBeta
+from explore.bonuses.composite import leaves
 from explore.core.arrays import Array, NumpyArray, Tree, same_kind, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, number
@@ -15,6 +16,7 @@ from explore.core.options import Count, Flag, Share, checked_options
 from explore.core.schedule import AUTO, Coefficient, checked_beta, plain_coefficient
 from explore.core.state import Saved, State, Stateful
 from explore.core.transitions import Transitions, valid_rows
+from explore.core.unlisted import Unlisted
 from explore.logs.bonus_curves import BonusLog
 from explore.logs.logger import Logger
 from explore.networks.statistics import ReturnScale
@@ -63,6 +65,7 @@ class IntrinsicReward(Stateful):
                 "Build one with explore.make_bonus(name, observation_space, action_space)."
             )
         self.bonus = bonus
+        self._unlisted = [Unlisted(part) for part in leaves(bonus)]
         self.logger = logger or Logger(log_dir)
         self._owns_logger = logger is None
         self.beta = checked_beta(bonus.default_beta if beta is None else beta)
@@ -182,7 +185,10 @@ class IntrinsicReward(Stateful):
         self.logger.write(self.steps, last=True)
 
     def state_dict(self) -> State:
-        return super().state_dict() | ({} if self.auto is None else {AUTO: self.auto.state_dict()})
+        state = super().state_dict() | ({} if self.auto is None else {AUTO: self.auto.state_dict()})
+        if any(unlisted := [each.saved() for each in self._unlisted]):
+            state["unlisted"] = unlisted
+        return state | (self.logger.position() if self._owns_logger else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """A state that does not fit is refused, and nothing changes."""
@@ -194,12 +200,14 @@ class IntrinsicReward(Stateful):
         except (LookupError, TypeError) as error:
             raise InputError(f"That is not the state of an IntrinsicReward: it lacks {error}.") from error
         self.bonus.load_state_dict(bonus_state)
+        for unlisted, saved in zip(self._unlisted, state.get("unlisted", ()), strict=False):
+            unlisted.load(saved)
         if steps != self.steps:  # the steps that are still to be logged have been undone
             self.logger.discard()
         self.scale, self._auto, self.steps = scale, auto, steps
         self._updated_at = self.steps
         if self._owns_logger:
-            self.logger.resume_from(self.steps)
+            self.logger.resume_from(self.steps, state)
 
     def _times_beta(self, bonuses: Any, beta: Any = None) -> Any:
         beta = self.beta_now if beta is None else beta

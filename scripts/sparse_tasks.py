@@ -11,8 +11,8 @@ from typing import NamedTuple
 import gymnasium
 import torch
 
-import explore_envs  # noqa: F401  (it registers the tasks)
 from explore_agents import PPO
+from explore_envs import variants
 
 SEEDS = (100, 101, 102, 103, 104)
 
@@ -51,8 +51,7 @@ def steps_to_solve(task, bonus, seed):
     """In thousands; a dash if the seed does not solve the task."""
 
     def make():
-        env = gymnasium.make(task.env, **task.options)
-        return gymnasium.wrappers.TransformReward(env, lambda reward: task.reward_scale * reward)
+        return variants.make(task.env, reward_scale=task.reward_scale, **task.options)
 
     def solved(agent):
         return (

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from explore_agents.runs.config import register_agent as register_agent
     from explore_agents.runs.evaluation import evaluate as evaluate
     from explore_agents.runs.evaluation import load_policy as load_policy
+    from explore_agents.runs.export import export as export
     from explore_agents.runs.report import report as report
+    from explore_agents.runs.starting import trust as trust
     from explore_agents.runs.sweep import sweep as sweep
     from explore_agents.runs.training import train as train
 
@@ -29,11 +31,13 @@ _HOMES = {
     "Policy": "core.policy",
     "evaluate": "runs.evaluation",
     "evaluate_policy": "core.evaluation",
+    "export": "runs.export",
     "load_policy": "runs.evaluation",
     "register_agent": "runs.config",
     "report": "runs.report",
     "sweep": "runs.sweep",
     "train": "runs.training",
+    "trust": "runs.starting",
 }
 __all__ = list(_HOMES)
 

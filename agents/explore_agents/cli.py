@@ -1,6 +1,7 @@
 """The `explore` command. Each subcommand imports torch only when it runs, which keeps `--help` quick."""
 
 import inspect
+import io
 import json
 import os
 import shlex
@@ -34,7 +35,8 @@ def explore(
 
 
 def main() -> None:
-    sys.path.append(str(Path.cwd()))  # so that module:callable finds the user's own files
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's own encoding has no √
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
     except (ValueError, OSError, MemoryError) as error:
@@ -54,6 +56,9 @@ Bonus = Annotated[str | None, Option(help="A bonus's name, module:Class, or none
 Beta = Annotated[str | None, Option(metavar="X", help="The bonus's coefficient, or auto.")]
 Seed = Annotated[str | None, Option(metavar="N", help="Fixes every random choice.")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
+Init = Annotated[str | None, Option(metavar="RUN", help="A run folder whose policy to start from.")]
+Run = Annotated[Path, Argument(help="A run folder.")]
+Best = Annotated[bool, Option("--best", help="Take the checkpoint that did best under eval_every.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any config value, such as env_options.size=20."),
@@ -93,6 +98,7 @@ def train_command(
     device: Device = None,
     out: Annotated[str | None, Option(help="The run folder; a new one under runs/ unless set.")] = None,
     resume: Annotated[Path | None, Option(help="A run folder to go on with.")] = None,
+    init: Init = None,
     settings: Settings = None,
     eval_every: Annotated[
         str | None, Option(metavar="N", help="Evaluate this often, and keep the best checkpoint.")
@@ -103,7 +109,7 @@ def train_command(
     from explore_agents.runs.terminal import progress_display
     from explore_agents.runs.training import run
 
-    texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out}
+    texts = {"env": env, "bonus": bonus, "agent": agent, "device": device, "out": out, "init": init}
     numbers = {"steps": steps, "seed": seed, "beta": beta, "eval_every": eval_every}
     overrides = read_overrides(settings, texts, numbers)
     keep_freed_memory()
@@ -116,9 +122,11 @@ def train_command(
 
 
 def _say_goodbye(summary: dict[str, Any]) -> None:
-    scores = "No episode has ended yet."
+    from explore_agents.runs.terminal import score_text
+
+    scores = "The env gives no true score." if summary["episodes"] else "No episode has ended yet."
     if (score := summary["episode_return"]) is not None:
-        scores = f"Mean score of the last {min(summary['episodes'], 100)} episodes: {score:.4g}."
+        scores = f"Mean score of the last {min(summary['episodes'], 100)} episodes: {score_text(score)}."
     typer.echo(
         f"{'Finished' if summary['finished'] else 'Stopped after'} {summary['steps']:,} steps "
         f"in {summary['seconds']:,.0f} s ({summary['steps_per_second']:,.0f} a second). {scores}"
@@ -134,21 +142,22 @@ def _say_goodbye(summary: dict[str, Any]) -> None:
 
 @app.command("eval")
 def evaluate_command(
-    run: Annotated[Path, Argument(help="A run folder.")],
+    run: Run,
     episodes: Annotated[int, Option(help="How many to play.")] = 30,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
-    gif: Annotated[Path | None, Option(help="Film one more episode, with the bonus traced beneath.")] = None,
+    gif: Annotated[
+        Path | None, Option("--gif", "--video", help="Film one more episode to a .gif or .mp4 file.")
+    ] = None,
     gif_steps: Annotated[int, Option(help="The most steps to film.")] = 1000,
     deterministic: Annotated[bool, Option("--deterministic", help="Always take the best action.")] = False,
-    max_steps: Annotated[int, Option(help="Cut an episode short after this many steps.")] = 27_000,
+    max_steps: Annotated[int | None, Option(help="Cut an episode short after this many steps.")] = None,
     seed: Annotated[int, Option(help="Fixes the episodes and the actions.")] = 0,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    best: Annotated[
-        bool, Option("--best", help="Play the checkpoint that did best under eval_every.")
-    ] = False,
+    best: Best = False,
 ) -> None:
     """Play a run's newest checkpoint, and report its true score. The run is not changed."""
     from explore_agents.runs.evaluation import evaluate
+    from explore_agents.runs.terminal import score_text
 
     result = evaluate(
         run,
@@ -164,13 +173,48 @@ def evaluate_command(
     if as_json:
         typer.echo(json.dumps(result))
         return
+    mean, deviation, least, most = map(
+        score_text,
+        (
+            result["episode_return"],
+            round(result["episode_return_std"], 9),
+            min(result["returns"]),
+            max(result["returns"]),
+        ),
+    )
     typer.echo(
         f"Mean score of {episodes} episode{'s' * (episodes > 1)}, after {result['steps']:,} steps of training: "
-        f"{result['episode_return']:.4g} (deviation {round(result['episode_return_std'], 9):.3g}, "
-        f"from {min(result['returns']):.4g} to {max(result['returns']):.4g})."
+        f"{mean} (deviation {deviation}, from {least} to {most})."
     )
+    if result["cut_short"]:
+        typer.echo(f"Cut short before their end: {result['cut_short']}.")
     if gif is not None:
         typer.echo(f"Wrote {gif}")
+
+
+@app.command("export")
+def export_command(
+    run: Run, file: Annotated[Path, Argument(help="The .onnx file to write.")], best: Best = False
+) -> None:
+    """Write a run's policy, with its preprocessing, for onnxruntime."""
+    from explore_agents.runs.export import export
+
+    metadata = export(run, file, best=best)
+    typer.echo(f"Wrote {file}")
+    if metadata["action_repeat"] != "1":
+        typer.echo(f"Hold each action for {metadata['action_repeat']} steps, as in training.")
+    if "obs_mean" in metadata:
+        typer.echo(
+            "It takes the env's final observations. NormalizeObservation's statistics are in its metadata."
+        )
+
+
+@app.command("trust")
+def trust_command(run: Run) -> None:
+    """Allow the code that a run's config names, so that a run from elsewhere can be opened."""
+    from explore_agents.runs.starting import trust
+
+    typer.echo(f"Allowed: {', '.join(map(repr, trust(run))) or 'nothing, as it names no code that is here'}.")
 
 
 @app.command("check")
@@ -185,11 +229,11 @@ def check_command(
     settings: Settings = None,
 ) -> None:
     """Tell in seconds whether a bonus suits an env. Exits with 1 if it does not."""
-    from explore_agents.runs.config import load_config
     from explore_agents.runs.diagnosis import diagnose
+    from explore_agents.runs.starting import new_config
 
     overrides = read_overrides(settings, {"env": env, "bonus": bonus}, {"beta": beta, "seed": seed})
-    chosen = load_config(config, overrides)
+    chosen = new_config(config, overrides)
     played, findings = diagnose(chosen, steps, seconds)
     typer.echo(f"{chosen.bonus} on {chosen.env}, after {played:,} random steps:")
     for question, evidence, remedy in findings:
@@ -233,12 +277,13 @@ def sweep_command(
         int | None, Option(help="How many of this machine's cores to use; all unless set.")
     ] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster to run on, or auto.")] = None,
+    init: Init = None,
     settings: Settings = None,
 ) -> None:
     """Train envs × bonuses × options × seeds, and report. The same command goes on where it stopped."""
     from explore_agents.runs.sweep import sweep
 
-    overrides = read_overrides(settings, {"out": out}, {"seeds": seeds, "steps": steps})
+    overrides = read_overrides(settings, {"out": out, "init": init}, {"seeds": seeds, "steps": steps})
     overrides |= {key: names for key, names in {"envs": envs, "bonuses": bonuses}.items() if names}
     outcome = sweep(config, cores=cores, ray=ray, **overrides)
     if outcome["unfinished"]:

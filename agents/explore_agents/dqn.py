@@ -18,9 +18,10 @@ from explore.networks.layers import Output, orthogonal
 from explore.networks.training import Adam
 from explore.spaces import Features
 from explore_agents.choice import Exploration, ExplorationSettings, epsilon_greedy
+from explore_agents.core.deep import DeepPolicy
 from explore_agents.core.masks import masked
 from explore_agents.core.off_policy import OffPolicyAgent, OffPolicySettings
-from explore_agents.core.policy import BuiltInPolicy, Policy, Situation
+from explore_agents.core.policy import Policy, Situation
 from explore_agents.maths import bootstrap_value, duel, mixed_target, n_step
 from explore_agents.networks.encoders import Encoder, relu
 from explore_agents.replay.buffer import ReplayBuffer, Stacks, mask_fields
@@ -180,8 +181,9 @@ class DQN(OffPolicyAgent):
         self._losses: list[torch.Tensor] = []
 
     def get_policy(self) -> Policy:
-        return DQNPolicy(
-            self.features, self.model, self.settings.epsilon_end, self._first_action, self.mask_width
+        epsilon = self.settings.epsilon_end
+        return self.checked(
+            DQNPolicy(self.features, self.model, epsilon, self._first_action, self.mask_width)
         )
 
     def act(self) -> None:
@@ -308,20 +310,23 @@ class DQN(OffPolicyAgent):
             return to_numpy(model(inputs))
 
 
-class DQNPolicy(BuiltInPolicy):
+class DQNPolicy(DeepPolicy):
     """Greedy, or ε-greedy when it samples."""
 
     def __init__(
         self, features: Features, model: QNetwork, epsilon: float, first_action: int, mask_width: int | None
     ) -> None:
         super().__init__(features.codec, mask_width)
-        self.features, self.model, self.epsilon, self._first_action = features, model, epsilon, first_action
+        self.features, self.model, self.epsilon, self.first_action = features, model, epsilon, first_action
+
+    def outputs(self, obs: Tree, memory: torch.Tensor | None = None) -> tuple[torch.Tensor, None]:
+        return self.model(self.features(obs)), None
 
     @torch.no_grad()
     def act_on_batch(
         self, obs: Tree, state: None, situation: Situation, rng: np.random.Generator | None
     ) -> tuple[NumpyArray, None]:
-        values = to_numpy(self.model(self.features(obs)))
+        values = to_numpy(self.outputs(obs)[0])
         if rng is None:
-            return masked(values, situation.mask).argmax(axis=1) + self._first_action, None
-        return epsilon_greedy(values, self.epsilon, rng, mask=situation.mask) + self._first_action, None
+            return masked(values, situation.mask).argmax(axis=1) + self.first_action, None
+        return epsilon_greedy(values, self.epsilon, rng, mask=situation.mask) + self.first_action, None

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import FilterObservation, FlattenObservation, TransformObservation, TransformReward
+from gymnasium.wrappers import FilterObservation, FlattenObservation, TransformObservation
 
 _PACKAGES = {
     "MinAtar/": "minatar.gym",
@@ -15,6 +15,18 @@ _PACKAGES = {
     "dm_control/": "shimmy",
     "PointMaze": "gymnasium_robotics",
 }
+
+
+class _Repriced(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Not a `RewardWrapper`, since the new rewards are the task's, and so are what is scored."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], scale: float, offset: float) -> None:
+        super().__init__(env)
+        self._scale, self._offset = scale, offset
+
+    def step(self, action: Any) -> Any:
+        obs, reward, *rest = self.env.step(action)
+        return obs, self._scale * float(reward) + self._offset, *rest
 
 
 def make(
@@ -46,7 +58,7 @@ def make(
                 module.register_envs()
     env = gymnasium.make(task, **options)
     if (reward_scale, reward_offset) != (1, 0):
-        env = TransformReward(env, lambda reward: reward_scale * float(reward) + reward_offset)
+        env = _Repriced(env, reward_scale, reward_offset)
     env = env if keys is None else FilterObservation(env, keys)
     if bound is None and not (offset or constants or noise):
         return FlattenObservation(env) if flatten else env

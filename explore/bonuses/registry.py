@@ -32,6 +32,7 @@ from explore.bonuses.vime import VIME
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer, unknown
 from explore.core.imports import import_object
+from explore.core.unlisted import is_ours
 
 BONUSES: dict[str, type[Bonus]] = {
     "count": Count,
@@ -104,6 +105,20 @@ def known_options(name: str | type[Bonus]) -> dict[str, Any]:
         return option_defaults(bonus_class(name)) | _ANY_BONUS
     parts = {part: None for part in _part_names(name) if bonus_class(part)}
     return option_defaults(Bonus) | _ANY_BONUS | parts
+
+
+def applicable(name: str | type[Bonus], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Those `defaults` that the bonus takes. An option of a user's own class may mean anything, whatever its name."""
+    classes = () if is_formula(name) else bonus_class(name).__mro__
+    constructors = [vars(cls)["__init__"] for cls in classes[:-1] if "__init__" in vars(cls)]
+    own = {
+        key
+        for init in constructors
+        if not is_ours(init.__module__)
+        for key in inspect.signature(init).parameters
+    }
+    known = known_options(name).keys() - (own - option_defaults(Bonus).keys())
+    return {option: value for option, value in defaults.items() if option in known}
 
 
 def complete_options(name: str, bonus: Bonus, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -57,13 +57,19 @@ class Constants:
     """Arrays that never change, and are uploaded to each device once."""
 
     def __init__(self, *arrays: Array) -> None:
-        self._tensors = [to_tensor(array) for array in arrays]
+        self._arrays = arrays
         self._copies: dict[torch.device, list[torch.Tensor]] = {}
 
     def on(self, device: torch.device) -> list[torch.Tensor]:
-        if device not in self._copies:
-            self._copies[device] = [moved(tensor, device) for tensor in self._tensors]
-        return self._copies[device]
+        tensors = self._copies.get(device) or [to_tensor(array, device) for array in self._arrays]
+        if not torch.compiler.is_exporting():  # whose tensors hold no values
+            self._copies[device] = tensors
+        return tensors
+
+
+def on_host(tensor: torch.Tensor) -> bool:
+    """Whether its values can be read at once. A GPU's cannot, nor can those of a model that is being exported."""
+    return tensor.is_cpu and not torch.compiler.is_exporting()
 
 
 def all_true(flags: Array) -> bool:

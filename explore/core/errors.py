@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections.abc import Iterable
+from importlib.util import find_spec
 from numbers import Integral, Real
 
 _MOST_WEIGHTS = 250_000_000
@@ -22,6 +23,11 @@ def unknown(kind: str, given: object, choices: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(given), names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {given!r}.{hint} Choices: {', '.join(names) or 'none'}.")
+
+
+def require_extra(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(f'This needs the package {module}. In a clone, run: pip install ".[{extra}]"')
 
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:

@@ -65,12 +65,12 @@ def _change_of_modes() -> AbstractContextManager[Any] | None:
         or torch.get_default_dtype() != torch.float32
         or _has_default_device()
     ):
-        return _default_modes()
+        return default_modes()
     return None if torch.is_grad_enabled() else torch.enable_grad()
 
 
 @contextmanager
-def _default_modes() -> Iterator[None]:
+def default_modes() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())

@@ -6,12 +6,13 @@ on any device and without running code from the file.
 
 import copy
 import functools
+import io
 import os
 import pickle
 import zipfile
 import zlib
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum
 from operator import attrgetter
@@ -29,7 +30,9 @@ Saved: TypeAlias = tuple[str, ...] | dict[str, str]
 FORMAT = "explore-state"
 FORMAT_VERSION = 4
 PARTIAL = ".partial"
-_NUMPY_TAG = "__numpy__"
+_NUMPY_TAG, _SPARSE_TAG = "__numpy__", "__sparse__"
+_SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_SMALL = 4096  # entries
 _UNREADABLE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -66,7 +69,7 @@ class Stateful:
         for key, path in self._saved_attributes().items():
             *owners, name = path.split(".")
             owner = functools.reduce(getattr, owners, self)
-            setattr(owner, name, _refilled(getattr(owner, name), state[key], path))
+            setattr(owner, name, restore(getattr(owner, name), state[key], path))
 
     def _saved_attributes(self) -> dict[str, str]:
         paths: dict[str, str] = {}
@@ -111,13 +114,11 @@ def is_plain(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str)
 
 
-def restore(current: Any, saved: Any) -> Any:
-    """The value that `saved` describes: `current` refilled where it is an object, otherwise a new copy."""
-    return _refilled(current, saved, None)
+def restore(current: Any, saved: Any, name: str | None = None) -> Any:
+    """The value that `saved` describes: `current` refilled where it is an object, otherwise a new copy.
 
-
-def _refilled(current: Any, saved: Any, name: str | None) -> Any:
-    """With the `name` of an attribute, an object's state is refused if there is no object to take it."""
+    With the `name` of an attribute, an object's state is refused if there is no object to take it.
+    """
     if hasattr(current, "load_state_dict"):
         # Optimisers adopt the tensors that they are given, so they get copies.
         current.load_state_dict(saved if isinstance(current, Stateful) else restore(None, saved))
@@ -153,7 +154,7 @@ def _refilled_mapping(current: Any, saved: Mapping[Any, Any], name: str | None) 
         raise InputError(f"{name} was saved without {missing[0]!r}")
     make = getattr(current, "default_factory", None) or type(None)
     items = {
-        key: _refilled(current[key] if key in current else make(), item, name) for key, item in saved.items()
+        key: restore(current[key] if key in current else make(), item, name) for key, item in saved.items()
     }
     current.clear()  # refilled, so that a Counter or defaultdict stays one
     current.update(items)
@@ -169,7 +170,7 @@ def _refilled_collection(current: Any, saved: Any, name: str | None) -> Any:
         spare = parts[0] if parts and isinstance(parts[0], torch.Tensor) else None
         kinds = [copy.copy(part) if isinstance(part, dict) else part for part in parts[: len(saved)]]
         parts = kinds + [spare] * (len(saved) - len(kinds))
-    items = [_refilled(part, item, name) for part, item in zip(parts, saved, strict=True)]
+    items = [restore(part, item, name) for part, item in zip(parts, saved, strict=True)]
     if isinstance(current, deque):
         return deque(items, current.maxlen)
     return current._make(items) if hasattr(current, "_make") else type(saved)(items)
@@ -188,7 +189,7 @@ def save_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Write a state to `path`. An older file there is replaced whole or not at all."""
     with replaced_whole(Path(path).expanduser()) as file:
         try:
-            torch.save({"format": FORMAT, "version": FORMAT_VERSION, "state": dict(state)}, file)
+            torch.save({"format": FORMAT, "version": FORMAT_VERSION, "state": _sparse(dict(state))}, file)
         except RuntimeError as error:  # torch buries a full disk under an error of its own
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
@@ -234,4 +235,41 @@ def load_versioned_state(path: str | os.PathLike[str]) -> tuple[int, State]:
             f"{path} has format version {content['version']}; this release reads up to {FORMAT_VERSION}. "
             "Upgrade explore-rl."
         )
-    return content["version"], content["state"]
+    return content["version"], _dense(content["state"])
+
+
+def pack_state(state: State) -> bytes:
+    torch.save(_sparse(state), file := io.BytesIO())
+    return file.getvalue()
+
+
+def unpack_state(packed: bytes) -> State:
+    return dict(_dense(torch.load(io.BytesIO(packed), weights_only=True)))
+
+
+def _sparse(value: Any) -> Any:
+    """Tables are made at their full size, so of one that is mostly zeros, a file holds only the rest."""
+    if not isinstance(value, torch.Tensor):
+        return _map_items(_sparse, value)
+    if value.numel() < _SMALL or value.itemsize not in _SAME_SIZE or not value.is_contiguous():
+        return value
+    bits = value.view(-1).view(_SAME_SIZE[value.itemsize])
+    if 2 * int(bits.count_nonzero()) * (8 + value.itemsize) > value.nbytes:
+        return value
+    places = bits.nonzero()[:, 0]
+    return {_SPARSE_TAG: (tuple(value.shape), value.dtype, places, bits[places])}
+
+
+def _dense(value: Any) -> Any:
+    if not (isinstance(value, dict) and _SPARSE_TAG in value):
+        return _map_items(_dense, value)
+    shape, dtype, places, bits = value[_SPARSE_TAG]
+    tensor = bits.new_zeros(shape)
+    tensor.view(-1)[places] = bits
+    return tensor.view(dtype)
+
+
+def _map_items(function: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) in (dict, OrderedDict):
+        return type(value)(zip(value, map(function, value.values()), strict=True))
+    return type(value)(map(function, value)) if type(value) in (list, tuple) else value

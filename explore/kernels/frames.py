@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from explore.core.arrays import NumpyArray
+from explore.core.arrays import NumpyArray, on_host
 from explore.kernels.compiler import kernel, run_in_threads
 
 
@@ -52,7 +52,7 @@ def _halve(worker: int, workers: int, frames: NumpyArray, halved: NumpyArray) ->
 
 def channels_last(frames: torch.Tensor) -> torch.Tensor:
     """uint8 [B, C, H, W]. For a stack of four, this is several times as fast as torch's own copy."""
-    if not (frames.is_cpu and frames.shape[1] == 4 and frames.is_contiguous()):
+    if not (on_host(frames) and frames.shape[1] == 4 and frames.is_contiguous()):
         return frames.contiguous(memory_format=torch.channels_last)
     batch, _, height, width = frames.shape
     pixels = _interleave(frames.numpy().reshape(batch, 4, height * width))

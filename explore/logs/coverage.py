@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.arrays import NumpyArray, Tree, all_true, to_numpy
 from explore.core.state import State, Stateful
 from explore.logs.distinct import DistinctObservations, Scale
 from explore.logs.drawing import heat_map
@@ -51,6 +51,13 @@ class Coverage(Stateful):
         if self._logger.log_dir is None or not valid.any():
             return
         arrays = [to_numpy(array)[0, valid] for array in self._codec.split(next_obs)]
+        # An entry that `keys` leaves out may hold anything.
+        arrays = [
+            each
+            if each.dtype.kind != "f" or all_true(finite := np.isfinite(each))
+            else np.where(finite, each, 0)
+            for each in arrays
+        ]
         rescaled = self._distinct.add(arrays)
         self._fresh = True
         rooms, cells = (_whole_numbers(info, key, valid, shape) for key, shape in ((ROOM, ()), (CELL, (2,))))

@@ -1,8 +1,10 @@
 """Curves and pictures for TensorBoard."""
 
 import os
+import re
 import tempfile
 import time
+import uuid
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
@@ -42,28 +44,41 @@ class Logger:
         self.log_dir = None if log_dir is None else _checked_folder(log_dir)
         self.latest: dict[str, float] = {}
         """The newest point of each curve."""
+        self.newest: dict[str, float] = {}
+        """The points at the step of the latest `write`."""
+        self._newest_step = -1
         self.unaveraged: set[str] = set()
         """The tags whose points are `set`, and not averaged."""
         self.before_writing: list[Callable[[], None]] = []
         self.image_callbacks: list[ImageCallback] = []
         self._resumed_at = 0
+        self._mark = _new_mark()
+        self._continues: str | None = None
         self._totals: dict[str, list[float]] = {}
         self._drawn_at: int | None = None
         self._file: EventFile | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Once unpickled, it writes a file of its own."""
-        return vars(self) | {"_file": None, "_resumed_at": 0}
+        return vars(self) | {"_file": None, "_resumed_at": 0, "_mark": _new_mark()}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Logger":
         """A copy writes nothing, so that looking ahead in one leaves no trace."""
         twin = memo[id(self)] = Logger()
         return twin
 
-    def resume_from(self, step: int) -> None:
-        """Continue the latest run in `log_dir`, and have TensorBoard drop what that wrote after `step`."""
+    def position(self) -> dict[str, str]:
+        """For a saved state: the mark in the name of the event file that holds its latest curves."""
+        mark = self._mark if self._file is not None else self._continues
+        return {} if mark is None else {"curves": mark}
+
+    def resume_from(self, step: int, state: Mapping[str, Any]) -> None:
+        """Continue the curves of a `state` with a `position`, and have TensorBoard drop theirs after `step`."""
         self.flush()
         self._resumed_at = step
+        self._continues = state.get("curves")
+        if self._continues != self._mark:
+            self._mark = _new_mark()
         self._file = self._drawn_at = None
 
     def discard(self) -> None:
@@ -100,8 +115,10 @@ class Logger:
         for tag in points:
             del self._totals[tag]
         self.latest.update(points)
+        self.newest = self.newest | points if step == self._newest_step else dict(points)
+        self._newest_step = step
         if self.log_dir is not None and points:
-            self._file = self._file or EventFile(self.log_dir, self._resumed_at)
+            self._file = self._file or self._new_file(self.log_dir)
             self._file.add_scalars(points, step)
         if self._file is not None and self._pictures_are_due(step, last):
             self._drawn_at = step
@@ -114,6 +131,27 @@ class Logger:
         """Try again to write what a full disk refused. No file is held open between writes."""
         if self._file is not None:
             self._file.flush()
+
+    def _new_file(self, log_dir: Path) -> "EventFile":
+        """The first run writes to `log_dir`, and later ones to run-2 and so on inside it, or their curves would mix.
+
+        A resumed one goes on in its folder, unless another has gone on there since.
+        """
+        used, folder = 0, log_dir
+        while files := sorted(folder.glob(f"events.out.tfevents.*{FILE_SUFFIX}")):
+            used += 1
+            next_folder = log_dir / f"run-{used + 1}"
+            mark = next(
+                iter(re.findall(rf"\.([0-9a-f]{{{_MARK_LENGTH}}}){FILE_SUFFIX}$", files[-1].name)), None
+            )
+            # Files and states of formats before 4 have no mark, so only a lone run is known to be theirs.
+            is_own = mark == self._continues and (mark or (used == 1 and not next_folder.exists()))
+            if self._resumed_at and (is_own or self._continues == IN_PLACE):
+                return EventFile(folder, self._mark, self._resumed_at)
+            folder = next_folder
+        if used:
+            warnings.warn(f"log_dir holds another run's curves, so these go to {folder}.", stacklevel=1)
+        return EventFile(folder, self._mark, 0)
 
     def _pictures_are_due(self, step: int, last: bool) -> bool:
         """They grow rarer as a run goes on, so a long run's files stay small."""
@@ -132,7 +170,14 @@ def _checked_folder(log_dir: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def _new_mark() -> str:
+    return uuid.uuid4().hex[:_MARK_LENGTH]
+
+
 FILE_SUFFIX = ".explore"
+IN_PLACE = "log_dir"
+"""As a mark: the curves in `log_dir` itself, for a caller that knows them to be its own."""
+_MARK_LENGTH = 12
 _FRAMING = 64  # bytes, for a record's checksums and a file's header
 
 
@@ -142,13 +187,13 @@ class EventFile:
     That writer's thread dies with a traceback on a full disk, so it is given events only when there is room.
 
     Args:
-        resumed_at: the step that the latest run in `log_dir` resumes from. With 0, a new run starts.
+        resumed_at: the step that the run in `folder` resumes from. With 0, a new run starts.
     """
 
-    def __init__(self, log_dir: Path, resumed_at: int) -> None:
+    def __init__(self, folder: Path, mark: str, resumed_at: int) -> None:
         from torch.utils.tensorboard import summary  # slow, and most runs without curves never need it
 
-        self._folder = _run_folder(log_dir, resumed=resumed_at > 0)
+        self._folder, self._suffix = folder, f".{mark}{FILE_SUFFIX}"
         self._writer: Any = None
         self._process = os.getpid()
         self._unwritten: list[Any] = []
@@ -208,7 +253,7 @@ class EventFile:
             # Files are read in the order of their names, which tell the time only to the second.
             if any(self._folder.glob(f"events.out.tfevents.{int(time.time()):010d}.*")):
                 time.sleep(1 - time.time() % 1)
-            writer = FileWriter(self._folder, filename_suffix=FILE_SUFFIX)
+            writer = FileWriter(self._folder, filename_suffix=self._suffix)
             self._process = os.getpid()
             weakref.finalize(self, _close, writer, self._process)
         for event in self._unwritten:
@@ -227,16 +272,3 @@ def _close(writer: Any, process: int) -> None:
     if process == os.getpid():
         with suppress(OSError):  # `flush` has warned of it
             writer.close()
-
-
-def _run_folder(log_dir: Path, resumed: bool) -> Path:
-    """The first run writes to `log_dir`, and later ones to run-2 and so on inside it, or their curves would mix."""
-    used, unused = [], log_dir
-    while any(unused.glob(f"events.out.tfevents.*{FILE_SUFFIX}")):
-        used.append(unused)
-        unused = log_dir / f"run-{len(used) + 1}"
-    if used and resumed:
-        return used[-1]
-    if used:
-        warnings.warn(f"log_dir holds another run's curves, so these go to {unused}.", stacklevel=1)
-    return unused

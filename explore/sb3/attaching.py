@@ -1,5 +1,7 @@
 """`attach`: a bonus for a built model, which is saved with it."""
 
+import functools
+import pydoc
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +11,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from explore.bonuses.registry import BonusChoice
 from explore.core.errors import InputError, flag
 from explore.core.schedule import LinearSchedule, takes_progress
-from explore.core.state import State
+from explore.core.state import State, pack_state, unpack_state
 from explore.sb3.layer import BonusVecEnv, insert, layer_beneath_bonus
-from explore.wrappers.base import find_wrapper, pack_state, refuse_second_bonus, unpack_state
+from explore.wrappers.base import find_wrapper, refuse_second_bonus
 
-_SAVED_AS = "explore_bonus_state"
+_SAVED_AS, _IMPORTED_BY = "explore_bonus_state", "explore_imported"
 
 
 def attach(
@@ -22,7 +24,7 @@ def attach(
     """Give a built SB3 model a bonus. Returns the layer that adds it, with the bonus as `.bonus`.
 
     SB3's own log keeps showing true scores, and gains the bonus curves. `model.save` then holds the
-    bonus's state and settings as well: attach the same bonus to the loaded model, and it carries on.
+    bonus's state and settings as well. After `load` or `set_env`, the next `learn` attaches it again.
 
     Args:
         rescore_bonus: whether each replayed step gets the bonus that it would get now. By default it
@@ -40,6 +42,7 @@ def attach(
         for name in set(recipe["unsaved"]) - set(settings):
             raise InputError(f"The saved bonus's {name} held code of yours. Pass it again as {name}=.")
         settings = recipe["options"] | settings
+    given = dict(settings)
     if callable(settings.get("beta")):
         settings["beta"] = _by_steps(settings["beta"], model)
     device = model.device if model.device.type in ("cpu", "cuda") else "cpu"
@@ -58,24 +61,74 @@ def attach(
     model.env = insert(layer, model.env)
     layer.serve(model)
     model._last_obs = None  # makes the next learn() reset, so that the bonus sees how episodes open
-    setattr(model, _SAVED_AS, _StateOnPickling(layer))
+    setattr(model, _SAVED_AS, _StateOnPickling(layer, given))
+    setattr(model, _IMPORTED_BY, IMPORT_ON_LOADING)
     return layer
+
+
+def detach(model: BaseAlgorithm) -> None:
+    """Have a model go on without the bonus that it had, after `load` or `set_env`."""
+    if find_wrapper(model.env) is not None:
+        raise InputError("The model's env has a bonus. Call set_env with a plain env first.")
+    for name in (_SAVED_AS, _IMPORTED_BY):
+        vars(model).pop(name, None)
+
+
+def _attach_again(model: BaseAlgorithm) -> None:
+    """The bonus that a model had before `load` or `set_env`."""
+    saved = getattr(model, _SAVED_AS, None)
+    if saved is None or model.env is None or find_wrapper(model.env) is not None:
+        return
+    if isinstance(saved, _StateOnPickling):
+        attach(model, saved.layer.recipe.bonus, **saved.settings)
+    elif (name := _saved_state(model).get("recipe", {}).get("bonus")) is not None:
+        attach(model, name)
+    else:
+        raise InputError(
+            "This model was saved with a bonus that its file cannot build. Give that to explore.sb3.attach "
+            "again, or go on without it by explore.sb3.detach(model)."
+        )
+
+
+def _with_its_bonus(setup_learn: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(setup_learn)
+    def wrapped(model: BaseAlgorithm, *args: Any, **kwargs: Any) -> Any:
+        _attach_again(model)
+        return setup_learn(model, *args, **kwargs)
+
+    return wrapped
+
+
+# SB3 has no hook for a loaded model. Every algorithm's `learn` starts here, and others pass through untouched.
+BaseAlgorithm._setup_learn = _with_its_bonus(BaseAlgorithm._setup_learn)  # type: ignore[method-assign]
+
+
+class _ImportOnLoading:
+    """Unpickling this imports this module, and gives None where explore is not installed."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pydoc.locate, (f"{__name__}.IMPORT_ON_LOADING",)
+
+
+IMPORT_ON_LOADING = _ImportOnLoading()
 
 
 class _StateOnPickling:
     """`model.save` pickles every attribute. This one turns into plain bytes, which load without explore."""
 
-    __slots__ = ("_layer",)
+    __slots__ = ("layer", "settings")
 
-    def __init__(self, layer: BonusVecEnv) -> None:
-        self._layer = layer
+    def __init__(self, layer: BonusVecEnv, settings: dict[str, Any]) -> None:
+        self.layer, self.settings = layer, settings
 
     def __bytes__(self) -> bytes:
-        recipe = self._layer.recipe.record()
-        recipe["rescore_bonus"] = self._layer.rescorer is not None
+        recipe = self.layer.recipe.record()
+        recipe["rescore_bonus"] = self.layer.rescorer is not None
         recipe["options"].pop("device", None)  # the model's own decides, wherever it is loaded
         recipe["unsaved"] = [name for name in recipe["unsaved"] if name != "device"]
-        return pack_state(self._layer.state_dict() | {"recipe": recipe})
+        return pack_state(self.layer.state_dict() | {"recipe": recipe})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return bytes, (bytes(self),)

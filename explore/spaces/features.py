@@ -81,7 +81,7 @@ class Features(Stateful):
                 pixels = channels_last(tensor).to(pixel_type)
                 frames.append(pixels.div_(127.5).sub_(1) if self._centred else pixels.mul_(1 / 255))
             elif axes := self._grids.get(leaf.path):
-                cells = leaf.features(tensor, self._centred).view(len(tensor), *leaf.shape, -1)  # type: ignore[attr-defined]
+                cells = leaf.features(tensor, self._centred).view(tensor.shape[0], *leaf.shape, -1)  # type: ignore[attr-defined]
                 cells = cells.movedim([1 + axis for axis in axes], [1, 2])
                 grids.append(cells.flatten(3).permute(0, 3, 1, 2))
             else:

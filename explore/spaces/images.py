@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from explore.core.arrays import NumpyArray
+from explore.core.arrays import Constants, NumpyArray, on_host
 from explore.core.errors import InputError
 from explore.kernels.frames import block_means
 from explore.spaces.leaves import Leaf, Path
@@ -81,7 +81,7 @@ class Image(Leaf):
         if not self._may_have_alpha():
             return newest
         opaque = newest.amin(dim=(1, 2, 3), keepdim=True) == 255
-        if tensor.is_cpu and not opaque.any():
+        if on_host(tensor) and not opaque.any():
             return newest
         return torch.where(opaque, _grey(self._to_bytes(stacks[:, :3, 0])), newest)
 
@@ -127,14 +127,18 @@ class MeasuredImage(Image):
         if not self.guessed:
             return frames.reshape(planes.shape)
         peak = (
-            torch.from_numpy(frames.numpy().max(axis=1, initial=0)) if frames.is_cpu else frames.amax(dim=1)
+            torch.from_numpy(frames.numpy().max(axis=1, initial=0)) if on_host(frames) else frames.amax(dim=1)
         )
         is_small = min(self.height, self.width) < SMALLEST_FRAME
         dim = peak < (_PAST_ASCII if is_small else _DARK)
-        if frames.is_cpu and not dim.any():
+        if on_host(frames) and not dim.any():
             return frames.reshape(planes.shape)
         if is_small:
-            held = frames.new_zeros((len(frames), 256)).scatter_(1, frames.long(), 1).sum(dim=1)
+            held = (
+                frames.new_zeros((frames.shape[0], 256), dtype=torch.int32)
+                .scatter_(1, frames.long(), 1)
+                .sum(dim=1)
+            )
             is_codes = dim & (held <= 2 * _MOST_CODES)
         else:
             is_codes = peak < _MOST_CODES
@@ -170,22 +174,23 @@ def resize(frames: torch.Tensor, height: int, width: int) -> torch.Tensor:
         return frames
     k = source_height // height
     if (source_height, source_width) == (k * height, k * width):
-        if frames.is_cpu:
+        if on_host(frames):
             return torch.from_numpy(block_means(frames.numpy(), k))
         blocks: torch.Tensor = frames.unflatten(3, (width, k)).unflatten(2, (height, k))
         return ((blocks.sum(dim=(3, 5), dtype=torch.int32) + k * k // 2) // (k * k)).byte()
-    rows = _overlaps(source_height, height, frames.device)
-    columns = _overlaps(source_width, width, frames.device).T
+    rows = _overlaps(source_height, height).on(frames.device)[0]
+    columns = _overlaps(source_width, width).on(frames.device)[0].T
     area = source_height * source_width
-    chunks = frames.split(max(1, _CHUNK_PIXELS // (area * frames.shape[1])))
+    rows_at_once = max(1, _CHUNK_PIXELS // (area * frames.shape[1]))
+    chunks = [frames] if torch.compiler.is_exporting() else frames.split(rows_at_once)
     sums = (rows @ (chunk.double() @ columns) for chunk in chunks)
     return torch.cat([((2 * total + area) / (2 * area)).to(torch.uint8) for total in sums])
 
 
 @functools.cache
-def _overlaps(source: int, target: int, device: torch.device) -> torch.Tensor:
+def _overlaps(source: int, target: int) -> Constants:
     """[target, source]: how much of each source pixel a target pixel covers, in units of 1/target."""
     source_edges, target_edges = np.arange(source + 1) * target, np.arange(target + 1)[:, None] * source
     ends = np.minimum(source_edges[1:], target_edges[1:])
     overlaps = ends - np.maximum(source_edges[:-1], target_edges[:-1])
-    return torch.tensor(overlaps.clip(0), dtype=torch.float64, device=device)
+    return Constants(overlaps.clip(0).astype(float))

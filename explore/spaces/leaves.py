@@ -51,6 +51,10 @@ class Leaf:
         faults, cause = self._faults(array, lead)
         if faults is None or not faults.any():
             return array
+        if isinstance(self.space, spaces.MultiBinary):
+            array = as_flags(array, self.size)
+            if (faults := self._faults(array, lead)[0]) is None:
+                return array
         rows = to_numpy(faults.reshape(*lead, self.size).any(-1))
         found = np.argwhere(rows if valid is None else rows & valid)
         if len(found):
@@ -190,7 +194,7 @@ class Numbers(FlatLeaf):
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         origin, scale = self._scalings[centred].on(tensor.device)
-        return tensor.reshape(len(tensor), self.size).float().sub(origin).div_(scale)
+        return tensor.reshape(tensor.shape[0], self.size).float().sub(origin).div_(scale)
 
     def array_features(self, array: NumpyArray, centred: bool) -> NumpyArray:
         origin, scale = self._array_scalings[centred]
@@ -218,8 +222,10 @@ class Categories(FlatLeaf):
         self._first_column = Constants(np.cumsum(self.choices) - self.choices - self.low)
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        columns = tensor.reshape(len(tensor), self.size).long() + self._first_column.on(tensor.device)[0]
-        return columns.new_zeros((len(tensor), self.width), dtype=torch.float32).scatter_(1, columns, 1.0)
+        columns = tensor.reshape(-1, self.size).long() + self._first_column.on(tensor.device)[0]
+        return columns.new_zeros((columns.shape[0], self.width), dtype=torch.float32).scatter_(
+            1, columns, 1.0
+        )
 
 
 class Codes(FlatLeaf):
@@ -241,7 +247,13 @@ class Codes(FlatLeaf):
 
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
         rows = self._table.on(tensor.device)[0].index_select(0, tensor.reshape(-1).long())
-        return rows.reshape(len(tensor), self.width)
+        return rows.reshape(-1, self.width)
+
+
+def as_flags(array: Any, size: int) -> Any:
+    """A MultiBinary's values, with 0 in place of −1 in each row that has no 0 of its own."""
+    rows = array.reshape(-1, size)
+    return (rows * ((rows != -1) | (rows == 0).any(1)[:, None])).reshape(array.shape)
 
 
 def base_8(levels: NumpyArray, places: int) -> NumpyArray:

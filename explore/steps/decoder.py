@@ -76,6 +76,8 @@ class StepDecoder:
         self._finished = np.zeros(num_envs, bool)
         self._game_starts: NumpyArray | None = None
         self.reward_count = np.zeros(num_envs, np.int64)
+        self.counts_rewards = True
+        """False for a learner that must know nothing of the task's rewards."""
         self._warned: set[str] = set()
 
     @classmethod
@@ -188,7 +190,7 @@ class StepDecoder:
         else:
             self._first, self._finished = resetting, done & valid
         before, self._obs = self._obs, arrays
-        self.reward_count = self.reward_count * ~first + np.greater(reward, 0)
+        self.reward_count = self.reward_count * ~first + (np.greater(reward, 0) & self.counts_rewards)
         states = self._one_step(before), action, self._one_step(successors)
         rewards = np.full((1, self.num_envs), reward, float)
         return Transitions(*states, first[None], valid[None], self.reward_count[None], rewards)
@@ -268,7 +270,8 @@ def _shows_same_step(info: Any) -> bool:
 
 
 def _rows_differ(new: NumpyArray, old: NumpyArray) -> NumpyArray:
-    return np.asarray((new != old).reshape(len(new), -1).any(axis=1))
+    differs = (new != old) & (new == new)  # an entry that nobody reads may stay NaN
+    return np.asarray(differs.reshape(len(new), -1).any(axis=1))
 
 
 _MODES = {mode.value.lower(): mode for mode in AutoresetMode}

@@ -11,6 +11,7 @@ from gymnasium import Space, spaces
 from explore.core.arrays import Array, NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.spaces import Codec
+from explore.spaces.leaves import as_flags
 
 _NUMBERS = {float, int, np.float64, np.float32}
 _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
@@ -103,6 +104,8 @@ def fitted(values: Any, lead: tuple[int, ...], space: Space[Any], name: str) -> 
             needed = space.shape if lead == (1,) else shape
             raise InputError(f"{name} has shape {array.shape}, but {needed} is needed for {space}.")
         array = array.reshape(shape)
+    if isinstance(space, spaces.MultiBinary) and array.dtype.kind in "if":
+        array = as_flags(array, math.prod(space.shape))
     if array.dtype == space.dtype or array.dtype.kind not in "biuf":
         return array.copy()
     with np.errstate(invalid="ignore"):

@@ -1,14 +1,12 @@
 """What every bonus wrapper shares: it decodes steps, scores them, writes curves and keeps state."""
 
 import dataclasses
-import io
 import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from explore.bonuses.registry import BonusChoice
 from explore.core.arrays import Array, NumpyArray, Tree, to_numpy
@@ -16,7 +14,7 @@ from explore.core.bonus import Bonus
 from explore.core.errors import InputError, flag
 from explore.core.options import Count, Weight, checked_options
 from explore.core.schedule import Coefficient, checked_beta
-from explore.core.state import State
+from explore.core.state import State, pack_state, unpack_state
 from explore.logs.bonus_curves import log_extrinsic_reward
 from explore.logs.coverage import Coverage
 from explore.logs.logger import Logger
@@ -79,6 +77,11 @@ class BonusWrapperBase:
         self.frozen = frozen
 
     @property
+    def chosen_beta(self) -> float | None:
+        """The coefficient now, if it was given as a number or a schedule."""
+        return self.intrinsic.beta_now if "beta" in self._given and self.intrinsic.auto is None else None
+
+    @property
     def bonus(self) -> Bonus:
         """The one bonus that all sub-envs share."""
         return self.intrinsic.bonus
@@ -86,7 +89,8 @@ class BonusWrapperBase:
     def state_dict(self) -> State:
         """The bonus, its normaliser, the number of steps observed, the places visited, and the settings."""
         settings = self.intrinsic.settings() | {"extrinsic_coef": self.extrinsic_coef}
-        return self.intrinsic.state_dict() | {"coverage": self._coverage.state_dict(), "settings": settings}
+        own = {"coverage": self._coverage.state_dict(), "settings": settings}
+        return self.intrinsic.state_dict() | own | self.intrinsic.logger.position()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load a saved state. A setting that this wrapper was given wins over the saved one."""
@@ -105,7 +109,7 @@ class BonusWrapperBase:
         self.extrinsic_coef = saved.get("extrinsic_coef", self.extrinsic_coef)
         if "coverage" in state:
             self._coverage.load_state_dict(state["coverage"])
-        intrinsic.logger.resume_from(intrinsic.steps)
+        intrinsic.logger.resume_from(intrinsic.steps, state)
 
     @property
     def bonus_state(self) -> bytes:
@@ -147,6 +151,7 @@ class BonusWrapperBase:
         self, action: Tree, obs: Tree, reward: NumpyArray, done: NumpyArray, info: Any
     ) -> NumpyArray:
         """Decode a step of N envs, show it to the bonus, and log it. Returns [N]."""
+        self._decoder.counts_rewards = self.extrinsic_coef != 0
         steps = self._decoder.with_known_successors(self._decoder.step(action, obs, done, info, reward))
         if self.frozen:
             return np.asarray(self.intrinsic.score(steps)[0])
@@ -176,15 +181,6 @@ class BonusWrapperBase:
     def _write_curves(self, due: bool) -> None:
         if due:
             self.intrinsic.logger.write(self.intrinsic.steps)
-
-
-def pack_state(state: State) -> bytes:
-    torch.save(state, file := io.BytesIO())
-    return file.getvalue()
-
-
-def unpack_state(packed: bytes) -> State:
-    return dict(torch.load(io.BytesIO(packed), weights_only=True))
 
 
 def refuse_second_bonus(env: Any) -> None:

@@ -143,7 +143,7 @@ def test_a_run_is_not_finished_until_its_last_checkpoint_is_written(tmp_path, mo
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         explore.save_state(saved, path)
 
-    monkeypatch.setattr("explore_agents.runs.checkpoints.save_state", full_after_the_first)
+    monkeypatch.setattr("explore_agents.core.run_checkpoints.save_state", full_after_the_first)
     with pytest.raises(OSError, match="safe up to step 0"):
         train(SEA, steps=64, out=tmp_path)
     assert RunFolder(tmp_path).read_summary().items() >= {"steps": 0, "finished": False}.items()

@@ -98,7 +98,7 @@ def test_points_after_a_resumed_step_are_dropped(tmp_path):
     curves = Logger(tmp_path)
     for step in (10, 20, 30, 25):
         if step == 25:
-            curves.resume_from(20)
+            curves.resume_from(20, curves.position())
         curves.set("height", step)
         curves.write(step)
     assert [step for step, _ in read_curves(tmp_path)["height"]] == [10, 20, 25]

@@ -11,7 +11,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import explore
-from explore.wrappers.base import pack_state
+from explore.core.state import pack_state
 from tests.helpers import Chain, Constant, Idle, RewardsPositiveAction, Spy, read_curves
 
 LINE = spaces.Box(0, 1, (1,))

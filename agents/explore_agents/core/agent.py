@@ -5,6 +5,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import gymnasium
@@ -18,12 +19,14 @@ from explore.bonuses.registry import BonusChoice
 from explore.core.arrays import NumpyArray, Tree, resolve_device, to_numpy
 from explore.core.bonus import Bonus
 from explore.core.errors import InputError, integer
+from explore.core.modes import default_modes
 from explore.core.options import Whole, checked
 from explore.core.ring import Ring
 from explore.core.schedule import AUTO, Coefficient
 from explore.core.seeding import generator, seeded_globals
 from explore.core.state import Saved, Stateful, is_plain, restore, save_state, snapshot
 from explore.core.transitions import HostTransitions, Transitions
+from explore.core.unlisted import Unlisted
 from explore.logs.bonus_curves import log_extrinsic_reward, log_scaled
 from explore.logs.episodes import IntrinsicReturns
 from explore.logs.logger import Logger
@@ -31,21 +34,15 @@ from explore.recipe import BonusRecipe
 from explore.spaces import Codec
 from explore.wrappers.base import find_wrapper, find_wrappers
 from explore_agents.core import checkpoint
-from explore_agents.core.checkpoint import (
-    BONUS,
-    INTRINSIC_KEY,
-    EnvState,
-    SpacesOnly,
-    rebuild_space,
-    record_space,
-)
+from explore_agents.core.checkpoint import INTRINSIC_KEY, SpacesOnly, rebuild_space, record_space
 from explore_agents.core.collector import Collector, Step, Timers
 from explore_agents.core.distributed import ranks_of
+from explore_agents.core.env_state import BONUS, OBSERVATIONS, WRAPPER_NAMES, EnvState
 from explore_agents.core.environments import AnyVectorEnv, agent_env
-from explore_agents.core.policy import CheckedPolicy, Policy, RepeatedActions, per_row
+from explore_agents.core.policy import CheckedPolicy, NormalizedPolicy, Policy, bare, per_row
+from explore_agents.core.run_checkpoints import read_agent
 from explore_agents.core.settings import AgentSettings
 from explore_agents.core.turns import Turns
-from explore_agents.migrations import load_checkpoint
 from explore_envs import AtariGame
 
 ROUND = 1000
@@ -54,7 +51,7 @@ SEEN_AS = ("keys", "layout", "reading")
 """The settings that say how observations are read, which the bonus shares."""
 _OF_THE_BONUS = (INTRINSIC_KEY, "turns", "explorer", "best_episodes")
 """The parts of a state that an agent loaded with another bonus or beta may lack, or start afresh."""
-_MOST_IDLE_CALLS = 1000
+_MOST_IDLE_CALLS, _MOST_STEPS_UNPAID = 1000, 50_000
 _TWO_BONUSES = (
     "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
 )
@@ -63,7 +60,7 @@ _TWO_BONUSES = (
 class Agent(Stateful, ABC):
     """An agent on one env or a vector env.
 
-    To write one, define `build`, `advance` and `get_policy`, and name in `stateful` the attributes to save.
+    To write one, define `build`, `advance` and `get_policy`.
 
     Args:
         env: a Gymnasium `Env` or `VectorEnv`, plain or made by `explore.wrap`.
@@ -140,6 +137,8 @@ class Agent(Stateful, ABC):
             common |= {"seed": self.seed, "device": self.device, **self.bonus_defaults(self._recipe.bonus)}
             spaces = self.env.single_observation_space, self.env.single_action_space
             self.intrinsic = self._recipe.build(*spaces, common, self.logger)
+        self.collector.used = self.observations.union([] if self.bonus is None else [self.bonus.observations])
+        self.collector.decoder.counts_rewards = self.settings.extrinsic_coef != 0
         self.turns = None
         auto = None if self.intrinsic is None else self.intrinsic.auto
         if auto is not None and self.may_have_explorer and self.settings.extrinsic_coef:
@@ -149,14 +148,19 @@ class Agent(Stateful, ABC):
         for wrapper in find_wrappers(self.env):
             wrapper.intrinsic.follow_clipped_rewards(self.settings.clip_reward * self.settings.extrinsic_coef)
         self.env_state = EnvState(self.env)
-        self._lacking = ""
-        with seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
+        with default_modes(), seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
             self.build()
+        self._unlisted = Unlisted(self)
 
     @classmethod
     def suits_a_gpu(cls, observations: Codec, options: Mapping[str, Any]) -> bool:
         """Whether device="auto" takes a GPU. It costs a wait each step, which a small network never wins back."""
         return True
+
+    @classmethod
+    def policy_settings(cls) -> set[str]:
+        """The settings that a run which starts from this agent's policy takes over."""
+        return cls.settings_class.model_fields.keys() - AgentSettings.model_fields.keys() | set(SEEN_AS)
 
     def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that depend on the env, or on the `options` given."""
@@ -183,10 +187,12 @@ class Agent(Stateful, ABC):
         return self.get_policy()
 
     def checked(self, policy: Policy) -> Policy:
-        """One of this agent's policies, taking what a built-in one takes."""
-        if type(policy).__module__.startswith("explore_agents."):
+        """One of this agent's policies, taking what a built-in one takes, with the statistics that it needs."""
+        if not type(policy).__module__.startswith("explore_agents."):
+            policy = CheckedPolicy(policy, self.observations, self.mask_width)
+        if isinstance(policy, NormalizedPolicy) or not (statistics := self.env_state.states(OBSERVATIONS)):
             return policy
-        return CheckedPolicy(policy, self.observations, self.mask_width)
+        return NormalizedPolicy(policy, statistics, has_env=self.can_learn)
 
     @property
     def mask_width(self) -> int | None:
@@ -240,8 +246,8 @@ class Agent(Stateful, ABC):
         `callback(agent)` is called every thousand steps or so. Training stops if it returns True.
         """
         until = self.steps + integer("steps", steps, low=0)
-        if self._lacking:
-            raise InputError(self._lacking)
+        self.env_state.require(*WRAPPER_NAMES if self.can_learn else ())
+        first = self.steps
         idle = 0
         while self.steps < until:
             before, start = self.steps, time.perf_counter()
@@ -250,6 +256,10 @@ class Agent(Stateful, ABC):
             idle = idle + 1 if self.steps == before else 0
             if idle >= _MOST_IDLE_CALLS:
                 raise InputError(f"{type(self).__name__}.advance takes no steps. It must call step_envs.")
+            if before == first:  # so that it is known before much is at stake
+                self._unlisted.require_saveable()
+            if self.steps >= _MOST_STEPS_UNPAID or self.steps >= until >= ROUND:
+                self._require_bonus_used()
             self.logger.set("time/steps_per_second", (self.steps - before) / (time.perf_counter() - start))
             if self.episode_return is not None:
                 self.logger.set("episode/return_last_100", self.episode_return)
@@ -260,10 +270,7 @@ class Agent(Stateful, ABC):
             if callback is not None and callback(self):
                 break
         self.logger.flush()
-        if self.intrinsic is not None and not self.intrinsic.steps and self.steps >= ROUND:
-            warnings.warn(
-                f"{type(self).__name__} has a bonus, but never calls intrinsic_reward.", stacklevel=1
-            )
+        self.env_state.keep()
         return self
 
     def predict(
@@ -283,9 +290,8 @@ class Agent(Stateful, ABC):
         """
         batch, single = self.observations.as_batch(obs, "obs")
         rows = len(self.observations.split(batch)[0])
-        policy = self.checked(self.get_policy())
-        if isinstance(policy, RepeatedActions):
-            policy = policy.policy
+        self.env_state.require(OBSERVATIONS)
+        policy = bare(self.checked(self.get_policy()))
         actions, self._prediction_state = policy.act(
             batch,
             self._prediction_state,
@@ -302,7 +308,8 @@ class Agent(Stateful, ABC):
 
     def checkpoint(self, *, replay: bool = True) -> dict[str, Any]:
         """The whole state. Without `replay`, its rows are left for the caller to fill in."""
-        checkpoint.warn_of_unsaved_weights(self)
+        checkpoint.require_listed_attributes(self)
+        self._unlisted.require_saveable()
         settings = self.settings.model_dump()
         recipe = {"seed": self.seed} | {name: value for name, value in settings.items() if is_plain(value)}
         if self.intrinsic is not None and self._recipe is not None:
@@ -324,6 +331,9 @@ class Agent(Stateful, ABC):
             },
             "wrappers": env_state.pop(BONUS),
             "normalizers": env_state,
+            "unlisted": self._unlisted.saved(),
+            "num_envs": self.env.num_envs,
+            **self.logger.position(),
         }
 
     @classmethod
@@ -333,14 +343,16 @@ class Agent(Stateful, ABC):
         env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
         **changes: Any,
     ) -> Self:
-        """The agent saved at `path`. Without an `env` it can only predict.
+        """The agent saved at `path`, which may be a run's folder. Without an `env` it can only predict.
 
         `changes` are constructor arguments, such as `device` or `log_dir`. A bonus that was given
         as an object or as "module:Class", or with code among its options, must be given again.
         An agent that was saved on a wrapped env learns on only in one that is wrapped alike, unless
         `bonus` says what takes the wrapper's place.
         """
-        return cls.from_checkpoint(load_checkpoint(path), env, **changes)
+        return cls.from_checkpoint(
+            read_agent(Path(path).expanduser(), replay=env is not None), env, **changes
+        )
 
     @classmethod
     def from_checkpoint(
@@ -359,8 +371,7 @@ class Agent(Stateful, ABC):
         lacks_rows = any(log["end"] > log["start"] and not log["pieces"] for log in saved["logs"].values())
         if agent.replay_buffers and lacks_rows:
             warnings.warn(
-                "A run's checkpoint has its replay beside it, so this starts with none. --resume keeps it.",
-                stacklevel=1,
+                "This checkpoint is apart from its run's replay, so it starts with none.", stacklevel=1
             )
         agent.restore(saved)
         return agent
@@ -377,10 +388,32 @@ class Agent(Stateful, ABC):
             self.load_state_dict(state)
             for name, ring in self.replay_buffers.items():
                 ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
+            self._unlisted.load(saved.get("unlisted", {}), (saved.get("num_envs", 0), self.env.num_envs))
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
-        self.logger.resume_from(self.steps)
-        self._lacking = self.env_state.resume(checkpoint.env_state_of(saved), learning=self.can_learn)
+        self.logger.resume_from(self.steps, saved)
+        self.env_state.resume(checkpoint.env_state_of(saved))
+        self.env_state.require(*[OBSERVATIONS] * self.can_learn)
+
+    def start_from(self, saved: Mapping[str, Any]) -> None:
+        """Take the policy of what `checkpoint` returned. Steps, the bonus, optimisers and replay stay new."""
+        checkpoint.require_loadable(saved, type(self))
+        checkpoint.require_same_shapes(saved, self.observations, self.env.single_action_space)
+        try:
+            self.take_policy(saved)
+        except (RuntimeError, LookupError) as error:
+            raise InputError(
+                f"The policy of init does not fit this env or these settings: {error}"
+            ) from error
+        if statistics := saved["normalizers"].get(OBSERVATIONS):
+            self.env_state.resume({OBSERVATIONS: statistics})
+            self.env_state.require(OBSERVATIONS)
+
+    def take_policy(self, saved: Mapping[str, Any]) -> None:
+        """By default, all that a subclass saves."""
+        own = {key: part for key, part in saved["state"].items() if key not in Agent.stateful}
+        self.load_state_dict(self.state_dict() | own)
+        self._unlisted.load(saved.get("unlisted", {}), (saved.get("num_envs", 0), self.env.num_envs))
 
     def step_envs(self, action: NumpyArray, meanwhile: Callable[[], None] | None = None) -> Step:
         """Step the envs. The extrinsic reward comes back clipped and weighted as the settings ask."""
@@ -414,6 +447,12 @@ class Agent(Stateful, ABC):
                 f"{type(self).__name__} needs a Discrete action space, not {space}. PPO takes the others."
             )
         return int(space.n), int(space.start)
+
+    def _require_bonus_used(self) -> None:
+        if self.intrinsic is not None and not self.intrinsic.steps:
+            raise InputError(
+                f"{type(self).__name__} has a bonus, but never calls intrinsic_reward. Call it, or give no bonus."
+            )
 
     def _check_ranks(self) -> None:
         if self.ranks.size > 1 and not self.spans_ranks:

@@ -1,7 +1,6 @@
 """Stepping a vector env for an agent: true transitions, split rewards and true scores."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from explore.core.transitions import Transitions
 from explore.logs.coverage import Coverage
 from explore.logs.episodes import InfoLog
 from explore.logs.logger import Logger
+from explore.spaces import Codec
 from explore.steps.decoder import StepDecoder
 from explore.steps.infos import as_dict, reached
 from explore.steps.values import device_of, read_reset, read_step
@@ -90,8 +90,10 @@ class Collector(Stateful):
         """Valid transitions so far, over all envs."""
         self.scores = Scores()
         self.coverage = Coverage(self.decoder.observations, logger)
-        self._rewards = RewardSplitter(env)
+        self.used: Codec | None = None
+        """The part of each observation to check, unless whoever reads it does."""
         self.games = Games(env, self.scores, logger)
+        self._rewards = RewardSplitter(env, self.games.rewards.note_changes_outside_the_bonus)
         self._infos = InfoLog(log_info, logger)
         self.masks = None
         if action_mask is not None:
@@ -127,13 +129,11 @@ class Collector(Stateful):
         if not np.isfinite(reward).all():
             raise InputError(f"The env's reward is NaN or infinite after {self.steps:,} steps.")
         rewards = self._rewards.split(reward, info)
-        extrinsic = games.true_reward(rewards.extrinsic, info)
+        extrinsic = games.rewards.of_the_env(rewards.extrinsic, info)
         transitions = decoder.step(map_tree(lambda rows: rows[None], action), obs, done, info, extrinsic)
-        decoder.observations.checked(transitions.next_obs, transitions.valid.shape, "The env's observation")
+        self._check(transitions.next_obs, transitions.valid.shape)
         valid = transitions.valid[0]
         self.steps += int(np.count_nonzero(valid))
-        if self.scores.first_reward_step is None and (extrinsic > 0).any():
-            self.scores.first_reward_step = self.steps
         earned = extrinsic * valid
         score = self.returns + earned
         self.returns[:] = score
@@ -142,7 +142,7 @@ class Collector(Stateful):
         self._infos.add(info, done & valid)
         next_mask = None if self.masks is None else self.masks.step(info, decoder.resetting)
         same_step = decoder.mode is AutoresetMode.SAME_STEP
-        life_lost = games.add(earned, valid, terminated, done, info, same_step=same_step)
+        life_lost = games.add(earned, valid, terminated, done, info, same_step=same_step, steps=self.steps)
         if decoder.mode is AutoresetMode.DISABLED and done.any():
             self._reset(done)
         return Step(
@@ -176,7 +176,7 @@ class Collector(Stateful):
     def _start(self) -> None:
         obs, info = read_reset(self.env.reset(seed=derive_seed(self._seed, f"envs from step {self.steps}")))
         restarted = self.decoder.reset(obs)
-        self.decoder.observations.checked(self.decoder.obs, (self.env.num_envs,), "The env's observation")
+        self._check(self.decoder.obs, (self.env.num_envs,))
         self._rewards.start()
         self.games.start(info)
         if self.masks is not None:
@@ -184,6 +184,10 @@ class Collector(Stateful):
         self.returns[:] = 0
         self._device = device_of(obs)
         self._started = True
+
+    def _check(self, obs: Tree, lead: tuple[int, ...]) -> None:
+        if self.used is not None:
+            self.used.checked(obs, lead, "The env's observation")
 
     def _reset(self, mask: NumpyArray) -> NumpyArray:
         obs, info = read_reset(self.env.reset(options={"reset_mask": mask.copy()}))
@@ -214,12 +218,13 @@ class Rewards(NamedTuple):
 
 
 class RewardSplitter:
-    def __init__(self, env: AnyVectorEnv) -> None:
+    def __init__(self, env: AnyVectorEnv, note_changes: Callable[[], None]) -> None:
+        """`note_changes` is called if a reward from another process is not the sum of the parts in its info."""
+        self._note_changes = note_changes
         self._wrappers = find_wrappers(env)
         # They are asked directly where they can be, since behind a frame skip the info shows only one frame.
         if sum(wrapper.take_sums().shape[1] for wrapper in self._wrappers) != env.num_envs:
             self._wrappers = []
-        self._warned = False
 
     def start(self) -> None:
         """Forget the rewards from before a reset."""
@@ -241,13 +246,8 @@ class RewardSplitter:
         change = reward - (weight * extrinsic + bonus)
         rounding = 1e-6 * (np.abs(weight * extrinsic) + np.abs(bonus))  # of float32
         change[np.abs(change) <= rounding] = 0
-        if not self._wrappers and change.any() and not self._warned:
-            self._warned = True
-            warnings.warn(
-                "The reward is not the sum of the two parts in the info, so the logged score misses any frames "
-                "that a wrapper outside the bonus skips. Wrap the vector env, not each sub-env.",
-                stacklevel=1,
-            )
+        if not self._wrappers and change.any():
+            self._note_changes()
         if weight == 0:
             return Rewards(extrinsic, extrinsic, bonus + change)
         return Rewards(extrinsic, extrinsic + change / weight, bonus)

@@ -10,18 +10,41 @@ from typing import Any, ClassVar
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
+from explore.core.arrays import Tree
 from explore.core.errors import InputError, number
 from explore.core.schedule import LinearSchedule, checked_coefficient
 from explore.core.seeding import seeded_torch
-from explore.core.state import Saved
+from explore.core.state import Saved, restore
 from explore.networks.layers import computing_in, is_frame, resolve_precision
 from explore.networks.training import Adam
 from explore.spaces import Codec, Features
-from explore_agents.core.agent import Agent
+from explore_agents.core.agent import SEEN_AS, Agent
+from explore_agents.core.policy import BuiltInPolicy
 from explore_agents.networks.encoders import NETWORKS, NetworkSettings, network_choice
 from explore_agents.networks.inputs import NormalizedFeatures
 
 _SMALL = 30_000  # weights
+_SHAPE_THE_WEIGHTS = {"network", "hidden", "normalize_observations", "recurrent", "duelling", "layer_norm"}
+
+
+class DeepPolicy(BuiltInPolicy):
+    """A network's policy. These two methods use nothing but torch, so that they can be exported."""
+
+    model: torch.nn.Module
+    memory_width = 0
+    first_action = 0
+
+    @abstractmethod
+    def outputs(
+        self, obs: Tree, memory: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """Logits, values or means, [B, width], and a recurrent network's next memory."""
+
+    def best_actions(self, outputs: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        """As the env takes them."""
+        return (outputs if mask is None else outputs.where(mask, -torch.inf)).argmax(
+            dim=1
+        ) + self.first_action
 
 
 class DeepAgent(Agent):
@@ -33,6 +56,20 @@ class DeepAgent(Agent):
     def suits_a_gpu(cls, observations: Codec, options: Mapping[str, Any]) -> bool:
         own_network = options.get("network", "mlp") != "mlp" or options.get("hidden") is not None
         return _has_frames(observations) or own_network
+
+    @classmethod
+    def policy_settings(cls) -> set[str]:
+        return {*SEEN_AS, *_SHAPE_THE_WEIGHTS, "action_mask", "action_repeat"}
+
+    def start_from(self, saved: Mapping[str, Any]) -> None:
+        for name in sorted(_SHAPE_THE_WEIGHTS & saved["recipe"].keys() | {"reading"}):
+            if (then := saved["recipe"][name]) != (now := getattr(self.settings, name, then)):
+                raise InputError(f"The policy of init has {name}={then!r}, and does not fit {now!r}.")
+        super().start_from(saved)
+
+    def take_policy(self, saved: Mapping[str, Any]) -> None:
+        for name in ("model", "target", "features"):
+            restore(getattr(self, name), saved["state"][name])
 
     def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
         pixels = _has_frames(self.observations)

@@ -31,9 +31,12 @@ _SINGLE_GAME_OPTIONS = {"observe": "frames", "diagonals": True}
 
 
 def make_vector_env(
-    name: str, num_envs: int, options: Mapping[str, Any], *, render: bool = False
+    name: str, num_envs: int, options: Mapping[str, Any], *, seed: int = 0, render: bool = False
 ) -> AnyVectorEnv:
-    """`num_envs` copies of a Gymnasium id, a "module:id" or a "module:callable", able to `render` if asked."""
+    """`num_envs` copies of a Gymnasium id, a "module:id" or a "module:callable", able to `render` if asked.
+
+    What makes a batched env is given `num_envs` and `seed` if it takes them. Otherwise it has its own size.
+    """
     name, options = resolve_env_name(name), complete_env_options(name, options)
     make: Callable[..., Any]
     try:
@@ -44,19 +47,43 @@ def make_vector_env(
                 return explore_envs.show_room(explore_envs.make_atari(name, num_envs, **options))
             options.pop("threads", None)
             make = functools.partial(explore_envs.AtariGame, name)
+        elif name not in gymnasium.registry:
+            make = import_object(name)
+        elif gymnasium.registry[name].entry_point is None:
+            return agent_env(gymnasium.make_vec(name, num_envs, **options))
         else:
-            make = (
-                functools.partial(gymnasium.make, name) if name in gymnasium.registry else import_object(name)
-            )
+            make = functools.partial(gymnasium.make, name)
         if render and _renders(name):
             options["render_mode"] = "rgb_array"
-        envs = [make(**options) for _ in range(num_envs)]
+        needed, optional = _batch_keywords(name, {"num_envs": num_envs, "seed": seed % 2**31})
+        first = make(**needed | options)
+        if is_batched(first):
+            if optional.keys() - options.keys():
+                as_vector_env(first).close()
+                first = make(**needed | optional | options)
+            return as_vector_env(first)
+        envs = [first, *(make(**needed | options) for _ in range(num_envs - 1))]
     except (TypeError, ValueError, LookupError, gymnasium.error.Error) as error:
         cause = repr(error) if isinstance(error, LookupError) else error
         raise InputError(f"Cannot make {name}: {cause}") from error
-    if not isinstance(envs[0], gymnasium.Env) or is_batched(envs[0]):
-        raise InputError(f"{name} must return one gymnasium.Env, not {envs[0]!r}.")
+    if not isinstance(first, gymnasium.Env):
+        raise InputError(f"{name} must return a gymnasium.Env or a batched env, not {first!r}.")
     return vectorise(*map(explore_envs.show_grid_cell, envs))
+
+
+def _batch_keywords(name: str, values: dict[str, int]) -> tuple[dict[str, int], dict[str, int]]:
+    """Those of `values` that an env's maker needs, and those that it may take. A single env may mean otherwise."""
+    spec = gymnasium.registry.get(name)
+    maker: Any = import_object(name) if spec is None else spec.entry_point
+    parameters = inspect.signature(load_env_creator(maker) if isinstance(maker, str) else maker).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    # Any `**kwargs` may be for the sub-envs, which take no seed. envpool can be seeded in no other way.
+    unnamed = [] if not takes_any else ["num_envs", "seed"] if name.startswith("envpool") else ["num_envs"]
+    taken = {key: value for key, value in values.items() if key in parameters or key in unnamed}
+    needed = {key for key, each in parameters.items() if each.default is each.empty and spec is None}
+    return {key: taken[key] for key in taken.keys() & needed}, {
+        key: taken[key] for key in taken.keys() - needed
+    }
 
 
 def _renders(name: str) -> bool:
@@ -143,7 +170,7 @@ def complete_env_options(name: str, options: Mapping[str, Any]) -> dict[str, Any
         defaults = {**dataclasses.asdict(protocol), "ram": False, **_SINGLE_GAME_OPTIONS}
         known: set[str] | None = {*defaults, "threads"}
     elif spec is not None:
-        known = _keywords(spec.entry_point, also="max_episode_steps")
+        known = _keywords(spec.entry_point or spec.vector_entry_point, also="max_episode_steps")
     else:
         known = _keywords(import_object(name))
     for option in options:

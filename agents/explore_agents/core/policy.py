@@ -7,6 +7,7 @@ import numpy as np
 
 from explore.core.arrays import NumpyArray, Tree, map_tree, to_numpy
 from explore.core.errors import InputError
+from explore.core.state import State
 from explore.spaces import Codec
 from explore_agents.core.masks import checked_mask
 
@@ -108,6 +109,30 @@ class RepeatedActions:
         if not left or (first is not None and np.all(first)):
             (action, inner), left = self.policy.act(obs, inner, first=first, **others), self.steps
         return action, (action, left - 1, inner)
+
+
+class NormalizedPolicy:
+    """A policy that was trained under `NormalizeObservation`, with the statistics that its env must use.
+
+    Args:
+        has_env: whether some env is known to use them. Otherwise only `evaluate_policy` can play it.
+    """
+
+    def __init__(self, policy: Policy, statistics: list[State], has_env: bool) -> None:
+        self.policy, self.statistics, self.has_env = policy, statistics, has_env
+
+    def act(self, obs: Tree, state: Any = None, **situation: Any) -> tuple[Any, Any]:
+        if not self.has_env:
+            raise InputError(
+                "This policy was trained under NormalizeObservation. Load it with env=, which gives that "
+                "wrapper its statistics, or play it with evaluate_policy."
+            )
+        return self.policy.act(obs, state, **situation)
+
+
+def bare(policy: Policy) -> Policy:
+    """What decides afresh at every call, from the observations as they are given."""
+    return bare(policy.policy) if isinstance(policy, RepeatedActions | NormalizedPolicy) else policy
 
 
 def repeated(policy: Policy, steps: int) -> Policy:

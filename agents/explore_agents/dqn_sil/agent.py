@@ -15,6 +15,7 @@ from explore.core.errors import InputError
 from explore.core.seeding import seeded_weights
 from explore.core.state import Saved
 from explore.networks.layers import is_frame
+from explore.wrappers.base import find_wrapper
 from explore_agents import choice
 from explore_agents.core.collector import Step
 from explore_agents.core.masks import masked
@@ -119,6 +120,8 @@ class DQNSIL(OffPolicyAgent):
         self.who_acts = ReturnThenExplore(envs, settings, self.random)
         self._held = HeldActions(envs, actions, settings, self.random)
         self._losses: list[torch.Tensor] = []
+        self._has_background = False
+        self._wrapper = find_wrapper(self.env)
         self._start_afresh()
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -129,14 +132,23 @@ class DQNSIL(OffPolicyAgent):
 
     def get_policy(self) -> Policy:
         """The target network's: being an average over many updates, it plays more steadily."""
-        policy = ImitationPolicy(
-            self.format, self.target, self.settings.temperature, self._first_action, self.mask_width
+        seen = ShrunkFormat(
+            self.features, self.observations, self.settings.architecture.side, self.action_repeat
         )
-        return repeated(policy, self.action_repeat)
+        policy = ImitationPolicy(
+            seen, self.target, self.settings.temperature, self._first_action, self.mask_width
+        )
+        return self.checked(repeated(policy, self.action_repeat))
+
+    def take_policy(self, saved: Mapping[str, Any]) -> None:
+        super().take_policy(saved)
+        if self.lives_display is not None and saved["state"]["lives_display"] is not None:
+            self.lives_display.load_state_dict(saved["state"]["lives_display"])
+        self._has_background = True
 
     def act(self) -> None:
         frames = self.current_frames()
-        if not self.steps:
+        if not (self.steps or self._has_background):
             for network in (self.model, self.target):
                 network.encoder.set_background(self.inputs(frames))
         self.who_acts.start(self._first)
@@ -293,7 +305,10 @@ class DQNSIL(OffPolicyAgent):
 
     @property
     def _beta(self) -> float:
-        return FIXED.beta if self.intrinsic is None else self.intrinsic.beta_now
+        if self.intrinsic is not None:
+            return self.intrinsic.beta_now
+        chosen = None if self._wrapper is None else self._wrapper.chosen_beta
+        return FIXED.beta if chosen is None else chosen
 
     def _novelty_of(self, bonus: NumpyArray, life_lost: NumpyArray) -> NumpyArray:
         """Novelty also sets priorities and ε, so a coefficient of 0 has to switch it off here."""

@@ -12,8 +12,9 @@ from explore.core.arrays import NumpyArray, Tree, to_numpy
 from explore.core.state import Stateful
 from explore.networks.layers import Linear, Output, is_frame
 from explore_agents.choice import boltzmann
+from explore_agents.core.deep import DeepPolicy
 from explore_agents.core.masks import masked
-from explore_agents.core.policy import BuiltInPolicy, Situation
+from explore_agents.core.policy import Situation
 from explore_agents.dqn_sil.settings import FIXED
 from explore_agents.maths import duel
 from explore_agents.networks.encoders import NetworkSettings, Shapes, make_stem, relu
@@ -130,7 +131,7 @@ class LivesDisplay(Stateful):
         return np.asarray(between > FIXED.lives_explained * total + 1)  # the 1 is for rounding
 
 
-class ImitationPolicy(BuiltInPolicy):
+class ImitationPolicy(DeepPolicy):
     """The policy head alone. It goes by its own guess at the count of rewards."""
 
     def __init__(
@@ -145,14 +146,17 @@ class ImitationPolicy(BuiltInPolicy):
         self.format = format
         self.model = model
         self.temperature = temperature
-        self._first_action = first_action
+        self.first_action = first_action
+
+    def outputs(self, obs: Tree, memory: torch.Tensor | None = None) -> tuple[torch.Tensor, None]:
+        inputs = self.format.inputs(self.format.to_stacks(obs))
+        unused_counts = inputs[0].new_zeros(inputs[0].shape[0], dtype=torch.int64)
+        return self.model(inputs, unused_counts).logits, None
 
     @torch.no_grad()
     def act_on_batch(
         self, obs: Tree, state: None, situation: Situation, rng: np.random.Generator | None
     ) -> tuple[NumpyArray, None]:
-        inputs = self.format.inputs(self.format.to_stacks(obs))
-        unused_counts = inputs[0].new_zeros(len(inputs[0]), dtype=torch.int64)
-        logits = masked(to_numpy(self.model(inputs, unused_counts).logits), situation.mask)
+        logits = masked(to_numpy(self.outputs(obs)[0]), situation.mask)
         action = logits.argmax(axis=1) if rng is None else boltzmann(logits, self.temperature, rng)
-        return action + self._first_action, None
+        return action + self.first_action, None

@@ -10,12 +10,15 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from explore.core.arrays import NumpyArray, to_numpy
+from explore.core.arrays import NumpyArray, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.spaces import Categories, Codec, Numbers
 from explore_agents.choice import gaussian_noise
 
 _NEVER = -1e9  # a logit of −∞ would make the entropy NaN
+_NO_LIMIT = (
+    1e9  # half of a range. MuJoCo writes ±1e10 for an actuator with none, and others float32's largest
+)
 
 
 class ActionDistribution(nn.Module, ABC):
@@ -37,6 +40,10 @@ class ActionDistribution(nn.Module, ABC):
     @abstractmethod
     def to_env(self, actions: NumpyArray) -> NumpyArray:
         """Sampled actions, in the env's space."""
+
+    @abstractmethod
+    def best(self, outputs: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        """The most likely actions in the env's space, in torch alone."""
 
     @abstractmethod
     def forward(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -70,6 +77,13 @@ class Categorical(ActionDistribution):
     def to_env(self, actions: NumpyArray) -> NumpyArray:
         return np.asarray(actions + self._leaf.low, self._leaf.dtype).reshape(-1, *self._leaf.shape)
 
+    def best(self, outputs: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        if mask is not None:
+            columns = np.cumsum(self._padding.ravel() == 0) - 1
+            outputs = outputs.where(mask[:, to_tensor(columns)], _NEVER)
+        choices = (outputs.view(-1, *self.padding.shape) + self.padding).argmax(-1)
+        return self._leaf.tensor(choices + to_tensor(self._leaf.low)).reshape(-1, *self._leaf.shape)
+
     def forward(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         log_probs = (outputs.view(-1, *self.padding.shape) + self.padding).log_softmax(-1)
         entropy = -(log_probs.exp() * log_probs).sum() / len(outputs)
@@ -82,9 +96,11 @@ class Gaussian(ActionDistribution):
     The env gets the action clipped to its bounds; the probability is that of the unclipped one.
     """
 
-    def __init__(self, leaf: Numbers) -> None:
+    def __init__(self, leaf: Numbers, bounded: NumpyArray) -> None:
         super().__init__()
         self._leaf, self.width = leaf, leaf.size
+        low, high = np.where(bounded, leaf.low, -1.0), np.where(bounded, leaf.high, 1.0)
+        self._centre, self._radius = np.array([(low + high) / 2, (high - low) / 2], np.float32)
         self.log_std = nn.Parameter(torch.zeros(leaf.size))
 
     def sample(self, outputs: NumpyArray, rng: np.random.Generator | None) -> NumpyArray:
@@ -96,8 +112,14 @@ class Gaussian(ActionDistribution):
 
     def to_env(self, actions: NumpyArray) -> NumpyArray:
         leaf = self._leaf
-        scaled = (leaf.centre.numpy() + leaf.radius.numpy() * actions).astype(leaf.dtype)
+        scaled = (self._centre + self._radius * actions).astype(leaf.dtype)
         return np.asarray(scaled.clip(leaf.low, leaf.high)).reshape(-1, *leaf.shape)
+
+    def best(self, outputs: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        centre, radius, low, high = map(
+            to_tensor, (self._centre, self._radius, self._leaf.low, self._leaf.high)
+        )
+        return self._leaf.tensor(centre + radius * outputs).clamp(low, high).reshape(-1, *self._leaf.shape)
 
     def forward(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         log_normaliser = self.log_std.sum() + self.width * math.log(2 * math.pi) / 2
@@ -105,12 +127,13 @@ class Gaussian(ActionDistribution):
         return -distances / 2 - log_normaliser, log_normaliser + self.width / 2
 
 
-def distribution_for(action_space: Space[Any]) -> ActionDistribution:
+def distribution_for(action_space: Space[Any], reading: int = 4) -> ActionDistribution:
     leaf = Codec(action_space, layout="vector", role="action").leaves[0]
     if isinstance(leaf, Categories) and not leaf.path:
         return Categorical(leaf)
     if isinstance(leaf, Numbers) and not leaf.path and leaf.dtype.kind == "f":
-        return Gaussian(leaf)
+        is_limited = leaf.high.astype(float) / 2 - leaf.low.astype(float) / 2 < _NO_LIMIT
+        return Gaussian(leaf, is_limited if reading > 3 else leaf.bounded)
     raise InputError(
         f"PPO cannot act in {action_space}. Supported: Discrete, MultiDiscrete, MultiBinary, float Box."
     )

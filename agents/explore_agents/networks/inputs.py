@@ -72,4 +72,4 @@ class NormalizedFeatures(Features):
 
 class _Unscaled(Numbers):
     def features(self, tensor: torch.Tensor, centred: bool) -> torch.Tensor:
-        return tensor.reshape(len(tensor), self.size).float()
+        return tensor.reshape(tensor.shape[0], self.size).float()

@@ -1,6 +1,7 @@
 """PPO, top to bottom: collect a rollout, score its intrinsic rewards, estimate advantages, update."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,11 @@ class PPO(DeepAgent):
         self.actor = Actor(learners, self.collector, self.dtype, upload)
 
     def get_policy(self) -> Policy:
-        return PPOPolicy(self.features, self.model, self.mask_width)
+        return self.checked(PPOPolicy(self.features, self.model, self.mask_width))
+
+    def take_policy(self, saved: Mapping[str, Any]) -> None:
+        for learner in filter(None, (self.exploiter, self.explorer)):
+            learner.adopt(saved["state"])
 
     def advance(self, until: int) -> None:
         with self.acting():
@@ -156,7 +161,7 @@ class PPO(DeepAgent):
             shown, is_behind = self.best_episodes.lesson(self.turns)
             self.logger.set("policy/imitated_steps", 0 if shown is None else len(shown.first))
             if is_behind:
-                self.exploiter.adopt(self.explorer)
+                self.exploiter.adopt(self.explorer.state_dict())
                 return  # its rows came from the policy that it no longer is
         if (own := valid & ~exploring).any():
             # It takes as many gradient steps as it would alone, on fewer rows each.
@@ -164,7 +169,7 @@ class PPO(DeepAgent):
             self.log_losses(TERMS, self.exploiter.update(rollout, own, *estimates, shown, size))
 
     def _learner(self, features: Features, name: str, weights: tuple[float, float]) -> Learner:
-        distribution = distribution_for(self.env.single_action_space)
+        distribution = distribution_for(self.env.single_action_space, self.settings.reading)
         with seeded_weights(self.seed, name):
             model = ActorCritic(features.shapes, distribution, self.settings).to(self.device)
         return Learner(model, features, self.optimiser_for(model), self.settings, self.dtype, weights)

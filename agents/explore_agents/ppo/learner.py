@@ -1,6 +1,7 @@
 """One policy with its critic, and how PPO's loss trains them on a rollout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from explore_agents import maths
 from explore_agents.core.distributed import Ranks
 from explore_agents.networks.inputs import NormalizedFeatures
 from explore_agents.ppo.imitation import Shown
-from explore_agents.ppo.networks import ActorCritic, PopArt, RecurrentState
+from explore_agents.ppo.networks import LEAST_VARIANCE, ActorCritic, PopArt, RecurrentState
 from explore_agents.ppo.rollout import Rollout, Targets, minibatches
 from explore_agents.ppo.settings import PPOSettings
 
@@ -43,7 +44,7 @@ class Learner(Stateful):
         self._settings, self._dtype, self._device = settings, dtype, features.device
         self._weights = np.array(weights, np.float32)
         self._head_weights = to_tensor(self._weights, self._device)
-        self._value_scales = self._head_weights.clone()
+        self._value_scales, self._value_units = self._head_weights.clone(), self._head_weights.clone()
         self._loss = self.loss
         self._encoder: Callable[[Sequence[torch.Tensor]], torch.Tensor] = model.body
         if settings.compile and settings.recurrent:
@@ -97,13 +98,11 @@ class Learner(Stateful):
             history.append(terms.clone() if settings.compile else terms)  # a CUDA graph reuses its outputs
         return history
 
-    def adopt(self, other: "Learner") -> None:
-        """Act as `other` does from now on."""
-        acting = {
-            name: value for name, value in other.model.state_dict().items() if not name.startswith("critic")
-        }
+    def adopt(self, other: Mapping[str, Any]) -> None:
+        """Act from now on as the learner with this state does. Its critic was for another reward."""
+        acting = {name: value for name, value in other["model"].items() if not name.startswith("critic")}
         self.model.load_state_dict(acting, strict=False)
-        self.features.load_state_dict(other.features.state_dict())
+        self.features.load_state_dict(other["features"])
 
     def loss(
         self,
@@ -127,7 +126,9 @@ class Learner(Stateful):
         log_ratio = log_prob - targets.log_prob
         ratio = log_ratio.exp()
         policy_loss = maths.clipped_policy_loss(ratio, targets.advantage, settings.clip)
-        value_losses = nn.functional.mse_loss(values, targets.value, reduction="none").mean(dim=0)
+        value_losses = nn.functional.mse_loss(
+            values * self._value_units, targets.value * self._value_units, reduction="none"
+        ).mean(dim=0)
         value_losses = value_losses * self._value_scales
         loss = policy_loss.add(value_losses.sum(), alpha=settings.value_weight)
         loss = loss.sub(entropy, alpha=settings.entropy_weight)
@@ -161,4 +162,8 @@ class Learner(Stateful):
             self.model.critic.follow(self.target_moments)
             # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
             total = (self._head_weights * self.target_moments.variance).sum()
-            self._value_scales.copy_(self._head_weights / total.where(total > 0, 1))
+            total = total.where(total > LEAST_VARIANCE, 1)
+            # Errors are first brought to about 1 by a power of two, or their squares could leave float32's range.
+            unit = (-total.log2() / 2).round().exp2()
+            self._value_units.copy_(self._head_weights * unit)
+            self._value_scales.copy_(self._head_weights / (total * unit**2))

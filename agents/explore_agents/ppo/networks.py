@@ -12,7 +12,8 @@ from explore.core.errors import InputError
 from explore.networks.layers import Output, orthogonal
 from explore.networks.statistics import Moments
 from explore.spaces import Features
-from explore_agents.core.policy import BuiltInPolicy, Situation
+from explore_agents.core.deep import DeepPolicy
+from explore_agents.core.policy import Situation
 from explore_agents.networks.distributions import ActionDistribution
 from explore_agents.networks.encoders import Encoder, relu
 from explore_agents.ppo.settings import PPOSettings
@@ -48,6 +49,10 @@ class Memory(nn.Module):
         return features + torch.cat(states), memory
 
 
+LEAST_VARIANCE = 1e-70
+"""Of value targets. float32 could not hold the reciprocal of a much smaller deviation."""
+
+
 class PopArt(Output):
     """Values μ + σ·(Wh + b). When μ and σ move, W and b make up for it (van Hasselt et al. 2016)."""
 
@@ -65,7 +70,7 @@ class PopArt(Output):
     @torch.no_grad()
     def follow(self, moments: Moments) -> None:
         """Take the moments of the targets. While a head's have all been equal, it gives just their mean."""
-        varies = moments.variance > 0
+        varies = moments.variance > LEAST_VARIANCE
         mean, deviation = moments.mean.float(), moments.variance.sqrt().where(varies, 1).float()
         self.weight.mul_((varies * self.deviation / deviation)[:, None])
         self.bias.copy_(varies * (self.deviation * self.bias + self.mean - mean) / deviation)
@@ -121,7 +126,7 @@ class ActorCritic(nn.Module):
         return self.unroll(self.body(inputs), RecurrentState(memory, to_tensor(opens[None], memory.device)))
 
     def empty_memory(self, rows: int) -> torch.Tensor:
-        return torch.zeros(rows, self.body.width, device=self.actor.weight.device)
+        return self.actor.weight.new_zeros(rows, self.body.width)
 
     def values(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         body = self.body if self.critic_body is None else self.critic_body
@@ -129,22 +134,36 @@ class ActorCritic(nn.Module):
         return values
 
 
-class PPOPolicy(BuiltInPolicy):
+class PPOPolicy(DeepPolicy):
     """Its state is the GRU's, or None."""
+
+    model: ActorCritic
 
     def __init__(self, features: Features, model: ActorCritic, mask_width: int | None) -> None:
         super().__init__(features.codec, mask_width)
         self.features, self.model = features, model
+        self.memory_width = 0 if model.memory is None else model.body.width
+
+    def outputs(
+        self, obs: Tree, memory: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        hidden = self.model.body(self.features(obs))
+        if self.model.memory is not None:
+            memory = self.model.memory.cell(hidden, memory)
+            hidden = hidden + memory
+        return self.model.actor(hidden), memory
+
+    def best_actions(self, outputs: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        return self.model.policy.best(outputs, mask)
 
     @torch.no_grad()
     def act_on_batch(
         self, obs: Tree, state: torch.Tensor | None, situation: Situation, rng: np.random.Generator | None
     ) -> tuple[NumpyArray, torch.Tensor | None]:
-        model, inputs = self.model, self.features(obs)
-        if model.memory is None:
-            outputs = model(inputs)[0]
-        else:
-            outputs, _, state = model.step(inputs, self._memory(state, situation.first), situation.first)
+        model = self.model
+        outputs, state = self.outputs(
+            obs, self._memory(state, situation.first) if self.memory_width else None
+        )
         parameters = to_numpy(outputs)
         if situation.mask is not None:
             parameters = parameters + model.policy.penalties(situation.mask)
@@ -163,4 +182,4 @@ class PPOPolicy(BuiltInPolicy):
                 f"The agent remembers {0 if state is None else len(state)} episodes, not {len(first)}. "
                 "Start new ones with first=True."
             )
-        return state
+        return state * to_tensor(~first[:, None], state.device)

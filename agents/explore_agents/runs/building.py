@@ -1,13 +1,15 @@
 """From a config to an agent, and back."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import explore_envs
-from explore.bonuses.registry import complete_options, known_options
+from explore.bonuses.registry import applicable, complete_options
 from explore.core.errors import InputError, unknown
+from explore.core.seeding import derive_seed
 from explore.spaces import Codec
 from explore_agents.core.agent import Agent
 from explore_agents.core.deep import torch_threads
@@ -45,7 +47,15 @@ def built_agent(config: RunConfig, log_dir: Path | None, ranks: int = 1) -> Iter
             stack.enter_context(torch_threads(config.threads))
             if explore_envs.is_atari(resolve_env_name(config.env)):
                 env_options = {"threads": config.threads, **env_options}
-        env = stack.enter_context(closing(make_vector_env(config.env, num_envs // ranks, env_options)))
+        seed = derive_seed(config.seed, f"envs of rank {os.environ.get('RANK', 0)}")
+        env = stack.enter_context(
+            closing(make_vector_env(config.env, num_envs // ranks, env_options, seed=seed))
+        )
+        if config.num_envs not in (None, env.num_envs * ranks):
+            raise InputError(
+                f"{config.env} makes {env.num_envs} envs, and num_envs is {config.num_envs}. Leave that out, or "
+                "give the function an argument num_envs."
+            )
         probes = {
             name: read_probe_file(name, source) if isinstance(source, str) else source
             for name, source in config.probes.items()
@@ -99,9 +109,7 @@ def completed(config: RunConfig, agent: Agent) -> RunConfig:
         "agent_options": agent.settings.model_dump(),
     }
     if agent.intrinsic is not None:
-        known = known_options(config.bonus)
-        given = {name: value for name, value in agent.bonus_defaults(config.bonus).items() if name in known}
-        given |= config.bonus_options
+        given = applicable(config.bonus, agent.bonus_defaults(config.bonus)) | config.bonus_options
         filled |= {
             "bonus_options": complete_options(config.bonus, agent.intrinsic.bonus, given),
             "bonus_classes": registered_classes(config.bonus),

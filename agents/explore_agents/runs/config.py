@@ -20,7 +20,7 @@ from explore_agents.dqn_sil import DQNSIL
 from explore_agents.migrations import implied_options, renamed_options
 from explore_agents.ppo import PPO
 from explore_agents.runs.files import config_path, read_yaml, user_path
-from explore_agents.runs.user_code import fingerprints, reference_to
+from explore_agents.runs.user_code import env_fingerprint, fingerprints, reference_to
 
 AGENTS: dict[str, type[Agent]] = {
     "ppo": PPO,
@@ -85,7 +85,7 @@ def _bonus_name(name: Any) -> Any:
     return name.strip().lower() if isinstance(name, str) and ":" not in name else name
 
 
-def _agent_name(name: Any) -> Any:
+def agent_name(name: Any) -> Any:
     """A user's agent is named by where it is, if it can be imported, so that any process finds it."""
     if isinstance(name, str) and ":" not in name:
         name = name.strip().lower()
@@ -124,13 +124,14 @@ class RunConfig(Settings):
     beta: Annotated[Real | Literal["auto"] | dict[str, Any] | None, Lowercase] = None
     normalize: bool | None = None
     probes: Options = Field(default_factory=dict)
-    agent: Annotated[str, BeforeValidator(_agent_name)] = "ppo"
+    agent: Annotated[str, BeforeValidator(agent_name)] = "ppo"
     agent_options: Annotated[dict[str, Any], BeforeValidator(_agent_options)] = Field(default_factory=dict)
+    init: Annotated[str | None, BeforeValidator(folder_name)] = None
     steps: Count = 500_000
     stop_at_return: Real | None = None
     eval_every: Count | None = None
     eval_episodes: Annotated[Count, Field(le=10**7)] = 10
-    eval_max_steps: Count = 27_000
+    eval_max_steps: Count | None = None
     seed: Whole = 0
     device: Annotated[str, Lowercase] = "auto"
     threads: Annotated[Count, Field(le=4096)] | None = None
@@ -140,7 +141,10 @@ class RunConfig(Settings):
     def migrated(self) -> "RunConfig":
         """The same run, in today's format."""
         options = implied_options(self.agent, self.version) | self.agent_options
-        return self.model_copy(update={"version": 4, "agent_options": options})
+        update: dict[str, Any] = {"version": 4, "agent_options": options}
+        if self.version < 4 and self.eval_max_steps == 27_000:  # then the default, which was written out
+            update["eval_max_steps"] = None
+        return self.model_copy(update=update)
 
     def seen_as(self) -> dict[str, Any]:
         """The agent's options that say how observations are read."""
@@ -148,7 +152,8 @@ class RunConfig(Settings):
 
     def fingerprints(self) -> dict[str, str]:
         """A hash of each piece of the user's code that the run names."""
-        return fingerprints(self.bonus, self.bonus_options, self.agent_options, {"agent": self.agent})
+        options = self.bonus_options, self.agent_options, {"agent": self.agent}
+        return fingerprints(self.bonus, *options) | env_fingerprint(self.env)
 
     def is_finished(self, steps: int, episodes: int, episode_return: float | None) -> bool:
         """A few lucky episodes are not enough to stop early."""
@@ -159,17 +164,25 @@ class RunConfig(Settings):
 
 def load_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> RunConfig:
     """A config from a file or a dict. An override's key may be dotted, as in "agent_options.gamma"."""
+    return parse_config(merged_values(source, overrides))
+
+
+def parse_config(values: Mapping[str, Any]) -> RunConfig:
+    return RunConfig.parse(values, "config key").migrated()
+
+
+def merged_values(source: ConfigSource | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
     values = read_values(source)
     if "envs" in values:
         raise InputError("This config has 'envs', as a sweep's does. Use `explore sweep`, or name one 'env'.")
     # Settings written for one bonus or agent would be wrong for the one that replaces it.
-    choices = ("bonus", _bonus_name, BONUS_KEYS), ("agent", _agent_name, ("agent_options",))
+    choices = ("bonus", _bonus_name, BONUS_KEYS), ("agent", agent_name, ("agent_options",))
     for choice, name_of, own_keys in choices:
         if choice in values and choice in overrides and name_of(overrides[choice]) != name_of(values[choice]):
             values = {key: value for key, value in values.items() if key not in own_keys}
     for dotted, value in overrides.items():
         set_dotted(values, dotted, value)
-    return RunConfig.parse(values, "config key").migrated()
+    return values
 
 
 def read_values(source: ConfigSource | None) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
     register_classes(config.bonus_classes)
     if config.bonus == "none":
         raise InputError("There is nothing to check without a bonus. Give one with --bonus.")
-    with closing(make_vector_env(config.env, _ENVS, config.env_options)) as env:
+    with closing(make_vector_env(config.env, _ENVS, config.env_options, seed=config.seed)) as env:
         spaces = env.single_observation_space, env.single_action_space
         settings = {"beta": config.beta, "normalize": config.normalize, "update_every": _UPDATE_EVERY}
         recipe = BonusRecipe(config.bonus, config.bonus_options, **settings)

@@ -1,28 +1,31 @@
 """Playing a run's policy: from a checkpoint, or now and then as it trains."""
 
 import os
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from explore.core.arrays import to_numpy
 from explore.core.errors import InputError, integer
-from explore.core.state import State
+from explore.core.seeding import derive_seed
+from explore.steps.envs import sub_envs
 from explore_agents.core.agent import Agent
-from explore_agents.core.checkpoint import BONUS, EnvState
 from explore_agents.core.collector import Step
+from explore_agents.core.env_state import EnvState
 from explore_agents.core.environments import AnyVectorEnv, make_vector_env
-from explore_agents.core.evaluation import evaluate_policy, play
-from explore_agents.core.policy import Policy
+from explore_agents.core.evaluation import collector_for, evaluate_policy, play
+from explore_agents.core.policy import NormalizedPolicy, Policy
 from explore_agents.migrations import load_checkpoint
 from explore_agents.runs.animation import Animation
 from explore_agents.runs.building import agent_class
-from explore_agents.runs.checkpoints import require_finite_policy
 from explore_agents.runs.config import AGENTS, RunConfig
 from explore_agents.runs.files import user_path
 from explore_agents.runs.folder import RunFolder
-from explore_agents.runs.user_code import register_classes
+from explore_agents.runs.terminal import say
+from explore_agents.runs.trust import require_trust
+from explore_agents.runs.user_code import changed_code, register_classes
 
 
 def evaluate(
@@ -31,7 +34,7 @@ def evaluate(
     *,
     seed: int = 0,
     deterministic: bool = False,
-    max_steps: int = 27_000,
+    max_steps: int | None = None,
     device: str = "auto",
     gif: str | os.PathLike[str] | None = None,
     gif_steps: int = 1000,
@@ -41,38 +44,35 @@ def evaluate(
 
     Args:
         deterministic: take the best action, and do not sample as the agent does at the end of training.
-        max_steps: an episode that has not ended by then counts as it stands.
-        gif: a file for up to `gif_steps` steps of one more episode, with the bonus traced beneath.
+        max_steps: an episode that has not ended by then counts as it stands. By default, the env's own
+            limit, or 200,000 if that is more.
+        gif: a .gif or .mp4 file for up to `gif_steps` steps of one more episode, with the bonus traced beneath.
         best: play the checkpoint that did best under `eval_every`.
     """
     episodes, seed = integer("episodes", episodes, high=10**7), integer("seed", seed, low=0)
-    max_steps, gif_steps = integer("max_steps", max_steps), integer("gif_steps", gif_steps)
-    config, path, saved = _read(run, best)
-    register_classes(config.bonus_classes)
-    changes: dict[str, Any] = {"device": device, "bonus": config.bonus, "bonus_options": config.bonus_options}
-    agent = agent_class(config).from_checkpoint(
-        {**saved, "normalizers": {}}, **changes, **config.agent_options
-    )
-    statistics = saved["normalizers"]
-    if gif is not None:
-        with closing(_envs(config, 1, statistics, render=True)) as env:
-            _film(agent, env, min(gif_steps, max_steps), seed, deterministic).save(Path(gif))
-    scores = _scores(agent, config, statistics, episodes, max_steps, seed=seed, deterministic=deterministic)
+    gif_steps = integer("gif_steps", gif_steps)
+    max_steps = None if max_steps is None else integer("max_steps", max_steps)
+    animation = None if gif is None else Animation(user_path(gif))
+    config, path, agent = opened(run, best, whole=True, device=device)
+    if animation is not None:
+        with closing(make_vector_env(config.env, 1, config.env_options, render=True)) as env:
+            _film(animation, agent, env, min(gif_steps, max_steps or gif_steps), seed, deterministic)
+    scores = _scores(agent, config, episodes, seed, max_steps=max_steps, deterministic=deterministic)
     return scores | {"steps": agent.steps, "checkpoint": str(path)}
 
 
 def load_policy(
-    path: str | os.PathLike[str], *, best: bool = False, device: str = "cpu", **settings: Any
+    path: str | os.PathLike[str], *, best: bool = False, device: str = "cpu", env: Any = None, **settings: Any
 ) -> Policy:
     """The policy in a run folder, or in a file that a built-in or registered agent saved.
 
     Args:
         best: of a run, take the checkpoint that did best under `eval_every`, and not the newest.
+        env: the env that you will play it in, if that has `NormalizeObservation`. It gets the saved statistics.
         settings: whatever a file cannot hold, such as `network=`.
     """
     if user_path(path).is_dir():
-        config, _, saved = _read(path, best)
-        cls, settings = agent_class(config), config.agent_options | settings
+        agent = opened(path, best, device=device, **settings)[2]
     elif best:
         raise InputError(f"best=True needs a run's folder, not {path}.")
     else:
@@ -81,60 +81,65 @@ def load_policy(
             raise InputError(
                 f"That file holds {saved['agent']}. Register it, or use its load(path).get_policy()."
             )
-        cls = classes[saved["agent"]]
-    agent = cls.from_checkpoint(saved, device=device, bonus=None, **settings)
-    return agent.checked(agent.get_policy())
+        agent = classes[saved["agent"]].from_checkpoint(saved, device=device, bonus=None, **settings)
+    policy = agent.checked(agent.get_policy())
+    if env is not None and isinstance(policy, NormalizedPolicy):
+        EnvState(env).normalize_by(policy.statistics)
+        policy.has_env = True
+    return policy
 
 
 def evaluate_in_training(agent: Agent, config: RunConfig) -> dict[str, Any]:
     """Every evaluation of a run meets the same episodes, which `explore eval` by default does not."""
-    statistics = {name: state for name, state in agent.env_state.state_dict().items() if name != BONUS}
-    seed = config.seed + 1_000_000
-    return _scores(agent, config, statistics, config.eval_episodes, config.eval_max_steps, seed=seed)
+    return _scores(
+        agent, config, config.eval_episodes, config.seed + 1_000_000, max_steps=config.eval_max_steps
+    )
 
 
-def _read(run: str | os.PathLike[str], best: bool) -> tuple[RunConfig, Path, Mapping[str, Any]]:
+def opened(
+    run: str | os.PathLike[str], best: bool, *, whole: bool = False, **changes: Any
+) -> tuple[RunConfig, Path, Agent]:
+    """A run's config, checkpoint and agent, with no env. If `whole`, it has its bonus and its env may be made."""
     folder = RunFolder.existing(run)
-    config, checkpoints = folder.read_config(), folder.checkpoints
-    if not best:
-        return config, *checkpoints.newest_whole(require_finite_policy)
-    if not checkpoints.best.exists():
-        raise InputError(f"{run} has no best checkpoint. A run keeps one if it is trained with eval_every.")
-    return config, checkpoints.best, load_checkpoint(checkpoints.best)
+    config, path, saved = folder.playable(best=best)
+    options = {name: value for name, value in config.agent_options.items() if name not in changes}
+    require_trust(config.model_dump() if whole else {"agent": config.agent, "options": options}, folder.path)
+    options["bonus"] = None
+    if whole:
+        register_classes(config.bonus_classes)
+        options |= {"bonus": config.bonus, "bonus_options": config.bonus_options}
+        if changed := changed_code(saved.get("code", {}), config.fingerprints()):
+            say(f"Since this checkpoint was trained, {changed} has changed.")
+    return config, path, agent_class(config).from_checkpoint(saved, **options | changes)
 
 
-def _scores(
-    agent: Agent, config: RunConfig, statistics: State, episodes: int, max_steps: int, **settings: Any
-) -> dict[str, Any]:
-    with closing(_envs(config, min(episodes, agent.default_envs), statistics)) as env:
+def _scores(agent: Agent, config: RunConfig, episodes: int, seed: int, **settings: Any) -> dict[str, Any]:
+    count, env_seed = min(episodes, agent.default_envs), derive_seed(seed, "evaluation")
+    with closing(make_vector_env(config.env, count, config.env_options, seed=env_seed)) as env:
         policy = agent.checked(agent.policy_for(env))
-        return evaluate_policy(
-            policy, env, episodes, max_steps=max_steps, action_mask=agent.action_mask, **settings
+        return evaluate_policy(policy, env, episodes, seed=seed, action_mask=agent.action_mask, **settings)
+
+
+def _film(
+    animation: Animation, agent: Agent, env: AnyVectorEnv, steps: int, seed: int, deterministic: bool
+) -> None:
+    single = next(iter(sub_envs(env)), None)
+    if single is None or single.render_mode != "rgb_array":
+        raise InputError(
+            "A film needs a single env that takes render_mode='rgb_array', and this one does not."
         )
-
-
-def _envs(config: RunConfig, count: int, statistics: State, *, render: bool = False) -> AnyVectorEnv:
-    """Where the run's envs normalised observations or rewards, these do it by the same statistics."""
-    env = make_vector_env(config.env, count, config.env_options, render=render)
-    if any(statistics.values()):
-        wrappers = EnvState(env)
-        wrappers.load_state_dict(statistics)
-        wrappers.freeze_statistics()
-    return env
-
-
-def _film(agent: Agent, env: AnyVectorEnv, steps: int, seed: int, deterministic: bool) -> Animation:
-    single = env.unwrapped.envs[0]  # type: ignore[attr-defined]
-    if single.render_mode != "rgb_array":
-        raise InputError("A GIF needs an env that takes render_mode='rgb_array', and this one does not.")
-    played = play(agent.checked(agent.policy_for(env)), env, seed, "film", deterministic, agent.action_mask)
-    animation = Animation()
-    for _, step in zip(range(steps), played, strict=False):
-        picture = single.last_picture if step.done[0] else single.render()
-        animation.add(picture, step.extrinsic_reward[0], _bonus(agent, step))
-        if step.done[0]:
-            break
-    return animation
+    policy, collector = (
+        agent.checked(agent.policy_for(env)),
+        collector_for(env, seed, "film", agent.action_mask),
+    )
+    with closing(play(policy, collector, None if deterministic else seed, "film")) as played:
+        for _, step in zip(range(steps), played, strict=False):
+            picture = getattr(single, "last_picture", None) if step.done[0] else None
+            score = np.nan_to_num(step.game_score[0], nan=collector.games.so_far[0])
+            animation.add(single.render() if picture is None else picture, score, _bonus(agent, step))
+            if step.done[0]:
+                break
+    animation.save()
 
 
 def _bonus(agent: Agent, step: Step) -> float | None:

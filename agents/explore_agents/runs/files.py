@@ -89,8 +89,8 @@ def _expanded_size(node: yaml.Node, sizes: dict[yaml.Node, float]) -> float:
 
 
 def _as_typed(key: object, value: yaml.Node) -> yaml.Node:
-    """`out` names a folder, even if it looks like a number, as 1.10 and 2024_01_15 do."""
-    if key == "out" and isinstance(value, yaml.ScalarNode) and value.tag != _NULL:
+    """`out` and `init` name folders, even if one looks like a number, as 1.10 and 2024_01_15 do."""
+    if key in ("out", "init") and isinstance(value, yaml.ScalarNode) and value.tag != _NULL:
         return yaml.ScalarNode(_TEXT, value.value)
     return value
 

@@ -14,9 +14,11 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from explore.core.errors import InputError
-from explore.core.state import PARTIAL, replaced_whole
+from explore.core.state import PARTIAL, State, replaced_whole
 from explore.logs.logger import FILE_SUFFIX
-from explore_agents.runs.checkpoints import Checkpoints
+from explore_agents.core.run_checkpoints import Checkpoints
+from explore_agents.migrations import load_checkpoint
+from explore_agents.runs.checkpoints import changed_settings, require_finite_policy
 from explore_agents.runs.config import RunConfig, load_config
 from explore_agents.runs.files import dump_yaml, read_probe_file, read_yaml, user_path
 
@@ -78,6 +80,27 @@ class RunFolder:
         """Defaults would stand in for whatever was cut off the file."""
         if missing := {"steps", "checkpoint_seconds"} - read_yaml(self.path / _CONFIG).keys():
             raise InputError(f"{self.path / _CONFIG} is incomplete: it lacks {max(missing)!r}.")
+
+    def require_trained_with(self, saved: State, config: RunConfig) -> None:
+        if changes := changed_settings(saved, config):
+            raise InputError(
+                f"The config.yaml of {self.path} is not the one that its checkpoint was trained with: "
+                f"{'; '.join(changes)}. Put that back, or start a new run from this file."
+            )
+
+    def playable(self, *, best: bool = False) -> tuple[RunConfig, Path, State]:
+        """The config, and the newest whole checkpoint or the best, if the two belong together."""
+        self.require_whole_config()
+        config = self.read_config()
+        path, saved = self.checkpoints.newest_whole(require_finite_policy)
+        self.require_trained_with(saved, config)
+        if not best:
+            return config, path, saved
+        if not self.checkpoints.best.exists():
+            raise InputError(
+                f"{self.path} has no best checkpoint. A run keeps one if it is trained with eval_every."
+            )
+        return config, self.checkpoints.best, load_checkpoint(self.checkpoints.best)
 
     def change_config(self, changes: Mapping[str, Any]) -> None:
         _write_text(self.path / _CONFIG, dump_yaml(read_yaml(self.path / _CONFIG) | dict(changes)))

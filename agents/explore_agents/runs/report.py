@@ -27,6 +27,7 @@ from explore_agents.runs.report_data import (
     on_grid,
     probability_of_improvement,
 )
+from explore_agents.runs.terminal import score_text
 
 _LEGEND = """\
 A run's score is its mean true return over its last 100 episodes. Score, coverage (rooms, cells or distinct
@@ -56,6 +57,8 @@ def report(
     sections = ["# Report", _LEGEND]
     for index, (env, groups) in enumerate(envs.items(), start=1):
         sections += [f"## {escaped(env)}", _remarks(groups), _table(groups), *_comparison(groups)]
+        said = (each for group in groups.values() for result in group.results for each in result.warnings)
+        sections += [f"**Warning:** {escaped(warning)}" for warning in dict.fromkeys(said)]
         if any(group.results for group in groups.values()):
             with matplotlib.rc_context({"text.parse_math": False}):  # names are text, dollars and all
                 save_figure(_picture(env, groups), folder / f"env-{index}.png")
@@ -68,7 +71,7 @@ def report(
 def _remarks(groups: Mapping[str, Group]) -> str:
     marks = {result.solved_at for group in groups.values() for result in group.results}
     left_out = sum(len(group.left_out) for group in groups.values())
-    scores = " or ".join(f"{mark:g}" for mark in sorted(mark for mark in marks if mark is not None))
+    scores = " or ".join(score_text(mark) for mark in sorted(mark for mark in marks if mark is not None))
     remarks = f"Solved at a score of {scores}." if scores else "No score is set to count as solved."
     if left_out:
         remarks += f" Runs that failed or have not finished, and are left out: {left_out}."
@@ -124,7 +127,7 @@ def _cells(group: Group) -> list[str]:
 
 def _score(scores: Sequence[float]) -> str:
     if not scores:
-        return "no episode ended"
+        return "no score"
     value, low, high = (_number(float(part)) for part in interquartile_mean(scores))
     return value if len(scores) == 1 else f"{value} [{low}, {high}]"
 
@@ -135,6 +138,8 @@ def _median_steps(steps: Sequence[float]) -> str:
 
 
 def _number(value: float) -> str:
+    if 0 < abs(value) < 0.005:
+        return f"{value:.2g}"
     return f"{value:z,.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
 
 

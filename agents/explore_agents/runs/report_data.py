@@ -14,6 +14,7 @@ from explore_agents.runs.config import MAY_CHANGE, RunConfig
 from explore_agents.runs.files import user_path
 from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.plots import read_curves
+from explore_agents.runs.sweep_job import warnings_of
 from explore_agents.runs.sweep_plan import experiment, read_manifest
 from explore_agents.runs.terminal import say
 
@@ -26,6 +27,7 @@ class Result(NamedTuple):
     summary: Mapping[str, Any]
     curves: Mapping[str, NumpyArray]
     solved_at: float | None
+    warnings: Sequence[str] = ()
 
     @property
     def score(self) -> float | None:
@@ -69,6 +71,7 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
     loose = {folder: RunFolder(folder).read_config() for folder, entry in entries.items() if not entry}
     groups: dict[str, dict[str, Group]] = {}
     experiments: dict[tuple[str, str], dict[str, Any] | None] = {}
+    networks: dict[tuple[str, str], Any] = {}
     for folder, entry in entries.items():
         # Runs from two places may share a name and nothing else.
         own = experiment(entry) | entry["code"] if entry else None
@@ -77,6 +80,11 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
         env, variant = entry["env"], entry["variant"]
         if experiments.setdefault((env, variant), own) != own:
             variant = f"{variant} ({place})"
+        network = (
+            RunFolder(folder).read_config().agent_options.get("network") if RunFolder(folder).is_run else None
+        )
+        if network is not None and networks.setdefault((env, variant), network) != network:
+            variant = f"{variant} network={network}"  # its default depends on the machine
         group = groups.setdefault(env, {}).setdefault(variant, Group([], []))
         summary = _summary(folder)
         if summary is None or not summary["finished"]:
@@ -89,7 +97,7 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
         threshold = getattr(gymnasium.registry.get(config.env), "reward_threshold", None)
         marks = (solved_at, entry["solved_at"], config.stop_at_return, threshold)
         mark = next((mark for mark in marks if mark is not None), None)
-        group.results.append(Result(config, summary, read_curves(folder), mark))
+        group.results.append(Result(config, summary, read_curves(folder), mark, warnings_of(folder)))
     return groups
 
 

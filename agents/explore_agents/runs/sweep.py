@@ -18,9 +18,9 @@ from explore_agents.runs.building import uses_a_gpu
 from explore_agents.runs.config import ConfigSource, RunConfig
 from explore_agents.runs.files import user_path
 from explore_agents.runs.folder import RunFolder, config_text, locked
-from explore_agents.runs.sweep_job import Job, attempt
+from explore_agents.runs.sweep_job import Job, attempt, warnings_of
 from explore_agents.runs.sweep_plan import add_to_manifest, load_sweep
-from explore_agents.runs.terminal import say, stop_requests
+from explore_agents.runs.terminal import say, score_text, stop_requests
 
 _TRIES = 3
 
@@ -79,6 +79,7 @@ class _Progress:
         self._out, self._configs = out, configs
         self.finished = [folder for folder in configs if self._is_finished(folder)]
         self.failed: dict[str, str] = {}
+        self._said: set[str] = set()
         say(f"Runs in {out}: {len(configs)}, with {len(self.finished)} finished.")
 
     @property
@@ -105,7 +106,7 @@ class _Progress:
         if self._is_finished(folder):
             self.finished.append(folder)
             summary = RunFolder(self._out / folder).read_summary() or {}
-            score = "none" if summary["episode_return"] is None else f"{summary['episode_return']:.4g}"
+            score = score_text(summary["episode_return"])
             outcome = f"score {score} after {summary['steps']:,} steps and {summary['seconds']:.0f} s"
         elif failure is not None or give_up:
             printed = f"Killed {_TRIES} times, perhaps for lack of memory." if failure is None else failure
@@ -117,6 +118,10 @@ class _Progress:
             outcome = "interrupted"
         done = len(self.finished) + len(self.failed)
         say(f"[{done}/{len(self._configs)}] {folder}: {outcome}")
+        for warning in warnings_of(self._out / folder):
+            if warning not in self._said:
+                self._said.add(warning)
+                say(f"  Warning: {warning}")
 
     def _is_finished(self, folder: str) -> bool:
         run = RunFolder(self._out / folder)

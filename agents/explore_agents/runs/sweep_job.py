@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MANIFEST = "sweep.json"
+WARNINGS = ".warnings.txt"
 FAILED = 3
 """The exit status of a run that raised an error."""
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -24,6 +25,12 @@ class Job(NamedTuple):
     wants_gpu: bool
     working_folder: Path
     import_path: Sequence[str]
+
+
+def warnings_of(run: Path) -> list[str]:
+    """Each warning that a sweep's run has given, once."""
+    file = run.with_name(run.name + WARNINGS)
+    return list(dict.fromkeys(file.read_text("utf-8", "replace").splitlines())) if file.exists() else []
 
 
 def attempt(job: Job, stop: threading.Event | None = None, gpu: str | None = None) -> str | None:

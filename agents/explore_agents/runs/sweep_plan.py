@@ -1,6 +1,7 @@
 """A sweep's config, the runs that it stands for, and sweep.json, which says what each folder holds."""
 
 import copy
+import hashlib
 import itertools
 import json
 import math
@@ -30,7 +31,9 @@ from explore_agents.runs.config import (
     set_dotted,
 )
 from explore_agents.runs.folder import RunFolder, config_text, read_json, write_json
+from explore_agents.runs.starting import init_folder
 from explore_agents.runs.sweep_job import MANIFEST
+from explore_agents.runs.trust import allow
 from explore_agents.runs.user_code import (
     changed_code,
     reference_to,
@@ -120,6 +123,7 @@ def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tup
             raise InputError(f"A sweep has {_INSTEAD[key]!r} in place of {key!r}.")
         if str(key).split(".")[0] not in (known := SweepConfig.model_fields | RunConfig.model_fields):
             raise unknown("sweep key", key, known.keys() - _INSTEAD)
+    allow(shared)
     own = {key: shared.pop(key) for key in SweepConfig.model_fields if key in shared}
     sweep = SweepConfig.parse(own, "sweep key")
     envs = {name: _on_env(name, keys, sweep) for name, keys in sweep.envs.items()}
@@ -138,12 +142,15 @@ def load_sweep(source: ConfigSource | None, overrides: Mapping[str, Any]) -> tup
                 f"the folder {run.folder}. Rename one."
             )
     seeds = {name: dict.fromkeys(env.seeds) for name, env in envs.items()}
-    return sweep, [
+    planned = [
         run._replace(config=run.config.model_copy(update={"seed": seed}))
         for seed in dict.fromkeys(itertools.chain(*seeds.values()))
         for run in runs.values()
         if seed in seeds[run.env]
     ]
+    for config in (run.config for run in planned if run.config.init is not None):
+        init_folder(config.init, config.seed)
+    return sweep, planned
 
 
 def _sections(keys: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -286,7 +293,7 @@ def add_to_manifest(sweep: Path, runs: Sequence[Run]) -> list[Run]:
     }
     begun = {Path(folder).parent: entry for folder, entry in earlier.items()}
     variants = {Path(run.folder).parent: run.config for run in runs}
-    hashes = {variant: config.fingerprints() for variant, config in variants.items()}
+    hashes = {variant: _fingerprints(config) for variant, config in variants.items()}
     entries, planned = {}, []
     for run in runs:
         variant = Path(run.folder).parent
@@ -305,8 +312,16 @@ def require_same_code(folder: Path, config: RunConfig) -> None:
     sweep = folder.parents[2]
     register_classes(config.bonus_classes)
     entry = read_manifest(sweep)[folder.relative_to(sweep).as_posix()]
-    if changed := changed_code(entry["code"], config.fingerprints()):
-        raise InputError(f"The code of {changed} has changed since this sweep began.")
+    if changed := changed_code(entry["code"], _fingerprints(config)):
+        raise InputError(f"Since this sweep began, {changed} has changed.")
+
+
+def _fingerprints(config: RunConfig) -> dict[str, str]:
+    """Of the user's code, and of a policy that all seeds start from."""
+    if config.init is None or "{seed}" in config.init:
+        return config.fingerprints()
+    newest = b"".join(path.read_bytes() for path in RunFolder.existing(config.init).checkpoints.paths()[:1])
+    return config.fingerprints() | {"init": hashlib.sha256(newest).hexdigest()[:16]}
 
 
 def _entry(run: Run, code: Mapping[str, str]) -> dict[str, Any]:
@@ -319,4 +334,4 @@ def _require_alike(variant: Path, begun: Mapping[str, Any], entry: Mapping[str, 
     if changed := " and ".join(sorted(key for key in before | now if before.get(key) != now.get(key))):
         raise InputError(f"{variant} was run with another {changed}. {_REMEDY}")
     if changed := changed_code(begun["code"], entry["code"]):
-        raise InputError(f"{variant} was run before the code of {changed} changed. {_REMEDY}")
+        raise InputError(f"{variant} was run before {changed} changed. {_REMEDY}")

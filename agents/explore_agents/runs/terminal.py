@@ -13,14 +13,20 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from explore_agents.core.agent import Agent
 
-Report = Callable[[Agent, int], None]
-"""Called as a run goes on, with its agent and the steps that it is to reach."""
+Report = Callable[[Agent, int], bool | None]
+"""Called as a run goes on, with its agent and the steps that it is to reach. True stops the run."""
 
 _SECONDS_BETWEEN_LINES = 15
 
 
 def say(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def score_text(score: float | None) -> str:
+    if score is None:
+        return "none"
+    return f"{score:,.0f}" if 999.5 <= abs(score) < 1e15 else f"{score:z.4g}"
 
 
 @contextmanager
@@ -41,7 +47,7 @@ def progress_display() -> Iterator[Report]:
             first = now, agent.steps
             return
         rate = max((agent.steps - first[1]) / (now - first[0]), 1e-3)
-        score = "-" if agent.episode_return is None else f"{agent.episode_return:.4g}"
+        score = score_text(agent.episode_return)
         seconds = max(total - agent.steps, 0) / rate
         left = timedelta(seconds=round(seconds)) if seconds < 1e8 else "years"
         line = f"{agent.steps:,}/{total:,}  {rate:,.0f} steps/s  score {score}  {left} left"

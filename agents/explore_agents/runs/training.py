@@ -2,35 +2,50 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from explore.core.errors import InputError
 from explore.core.state import DamagedFile, State, save_state
+from explore.logs.logger import IN_PLACE
 from explore_agents.core.agent import Agent
 from explore_agents.core.distributed import Ranks, launched_ranks
 from explore_agents.runs.building import built_agent, completed
-from explore_agents.runs.checkpoints import changed_settings, places_with_nan
-from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig, load_config
+from explore_agents.runs.checkpoints import places_with_nan
+from explore_agents.runs.config import MAY_CHANGE, ConfigSource, RunConfig
 from explore_agents.runs.evaluation import evaluate_in_training
 from explore_agents.runs.folder import RunFolder, config_text, locked
+from explore_agents.runs.starting import init_checkpoint, new_config
 from explore_agents.runs.terminal import Report, say, stop_requests
+from explore_agents.runs.trust import allow, require_trust
 from explore_agents.runs.user_code import changed_code
 
 _FIRST_WAIT = 2.0  # seconds
 
+Callback = Callable[[int, dict[str, float]], bool | None]
+
 
 def train(
-    config: ConfigSource | None = None, *, resume: str | os.PathLike[str] | None = None, **overrides: Any
+    config: ConfigSource | None = None,
+    *,
+    resume: str | os.PathLike[str] | None = None,
+    callback: Callback | None = None,
+    **overrides: Any,
 ) -> dict[str, Any]:
     """Train as `explore train` does, and return the run's summary with its folder under "out".
 
     Args:
         config: the path of a YAML file, a shipped config's name, or a dict of the same keys.
         resume: a run folder to go on with, in place of a config.
+        callback: is given the step and each curve's new point, by tag, about every thousand steps. If it
+            returns true, the run saves and stops.
         overrides: keys that replace the config's.
     """
-    return run(config, resume, overrides)
+    if callback is None:
+        return run(config, resume, overrides)
+    if not callable(callback):
+        raise InputError(f"callback must be a function of the step and the metrics, not {callback!r}.")
+    return run(config, resume, overrides, lambda agent, _: callback(agent.steps, dict(agent.logger.newest)))
 
 
 def run(
@@ -45,7 +60,7 @@ def run(
         if ranks.rank:
             return _follow(ranks)
         if resume is None:
-            summary = _start(load_config(source, overrides), report, ranks)
+            summary = _start(new_config(source, overrides), report, ranks)
         else:
             summary = _resume(RunFolder.existing(resume), overrides, report, ranks)
         ranks.broadcast(summary)
@@ -55,6 +70,7 @@ def run(
 def _follow(ranks: Ranks) -> dict[str, Any]:
     """The part of every rank but the first. It is sent the config and the state, and touches no file."""
     config = ranks.broadcast().model_copy(update={"probes": {}})
+    allow(config.model_dump())  # the first rank has checked it
     with built_agent(config, None, ranks.size) as agent, stop_requests() as stop:
         start = ranks.broadcast_state()
         agent.restore(start)
@@ -67,6 +83,9 @@ def _start(config: RunConfig, report: Report | None, ranks: Ranks) -> dict[str, 
     with built_agent(ranks.broadcast(config), folder.path, ranks.size) as agent:
         config = completed(config, agent)
         config_text(config)  # what cannot be written is refused before there is a folder
+        allow(config.model_dump())
+        if config.init is not None:
+            agent.start_from(init_checkpoint(config))
         with locked(folder.path):
             folder.create(config)
             return _Training(folder, config, agent).train(report)
@@ -85,6 +104,7 @@ def _resume(
                 )
         if config.out is not None:
             raise InputError("A resumed run stays in its folder. Leave out --out, or copy the folder first.")
+        require_trust(config.model_dump(), folder.path)
         with built_agent(ranks.broadcast(config), folder.path, ranks.size) as agent:
             training = _Training(folder, config, agent)
             training.restore()
@@ -121,12 +141,15 @@ class _Training:
             event_sizes = saved["events"]
             say(f"Resuming from step {self.agent.steps:,} of {self.config.steps:,}: {path}")
             if changed := changed_code(saved.get("code", {}), self._code):
-                say(f"The code of {changed} has changed since then, and the run goes on with the new code.")
+                say(f"Since then, {changed} has changed, and the run goes on with the new code.")
         elif (folder.path / "summary.json").exists():  # it is first written after the first checkpoint
             raise InputError(f"{folder.path} has lost its checkpoints. Its config.yaml can start a new run.")
         else:
             say(f"Resuming from step 0: {folder.path} has no checkpoint yet.")
+            if self.config.init is not None:
+                self.agent.start_from(init_checkpoint(self.config))
         folder.go_back_to(event_sizes)
+        self.agent.logger.resume_from(self.agent.steps, {"curves": IN_PLACE})
 
     def train(self, report: Report | None) -> dict[str, Any]:
         """Train to the config's steps. SIGINT and SIGTERM save and stop."""
@@ -140,8 +163,8 @@ class _Training:
                 wait = min(max(self._saved_at, _FIRST_WAIT), self.config.checkpoint_seconds)
                 if self._age - self._saved_at >= wait:
                     self._save()
-                if report is not None:
-                    report(agent, self.config.steps)
+                if report is not None and report(agent, self.config.steps):
+                    stop.set()
                 return any(agent.ranks.all_gather(stop.is_set() or self._finished))
 
             try:
@@ -186,11 +209,7 @@ class _Training:
                 self._best = scores["episode_return"]
 
     def _check(self, saved: State) -> None:
-        if changes := changed_settings(saved, self.config, self.agent):
-            raise InputError(
-                f"The config.yaml of {self.folder.path} is not the one that its checkpoint was trained with: "
-                f"{'; '.join(changes)}. Put that back, or start a new run from this file."
-            )
+        self.folder.require_trained_with(saved, self.config)
         if places := places_with_nan(saved) - self._placeholders:
             raise DamagedFile(f"It holds NaN in {min(places)}.")
 
@@ -209,7 +228,7 @@ class _Training:
                     f"After {self.agent.steps:,} steps there is NaN in {min(places)}, so no checkpoint is written. "
                     "Look for huge observations or rewards, or lower the learning rate."
                 )
-            self.folder.checkpoints.write(self.agent, saved)
+            self.folder.checkpoints.write(self.agent.steps, saved, self.agent.replay_buffers)
             self._saved_step, self._saved_at = self.agent.steps, self._age
             self._write_summary()
 

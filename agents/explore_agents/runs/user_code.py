@@ -6,7 +6,6 @@ import hashlib
 import inspect
 import pkgutil
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib.util import resolve_name
@@ -14,14 +13,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import gymnasium
+
 from explore.bonuses.registry import BONUSES, is_formula, parse_formula, register_bonus
 from explore.core.errors import InputError
 from explore.core.imports import import_object
+from explore.core.state import is_plain
+from explore.core.unlisted import is_ours, is_users
 from explore_agents.core.checkpoint import code_references
+from explore_agents.core.environments import resolve_env_name
 
 _parse: Callable[[bytes], ast.Module] = functools.lru_cache(ast.parse)
-_OUR_PACKAGES = ("explore", "explore_agents", "explore_envs")
-_LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 
 
 def reference_to(value: Any) -> Any:
@@ -48,7 +50,7 @@ def users_names(bonus: str) -> list[str]:
     """The names in a bonus or a formula that are not built in."""
     names = [name for term in parse_formula(bonus) for name in term.names] if is_formula(bonus) else [bonus]
     return [
-        name for name in names if ":" in name or (name in BONUSES and not _is_ours(BONUSES[name].__module__))
+        name for name in names if ":" in name or (name in BONUSES and not is_ours(BONUSES[name].__module__))
     ]
 
 
@@ -60,18 +62,40 @@ def fingerprints(bonus: str, *options: Mapping[str, Any]) -> dict[str, str]:
     hashes = {}
     for name in [*users_names(bonus), *(name for each in options for name in code_references(each))]:
         reference = name if ":" in name else f"{BONUSES[name].__module__}:{BONUSES[name].__qualname__}"
-        home, _, path = reference.partition(":")
-        with suppress(InputError):  # an option of the user's own may hold a colon and be no code
-            import_object(reference)
-        if home in sys.modules and not _is_ours(home):
-            statements = set(_statements_behind(sys.modules[home], path.partition(".")[0], set()))
-            hashes[name] = hashlib.sha256("\n".join(sorted(statements)).encode()).hexdigest()[:16]
+        hashes |= _hash(name, reference)
     return hashes
 
 
+def env_fingerprint(env: str) -> dict[str, str]:
+    """Likewise for an env's function, or for the user's own registration of an id."""
+    if (spec := gymnasium.registry.get(resolve_env_name(env))) is None:
+        return _hash(env, env)
+    entry = spec.entry_point or spec.vector_entry_point
+    reference = (
+        entry if isinstance(entry, str) else f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
+    )
+    with suppress(InputError):
+        import_object(reference)
+    if not is_users(reference.partition(":")[0], ""):
+        return {}
+    settings = {key: value for key, value in spec.kwargs.items() if is_plain(value)}
+    return _hash(env, reference, repr((settings, spec.max_episode_steps)))
+
+
 def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    """The names whose fingerprints differ, as text."""
-    return " and ".join(name for name in before if now.get(name, before[name]) != before[name])
+    """Whose fingerprints differ, as text."""
+    names = [name for name in before if now.get(name, before[name]) != before[name]]
+    return " and ".join("the policy of init" if name == "init" else f"the code of {name}" for name in names)
+
+
+def _hash(name: str, reference: str, *more: str) -> dict[str, str]:
+    home, _, path = reference.partition(":")
+    with suppress(InputError):  # an option of the user's own may hold a colon and be no code
+        import_object(reference)
+    if home not in sys.modules or is_ours(home):
+        return {}
+    statements = sorted(set(_statements_behind(sys.modules[home], path.partition(".")[0], set())))
+    return {name: hashlib.sha256("\n".join([*statements, *more]).encode()).hexdigest()[:16]}
 
 
 def _reference(code: Any) -> str | None:
@@ -90,7 +114,7 @@ def _statements_behind(module: ModuleType, name: str, seen: set[tuple[str, str]]
     value = getattr(module, name, None)
     home = inspect.getmodule(value) if inspect.isclass(value) or inspect.isroutine(value) else None
     if home is not None and home is not module:
-        if _is_users(home, module):
+        if is_users(home.__name__, module.__name__):
             yield from _statements_behind(home, getattr(value, "__name__", name), seen)
         return
     for statement in _top_level(module):
@@ -99,7 +123,7 @@ def _statements_behind(module: ModuleType, name: str, seen: set[tuple[str, str]]
         if isinstance(statement, ast.ImportFrom):
             source = resolve_name("." * statement.level + (statement.module or ""), module.__package__)
             original = next(alias.name for alias in statement.names if (alias.asname or alias.name) == name)
-            if source in sys.modules and _is_users(sys.modules[source], module):
+            if source in sys.modules and is_users(source, module.__name__):
                 yield from _statements_behind(sys.modules[source], original, seen)
         elif not isinstance(statement, ast.Import):
             yield ast.unparse(statement)
@@ -113,7 +137,7 @@ def _names_used(statement: ast.stmt, module: ModuleType) -> Iterator[tuple[Modul
             yield module, node.id
         elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             owner = getattr(module, node.value.id, None)
-            if inspect.ismodule(owner) and _is_users(owner, module):
+            if inspect.ismodule(owner) and is_users(owner.__name__, module.__name__):
                 yield owner, node.attr
 
 
@@ -135,20 +159,3 @@ def _names_bound(node: ast.AST) -> Iterator[str]:
     elif not (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
         for child in ast.iter_child_nodes(node):
             yield from _names_bound(child)
-
-
-def _is_ours(module: str) -> bool:
-    return module.partition(".")[0] in _OUR_PACKAGES
-
-
-def _is_users(module: ModuleType, importer: ModuleType) -> bool:
-    """Whether `module` is in its importer's package, or else is no installed library."""
-    package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
-    if package == importer.__name__.partition(".")[0]:
-        return True
-    return (
-        file is not None
-        and not _is_ours(package)
-        and package not in sys.stdlib_module_names
-        and not any(Path(file).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-    )

@@ -1,6 +1,5 @@
 """What the tabular agents share: a table over numbered cells, and the policy that reads it."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from explore_agents.tabular.model import END
 from explore_envs import montezuma
 
 _SHAPE_THE_TABLES = ("cells", "cell_options", "bins", "by_score", "prior_count")
-_WAIT_BEFORE_WARNING = 100
+_LONGEST_FIRST_WAIT = 100
 
 
 class TabularSettings(AgentSettings):
@@ -113,18 +112,20 @@ class TabularAgent(Agent):
                 self._start_afresh()
             self._moves.step()
         self.logger.set("coverage/states", len(self.cells))
-        if self._moves.waits >= _WAIT_BEFORE_WARNING and not len(self.cells):
-            warnings.warn(
+        if self._moves.waits >= _LONGEST_FIRST_WAIT and not len(self.cells):
+            raise InputError(
                 "The key function has only returned None, so there is no cell and no action has been chosen. "
-                "Was it written for this env?",
-                stacklevel=1,
+                "Was it written for this env?"
             )
 
     def get_policy(self) -> Policy:
         values = self.task_values()
         temperature = self.settings.eval_temperature
         policy = TablePolicy(self.observations, self.cells, values, temperature, self.first_action)
-        return repeated(policy, self.action_repeat)
+        return self.checked(repeated(policy, self.action_repeat))
+
+    def take_policy(self, saved: Mapping[str, Any]) -> None:
+        raise InputError("A tabular agent's policy is its model of one task, so it cannot start from init.")
 
     def _start_afresh(self) -> None:
         self._moves = Moves(self)
