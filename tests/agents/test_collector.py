@@ -1,15 +1,19 @@
 """What agents are told of each step."""
 
+from contextlib import closing
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit, TransformReward, vector
+from gymnasium.wrappers import ClipReward, RecordEpisodeStatistics, TimeLimit, TransformReward, vector
 
 import explore
 import explore_envs
 from explore.logs.logger import Logger
+from explore_agents import evaluate_policy
 from explore_agents.core.collector import Collector, Timers
 from explore_agents.core.environments import agent_env
 from tests.helpers import Chain, Constant, Idle
@@ -119,13 +123,12 @@ def test_wrappers_outside_the_bonus_change_what_is_learned_and_not_the_score(mak
     assert list(collector.scores.recent) == [3]
 
 
-def test_a_wrapper_outside_a_bonus_in_another_process_is_honoured_with_a_warning():
+@pytest.mark.filterwarnings("error")
+def test_a_wrapper_outside_a_bonus_in_another_process_is_honoured():
     env = AsyncVectorEnv([lambda: RecordEpisodeStatistics(shaped(bonus(Chain())))], autoreset_mode="SameStep")
-    with pytest.warns(UserWarning, match="outside the bonus") as said:
-        collector, steps = collect(env, 3)
+    collector, steps = collect(env, 3)
     env.close()
     assert ([step.extrinsic_reward[0] for step in steps], list(collector.scores.recent)) == ([5] * 3, [3])
-    assert len(said) == 1
 
 
 class EndsAtEachLife(gymnasium.Wrapper):
@@ -189,20 +192,53 @@ def test_a_vector_recorder_is_read_unless_it_has_lost_steps(mode):
     assert list(collect(env, 3)[0].scores.recent) == [2, 3]
 
 
+def clipped(env):
+    return ClipReward(env, 0, 0.25)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: agent_env(clipped(Chain())),
+        lambda: agent_env(RecordEpisodeStatistics(TwoFrames(shaped(clipped(Chain()))))),
+        lambda: agent_env(bonus(clipped(Chain()))),
+        lambda: vector.NormalizeReward(SyncVectorEnv([Chain])),
+        lambda: vector.ClipReward(SyncVectorEnv([lambda: clipped(Chain())]), 0, 0.1),
+    ],
+)
+def test_the_score_is_read_beneath_wrappers_that_change_rewards(make):
+    env = make()
+    for _ in range(2):  # a second collector shares what the first put there
+        collector, steps = collect(env, 4)
+        assert (collector.scores.mean, steps[0].extrinsic_reward[0] != 1) == (3, True)
+
+
+def test_a_reward_wrapper_that_may_define_the_task_is_named_unless_it_was_registered():
+    with pytest.warns(UserWarning, match="beneath TransformReward"):
+        assert collect(agent_env(shaped(Chain())), 3)[0].scores.mean == 3
+    registered = gymnasium.make(gymnasium.envs.registration.EnvSpec("Shaped-v0", lambda: shaped(Chain())))
+    assert collect(agent_env(registered), 3)[0].scores.mean == 12
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: agent_env(shaped(Chain())), "TransformReward changes"),
-        (lambda: agent_env(RecordEpisodeStatistics(shaped(Chain()))), "TransformReward changes"),
-        (lambda: vector.NormalizeReward(SyncVectorEnv([Chain])), "NormalizeReward changes"),
+        (lambda: AsyncVectorEnv([lambda: clipped(Chain())]), "ClipReward changes"),
+        (lambda: AsyncVectorEnv([lambda: TwoFrames(bonus(Chain()))]), "skips frames"),
         (lambda: gymnasium.make_vec("ALE/Pong-v5", 1, max_num_frames_per_episode=8), "clips its rewards"),
-        (lambda: AtariVectorEnv("pong", 1, max_num_frames_per_episode=8, noop_max=0), "clips by default"),
+        (
+            lambda: AtariVectorEnv("pong", 1, max_num_frames_per_episode=8, noop_max=0),
+            "no reward has been above",
+        ),
     ],
 )
-def test_a_score_that_cannot_be_known_is_said_so_once(make, cause):
-    with pytest.warns(UserWarning, match="not the game's own score") as said:
-        collect(make(), 8)
-    assert [cause in str(each.message) for each in said] == [True]
+def test_a_score_that_cannot_be_known_is_not_given(make, cause):
+    with closing(make()) as env, pytest.warns(UserWarning, match=f"no true score.*{cause}") as said:  # noqa: PT031
+        scores = collect(env, 8)[0].scores
+        assert (scores.episodes > 0, scores.mean, len(said)) == (True, None, 1)
+        with pytest.raises(explore.InputError, match=cause):
+            evaluate_policy(SimpleNamespace(act=lambda *_, **__: (np.zeros(1, int), None)), env, 1)
 
 
 @pytest.mark.filterwarnings("error")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector import SyncVectorEnv
 
 from explore import InputError
 from explore_agents import Agent, AgentSettings, evaluate, load_policy, train
@@ -85,16 +86,72 @@ def variant(**changes):
     return type("Variant", (Tally,), changes)
 
 
-def test_weights_that_would_not_be_saved_are_reported():
+class Helper:
+    def __init__(self):
+        self.network, self.updates = torch.nn.Linear(1, 1), 0
+
+
+class Unlisting(Agent):
+    """Names nothing in `stateful`."""
+
+    settings_class = TallySettings
+    get_policy = Tally.get_policy
+
     def build(self):
-        self.totals, self.network = np.zeros(2), torch.nn.Linear(1, 1)
+        self.totals, self.table, self.latest = np.zeros(2), {}, np.zeros(self.env.num_envs)
+        self.helpers, self.start, self.epsilon = [Helper(), Helper()], self.settings.start, 1.0
+        self.shared = Favourite(self.totals)
 
-    with pytest.warns(UserWarning, match="'network' is not in Variant.stateful"):
-        variant(build=build)(Idle()).checkpoint()
+    def advance(self, until):
+        self.latest += self.step_envs(np.zeros(self.env.num_envs, int)).done
+        self.totals[1] += 1
+        self.table[self.steps, "key"], self.made_later = 2.0, np.ones(3)
+        self.epsilon /= 2
+        self.helpers[1].updates += 1
+        self.helpers[1].network.bias.data.fill_(7)
 
 
-def test_a_bonus_that_is_never_used_is_reported():
-    with pytest.warns(UserWarning, match="never calls intrinsic_reward"):
+def test_what_stateful_leaves_out_is_saved_too(tmp_path):
+    Unlisting(SyncVectorEnv([Idle] * 2)).learn(4).save(tmp_path / "agent.pt")
+    agent = Unlisting.load(tmp_path / "agent.pt", Idle(), start=5)
+    assert (agent.totals.tolist(), agent.table, agent.epsilon) == (
+        [0, 2],
+        {(2, "key"): 2, (4, "key"): 2},
+        0.25,
+    )
+    assert (agent.helpers[1].updates, agent.helpers[1].network.bias.item(), agent.made_later.sum()) == (
+        2,
+        7,
+        3,
+    )
+    assert (agent.start, agent.latest.shape, agent.shared.totals is agent.totals) == (5, (1,), True)
+
+
+def test_objects_that_a_load_could_not_make_are_refused_at_once():
+    class Growing(Unlisting):
+        def advance(self, until):
+            super().advance(until)
+            self.table = {self.steps: Helper()}
+
+    agent = Growing(Idle())
+    with pytest.raises(InputError, match=r"Growing\.table holds objects that cannot be saved"):
+        agent.learn(100)
+    assert agent.steps == 1
+    assert type("Content", (Growing,), {"stateful": ()})(Idle()).learn(2).checkpoint()["unlisted"]
+
+
+def test_what_a_bonus_leaves_out_is_saved_too(tmp_path):
+    class Counting(Constant):
+        def visit(self, batch):
+            self.seen = getattr(self, "seen", 0) + len(batch)
+            return self.reward(batch)
+
+    Tally(Idle(), Counting).learn(5).save(tmp_path / "agent.pt")
+    assert Tally.load(tmp_path / "agent.pt", Idle(), bonus=Counting).bonus.seen == 5
+
+
+def test_a_bonus_that_is_never_used_is_refused():
+    with pytest.raises(InputError, match="never calls intrinsic_reward"):
         variant(advance=lambda self, until: self.step_envs(np.zeros(1, int)))(Idle(), "count").learn(1000)
 
 

@@ -7,7 +7,7 @@ from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import explore
-from explore_agents import DQN, PPO, evaluate, tabular, train
+from explore_agents import DQN, PPO, evaluate, evaluate_policy, load_policy, tabular, train
 from explore_agents.ppo.networks import PPOPolicy
 from tests.agents.test_resume import newest
 from tests.helpers import Chain, Idle, Spy
@@ -52,8 +52,48 @@ def test_statistics_around_a_vector_env_come_back_and_their_absence_is_named(fil
     PPO(first := normalised(), **TINY).learn(16).save(file)
     PPO.load(file, second := normalised())
     np.testing.assert_equal(vars(second.obs_rms), vars(first.obs_rms))
-    with pytest.warns(UserWarning, match="NormalizeObservation, which is now missing"):
-        PPO.load(file)
+    for misuse in (
+        lambda: PPO.load(file).predict([0] * 4),
+        lambda: PPO.load(file, gymnasium.make("CartPole-v1")),
+    ):
+        with pytest.raises(explore.InputError, match="NormalizeObservation, which is now missing"):
+            misuse()
+    PPO.load(file).save(file)
+    PPO.load(file, third := normalised())
+    np.testing.assert_equal(vars(third.obs_rms), vars(first.obs_rms))
+
+
+def test_what_workers_held_is_saved_after_they_have_closed(file):
+    agent = PPO(env := AsyncVectorEnv([normalised_chain]), **TINY).learn(30)
+    env.close()
+    agent.save(file)
+    assert explore.load_state(file)["normalizers"]["obs_rms"][0]["count"] == pytest.approx(40, abs=1)
+
+
+def test_a_policy_brings_its_statistics_to_the_env_that_it_plays(file, monkeypatch):
+    agent = PPO(trained_on := normalised_chain(), **TINY).learn(30)
+    agent.save(file)
+    seen, env, statistics = [], normalised_chain(), trained_on.obs_rms
+    expected = (np.arange(3) - statistics.mean) / np.sqrt(statistics.var)
+    monkeypatch.setattr(
+        PPOPolicy, "act", lambda self, obs, *_, **__: (seen.append(obs.item()) or np.zeros(1, int), None)
+    )
+    for policy in (agent.get_policy(), load_policy(file)):
+        evaluate_policy(policy, env, 1)
+    np.testing.assert_allclose(seen, [*expected] * 2, atol=1e-5)
+    assert (env.update_running_mean, env.obs_rms.count < 1) == (True, True)
+    with pytest.raises(explore.InputError, match="Load it with env="):
+        load_policy(file).act(np.zeros(1))
+    load_policy(file, env=env).act(env.reset()[0])
+    assert seen[-1] == pytest.approx(expected[0])
+    with pytest.raises(explore.InputError, match="needs that wrapper"):
+        evaluate_policy(policy, Chain())
+
+
+def test_a_runs_folder_loads_with_its_replay(tmp_path):
+    train(env=Chain, agent="dqn", num_envs=1, agent_options={"replay_size": 100}, steps=30, out=tmp_path)
+    for path in (tmp_path, tmp_path / "checkpoints/step-000000000030.pt"):
+        assert len(DQN.load(path, Chain()).learn(3).replay) == 33
 
 
 def normalised_chain():
@@ -76,22 +116,17 @@ def test_a_run_resumes_and_is_played_with_its_statistics(tmp_path, monkeypatch):
 
 def test_an_agent_does_not_learn_on_without_its_wrappers_bonus_unless_told_to(file):
     PPO(explore.wrap(Idle(), "count"), **TINY).learn(8).save(file)
-    with pytest.warns(UserWarning, match="wrapped with a bonus, which is now missing"):
-        agent = PPO.load(file, Idle())
+    agent = PPO.load(file, Idle())
     assert agent.predict(0) in (0, 1)
     with pytest.raises(explore.InputError, match="wrapped with a bonus"):
         agent.learn(8)
     assert PPO.load(file, Idle(), bonus=None).learn(8).steps == 16
 
 
-@pytest.mark.parametrize(("saved", "message"), [(2, "only the first 1 come back"), (0, "starts afresh")])
-def test_other_wrappers_than_were_saved_are_named(saved, message, file):
-    def wrapped():
-        return explore.wrap(Idle(), "count")
-
-    PPO(SyncVectorEnv([wrapped] * saved or [Idle]), **TINY).save(file)
-    with pytest.warns(UserWarning, match=message):
-        PPO.load(file, wrapped())
+def test_a_wrapper_that_was_not_saved_is_named(file):
+    PPO(Idle(), **TINY).save(file)
+    with pytest.warns(UserWarning, match="starts afresh"):
+        PPO.load(file, explore.wrap(Idle(), "count"))
 
 
 def test_a_colon_is_code_only_where_it_would_be_imported(file):
@@ -135,4 +170,4 @@ def test_the_normaliser_discounts_as_the_agent_discounts_its_bonus(agent, option
 @pytest.mark.parametrize("agent", [DQN, tabular.QLearning])
 def test_update_every_sets_when_the_bonus_learns_and_is_saved(agent, file):
     agent(Chain(), Spy, update_every=5).learn(12).save(file)
-    assert agent.load(file, Chain(), bonus=Spy).learn(12).bonus.updated_at == [3, 8]
+    assert agent.load(file, Chain(), bonus=Spy).learn(12).bonus.updated_at == [5, 10, 15, 20]

@@ -320,5 +320,5 @@ def test_floats_without_bounds_get_cells_over_the_range_that_they_show(cls, tmp_
 
 
 def test_a_key_that_never_gives_a_cell_is_reported_early():
-    with pytest.warns(UserWarning, match="only returned None"):
+    with pytest.raises(explore.InputError, match="only returned None"):
         tabular.QLearning(Tour(), key=lambda obs: None).learn(100)

@@ -2,23 +2,26 @@
 
 import importlib
 import sys
+import warnings
 
 import pytest
 
 import explore
 from explore.bonuses.registry import BONUSES
-from explore_agents import evaluate, sweep, train
+from explore_agents import PPO, evaluate, report, sweep, train
 from explore_agents.runs import sweep as local
 from explore_agents.runs import sweep_worker as worker
 from explore_agents.runs.folder import RunFolder
 from explore_agents.runs.user_code import fingerprints
-from tests.helpers import Constant, read_curves
+from tests.helpers import Chain, Constant, read_curves
 
 SOURCE = """
+import gymnasium
 import numpy as np
 
 import explore
 import my_parts
+from tests.helpers import Chain
 from my_parts import OFFSET, halved
 
 SIZE = 2
@@ -39,6 +42,15 @@ class Flat(Base):
 
 class Other(Base):
     pass
+
+
+class Task(Chain):
+    def step(self, action):
+        return super().step(action)[0], amount(), True, False, {}
+
+
+gymnasium.registry.pop("Mine-v0", None)
+gymnasium.register("Mine-v0", Task, max_episode_steps=9)
 """
 PARTS = "FACTOR = 3\nOFFSET = 0\n\n\ndef halved(number):\n    return number / 2\n"
 RUN = {"num_envs": 1, "steps": 8, "agent_options": {"hidden": [4]}}
@@ -123,7 +135,7 @@ def test_a_registered_name_means_the_same_to_the_next_process(write, tmp_path, c
     assert evaluate(tmp_path / "run", 1)["returns"] == [3]
     write("SIZE = 2", "SIZE = 4")
     train(resume=tmp_path / "run", steps=16)
-    assert "The code of flat has changed" in capsys.readouterr().err
+    assert "the code of flat has changed" in capsys.readouterr().err
     assert read_curves(tmp_path / "run")["bonus/raw"] == [(8, 6), (16, 12)]
 
 
@@ -149,6 +161,43 @@ def test_a_sweep_runs_a_registered_bonus_and_refuses_more_seeds_once_it_has_chan
         sweep(config, seeds=2)
 
 
+@pytest.mark.parametrize(
+    ("env", "old", "new"),
+    [
+        ("Task", "SIZE = 2", "SIZE = 4"),
+        ("Mine-v0", "SIZE = 2", "SIZE = 4"),
+        ("Mine-v0", "steps=9", "steps=8"),
+    ],
+)
+def test_a_sweep_refuses_more_seeds_of_an_edited_env(env, old, new, write, trained_here, tmp_path):
+    config = RUN | {"envs": f"my_bonus:{env}", "out": tmp_path / "sweep"}
+    write()
+    sweep(config, seeds=1)
+    write(old, new)
+    with pytest.raises(explore.InputError, match=f"before the code of my_bonus:{env} changed"):
+        sweep(config, seeds=2)
+
+
+def test_new_seeds_get_the_defaults_that_the_first_had(trained_here, tmp_path, monkeypatch):
+    config = RUN | {"envs": ENV, "out": tmp_path}
+    sweep(config, seeds=1)
+    usual = PPO.defaults_for
+    monkeypatch.setattr(PPO, "defaults_for", lambda *given: usual(*given) | {"epochs": 1})
+    runs = map(RunFolder.existing, sweep(config, seeds=2)["finished"])
+    assert [run.read_config().agent_options["epochs"] for run in runs] == [4, 4]
+
+
+def warning_task():
+    warnings.warn("Mind the *gap*", stacklevel=1)
+    return Chain()
+
+
+def test_a_runs_warnings_reach_the_sweeps_output_and_its_report(tmp_path, capsys):
+    sweep(RUN, envs=warning_task, seeds=1, out=tmp_path)
+    assert capsys.readouterr().err.count("Warning: Mind the *gap*") == 1
+    assert r"**Warning:** Mind the \*gap\*" in report(tmp_path).read_text("utf-8")
+
+
 def test_a_bonus_that_is_edited_while_its_sweep_runs_fails_the_later_seeds(
     write, trained_here, tmp_path, monkeypatch
 ):
@@ -157,7 +206,7 @@ def test_a_bonus_that_is_edited_while_its_sweep_runs_fails_the_later_seeds(
     outcome = sweep(RUN, envs=ENV, bonuses=write().Flat, seeds=2, cores=1, out=tmp_path / "sweep")
     assert len(outcome["finished"]) == 1
     assert list(outcome["failed"].values()) == [
-        "The code of my_bonus:Flat has changed since this sweep began."
+        "Since this sweep began, the code of my_bonus:Flat has changed."
     ]
 
 

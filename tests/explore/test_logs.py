@@ -94,6 +94,25 @@ def test_a_second_run_gets_a_folder_of_its_own_and_goes_on_there(tmp_path, monke
         assert [step for step, _ in read_curves(tmp_path / folder)["bonus/raw"]] == steps
 
 
+@pytest.mark.filterwarnings("ignore:log_dir holds")
+def test_going_on_never_touches_another_runs_curves(tmp_path):
+    def run(steps, state=None, log_dir=tmp_path):
+        env = explore.wrap(Chain(), "count", log_dir=log_dir)
+        if state is not None:
+            env.load_state_dict(state)
+        play(env, steps)
+        return env.state_dict()
+
+    first = run(10)
+    run(30)
+    run(5, first)
+    run(7, first)
+    run(1, run(1, log_dir=None))
+    folders = ["", "run-2", "run-3", "run-4"]
+    steps = [[step for step, _ in read_curves(tmp_path / name)["bonus/raw"]] for name in folders]
+    assert steps == [[10, 15], [30], [17], [2]]
+
+
 def test_points_after_a_resumed_step_are_dropped(tmp_path):
     curves = Logger(tmp_path)
     for step in (10, 20, 30, 25):

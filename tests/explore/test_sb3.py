@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -213,3 +216,33 @@ def test_bad_input_is_named_and_leaves_the_model_alone():
         explore.sb3.attach(model, "rnd")
     with pytest.raises(explore.InputError, match="SB3 model"):
         explore.sb3.attach(env, "rnd")
+
+
+@pytest.mark.parametrize("way", ["load", "set_env"])
+def test_a_model_goes_on_with_its_bonus_unless_that_is_detached(way, tmp_path):
+    def model_on_a_new_env():
+        model = sb3.A2C("MlpPolicy", Idle(), n_steps=4)
+        explore.sb3.attach(model, "count", beta=6)
+        model.learn(8).save(tmp_path / "model")
+        return sb3.A2C.load(tmp_path / "model", Idle()) if way == "load" else model.set_env(Idle()) or model
+
+    model = model_on_a_new_env().learn(4)
+    assert (model.env.intrinsic.steps, model.env.intrinsic.beta) == (12, 6)
+    assert model.rollout_buffer.rewards.min() > 1
+    explore.sb3.detach(model := model_on_a_new_env())
+    assert not model.learn(4).rollout_buffer.rewards.any()
+
+
+def test_a_loaded_model_imports_the_library_or_asks_for_its_own_bonus(tmp_path):
+    model = sb3.A2C("MlpPolicy", "CartPole-v1", n_steps=4)
+    explore.sb3.attach(model, Constant)
+    model.save(tmp_path / "model")
+    script = "import gymnasium, stable_baselines3 as s; s.A2C.load('model', gymnasium.make('CartPole-v1')).learn(4)"
+    said = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True).stderr
+    assert "Give that to explore.sb3.attach again" in said
+
+
+def test_sb3s_own_monitor_logs_a_wrapped_envs_true_score():
+    model = sb3.A2C("MlpPolicy", explore.wrap(Chain(), Constant, beta=5), n_steps=6).learn(6)
+    assert [(each["r"], each["l"]) for each in model.ep_info_buffer] == [(3, 3)] * 2
+    assert model.rollout_buffer.rewards.min() == 6

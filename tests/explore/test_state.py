@@ -88,3 +88,14 @@ def test_containers_keep_their_kind(saved, into, tmp_path):
 def test_what_cannot_come_back_is_refused(saved, into, message, tmp_path):
     with pytest.raises(explore.InputError, match=message):
         loaded(saved, into, tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.uint64, torch.bfloat16, torch.float64])
+def test_a_table_that_is_mostly_zeros_takes_little_room_and_comes_back_bit_for_bit(dtype, tmp_path):
+    table = torch.zeros(300, 1000)
+    table[[0, 7, 299], [0, 5, 999]] = torch.tensor([3, -0.0, 1])
+    table = table.to(dtype)
+    explore.save_state({"tables": [table]}, tmp_path / "state.pt")
+    [loaded] = explore.load_state(tmp_path / "state.pt")["tables"]
+    assert (loaded.dtype, (tmp_path / "state.pt").stat().st_size < 5000) == (dtype, True)
+    assert torch.equal(loaded.view(torch.uint8), table.view(torch.uint8))
