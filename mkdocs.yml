@@ -90,6 +90,9 @@ nav:
       - runs.md
       - watching.md
       - sweeps.md
+      - tracking.md
+      - pretraining.md
+      - export.md
       - envs.md
   - Extending:
       - own-bonus.md

@@ -8,6 +8,7 @@ import explore_envs
 from tests.pretend_gpu import pretend_gpu
 
 torch.set_num_threads(1)  # the test networks are too small to gain from more
+os.environ.update(WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy")
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 

@@ -78,7 +78,10 @@ def test_montezumas_figure_maps_the_rooms_that_a_run_reached(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:Leaving out")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
+    "page",
+    # Trackers patch their process, so scripts/try_wheel.py runs that page in one of its own.
+    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8")) and page.stem != "tracking"],
+    ids=lambda page: page.name,
 )
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     """The examples assert what their pages claim."""

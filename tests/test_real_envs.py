@@ -8,7 +8,7 @@ import stable_baselines3 as sb3
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
 import explore
-from explore_agents import PPO
+from explore_agents import PPO, evaluate, train
 
 envpool, supersuit, pettingzoo = map(pytest.importorskip, ("envpool", "supersuit", "pettingzoo"))
 pytestmark = pytest.mark.filterwarnings("ignore:EnvPool seeds are fixed")
@@ -41,6 +41,17 @@ def test_envpools_partial_reset_returns_only_some_rows():
     env.step(np.ones(4, int))
     assert len(env.reset(options={"reset_mask": np.array([True, False, True, False])})[0]) == 2
     assert env.step(np.ones(4, int))[4]["intrinsic_reward"][[0, 2]].all()
+
+
+def test_a_run_on_envpool_follows_its_seed_and_is_evaluated(tmp_path):
+    config = {"env": "envpool:make_gymnasium", "env_options": {"task_id": "CartPole-v1"}, "steps": 2048}
+    scores = [
+        train(config, seed=seed, out=tmp_path / str(index))["episode_return"]
+        for index, seed in enumerate((0, 0, 1))
+    ]
+    assert scores[0] == scores[1] != scores[2]
+    assert train(resume=tmp_path / "0", steps=4096)["steps"] >= 4096
+    assert len(evaluate(tmp_path / "0", 20)["returns"]) == 20
 
 
 def test_envpools_async_mode_is_refused():

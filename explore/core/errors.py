@@ -73,5 +73,5 @@ def flag(name: str, value: object) -> bool:
 
 def span(low: float, high: float) -> str:
     if high < math.inf:
-        return f" from {low:g} to {high:g}" if low > -math.inf else f" of at most {high:g}"
-    return f" of at least {low:g}" if low > -math.inf else ""
+        return f" from {low:.12g} to {high:.12g}" if low > -math.inf else f" of at most {high:.12g}"
+    return f" of at least {low:.12g}" if low > -math.inf else ""

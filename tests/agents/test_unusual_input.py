@@ -125,6 +125,15 @@ def test_an_option_of_ones_own_bonus_keeps_its_default_whatever_its_name():
     assert explore.wrap(SyncVectorEnv([Idle] * 65), Grid).bonus.options == (4, 3)
 
 
+@pytest.mark.parametrize("cls", [DQN, DQNSIL])
+@pytest.mark.parametrize(
+    ("options", "message"), [({"hidden": [60_000] * 2}, "weights"), ({"batch_size": 10**6}, "batch_size")]
+)
+def test_absurd_sizes_are_refused(cls, options, message):
+    with pytest.raises(explore.InputError, match=message):
+        cls(Shows(spaces.Box(0, 1, (100_000 if "batch_size" in options else 1,)), []), **options)
+
+
 def test_a_tiny_tasks_file_is_small(tmp_path):
     agent = DQNSIL(gymnasium.make("explore/DeepSea-v0", size=5), "auto").learn(50)
     agent.save(tmp_path / "agent.pt")

@@ -1,5 +1,6 @@
 """The loop that DQN and DQN-SIL share: act, store the step, and now and then learn from replay."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from explore.core.ring import Ring
 from explore_agents.core.agent import ROUND
 from explore_agents.core.collector import Step
 from explore_agents.core.deep import DeepAgent
+from explore_agents.core.memory import require_memory
 from explore_agents.networks.encoders import NetworkSettings
 from explore_agents.networks.inputs import NormalizedFeatures
 from explore_agents.replay.buffer import ReplayBuffer, Stacks
@@ -41,6 +43,11 @@ class OffPolicyAgent(DeepAgent):
         super().build()
         self._open: tuple[Stacks, NumpyArray] | None = None
         self._trained_to = 0
+        if self.can_learn:  # a minibatch's inputs and hidden layers, for a step and its successor
+            row = sum(map(math.prod, self.features.shapes)) + sum(self.settings.architecture.hidden)
+            require_memory(
+                8 * row * self.settings.batch_size, "batch_size", self.settings.batch_size, self.device
+            )
 
     @abstractmethod
     def act(self) -> None:

@@ -1,6 +1,7 @@
 """One encoder, under the Q head that explores and the policy that is evaluated."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from explore.core.arrays import NumpyArray, Tree, to_numpy
+from explore.core.errors import limit_weights
 from explore.core.state import Stateful
 from explore.networks.layers import Linear, Output, is_frame
 from explore_agents.choice import boltzmann
@@ -28,6 +30,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.stem = make_stem(shapes, settings, relu)
         widths = [self.stem.width, *settings.architecture.hidden]
+        limit_weights(sum(map(math.prod, itertools.pairwise(widths))), "hidden")
         self.layers = nn.Sequential()
         for inputs, outputs in itertools.pairwise(widths):
             self.layers.extend([Linear(inputs, outputs), nn.LayerNorm(outputs), relu()])
