@@ -182,9 +182,7 @@ class DQN(OffPolicyAgent):
 
     def get_policy(self) -> Policy:
         epsilon = self.settings.epsilon_end
-        return self.checked(
-            DQNPolicy(self.features, self.model, epsilon, self._first_action, self.mask_width)
-        )
+        return DQNPolicy(self.features, self.model, epsilon, self._first_action, self.mask_width)
 
     def act(self) -> None:
         frames, exploring = self.current_frames(), self.exploring.copy()

@@ -3,117 +3,175 @@
 import dis
 import functools
 import inspect
+import pickle
 import sys
 import sysconfig
+import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+import torch
 
 from explore.core.errors import InputError
-from explore.core.state import Stateful, restore, snapshot
+from explore.core.state import State, Stateful, restore, snapshot
 
 Place = tuple[Any, ...]
 """Attribute names and keys, from the owner down."""
 
 _OUR_PACKAGES = ("explore", "explore_agents", "explore_envs")
 _LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-_SCALARS = bool | int | float | str | np.generic | None
+_SCALARS = bool | int | float | str | bytes | np.number | np.bool_ | None
+_CONTAINERS = dict | list | tuple | set | deque
+DATA, OBJECTS, _PARTS = "plain_values", "objects", "parts"
+"""Data is replaced by a load, objects are refilled, and anything with parts is looked into."""
 
 
-class _Part(NamedTuple):
-    holder: Any
+class _Found(NamedTuple):
+    kind: str
     value: Any
-    has_parts: bool
 
 
 class Unlisted:
-    """Make it once `owner` is built. It looks into objects of the user's own classes too.
-
-    A number is saved only once it has changed, since it may have come from a setting that a load replaces.
-    """
+    """Make it once `owner` is built. It looks into containers, and into objects of the user's own classes."""
 
     def __init__(self, owner: Stateful) -> None:
         self._owner = owner
-        self._built = {
-            place: part.value if isinstance(part.value, _SCALARS) else ... for place, part in self._parts()
-        }
+        self._kinds: dict[Place, str] | None = None
+        found = dict(self._found())
+        self._kinds = {place: each.kind for place, each in found.items()}
+        self._digests = {place: _digest(each.value) for place, each in found.items() if each.kind == DATA}
 
-    def saved(self) -> dict[Place, Any]:
-        values = {}
-        for place, part in self._parts():
-            is_as_built = isinstance(part.value, _SCALARS) and part.value is self._built.get(place, ...)
-            if not (part.has_parts or is_as_built):
-                with suppress(InputError):  # a function, a file or another library's object
-                    values[place] = snapshot(part.value)
-        return values
+    def saved(self) -> State:
+        """Empty if there is nothing. A number that is as it was built is left out."""
+        state: State = {}
+        for place, (kind, value) in self._found():
+            if kind == _PARTS or self._is_late(place, kind):
+                continue
+            if kind == DATA and _digest(value) == self._digests.get(place):
+                if isinstance(value, _SCALARS | Enum):
+                    continue
+                state.setdefault("as_built", []).append(place)
+            state.setdefault(kind, {})[place] = value.name if isinstance(value, Enum) else snapshot(value)
+        return state
 
     def require_saveable(self) -> None:
-        """Objects made after the owner could not be made again. A class with a `stateful` has chosen to lose them."""
-        kind = type(self._owner)
-        if any("stateful" in vars(cls) for cls in kind.__mro__ if not is_ours(cls.__module__)):
+        """A load could not make objects again that came after the owner. A class with a `stateful` may lose them."""
+        cls = type(self._owner)
+        if any("stateful" in vars(base) for base in cls.__mro__ if not is_ours(base.__module__)):
             return
-        for place, part in self._parts():
-            if part.has_parts and self._built.get(place) is not ...:
+        found = dict(self._found())
+        kept = {id(each.value) for place, each in found.items() if not self._is_late(place, each.kind)}
+        for place, (kind, value) in found.items():
+            # Such as a policy, which only refers to what is saved anyway.
+            parts = [value] if kind != _PARTS or isinstance(value, _CONTAINERS) else vars(value).values()
+            if self._is_late(place, kind) and not all(
+                isinstance(p, _SCALARS) or id(p) in kept for p in parts
+            ):
                 raise InputError(
-                    f"{kind.__name__}.{place[0]} holds objects that cannot be saved. Keep their numbers in "
-                    "arrays or dicts, or set stateful = () to save the rest without them."
+                    f"{cls.__name__}.{place[0]} holds objects that cannot be saved, since a load would not make "
+                    "them. Make them in build, or set stateful = () to save the rest without them."
                 )
 
-    def load(self, saved: Mapping[Place, Any], rows: tuple[int, int] | None = None) -> None:
-        """`rows` are the numbers of envs then and now. An array with a row for each env is kept if they differ."""
-        parts = dict(self._parts()) | {(): _Part(None, self._owner, True)}
-        for place, state in saved.items():
-            if place[:-1] not in parts:
+    def load(
+        self,
+        saved: Mapping[str, Any],
+        *,
+        as_built: bool = True,
+        envs: tuple[int, int] | None = None,
+        skip: Callable[[Any], bool] = lambda _: False,
+    ) -> None:
+        """Load what `saved` gave, but for the present values to `skip`.
+
+        Args:
+            as_built: whether to load what had not changed, which may have come from settings that now have.
+            envs: their number then and now. Where that explains another shape, the present value stays.
+        """
+        present = {place: each.value for place, each in self._found()} | {(): self._owner}
+        stale = () if as_built else saved.get("as_built", ())
+        for place, state in (saved.get(DATA, {}) | saved.get(OBJECTS, {})).items():
+            holder, current = present.get(place[:-1]), present.get(place)
+            if holder is None or place in stale or skip(current):
                 continue
-            holder, current = parts[place[:-1]].value, parts[place].value if place in parts else None
-            value = restore(current, state, ".".join(map(str, place)))
-            old, new = (getattr(each, "shape", ()) for each in (value, current))
+            name = ".".join(map(str, place))
+            value = type(current)[state] if isinstance(current, Enum) else restore(current, state, name)
+            old, new = _shape(value), _shape(current)
             if isinstance(current, np.ndarray) and old == new and current.flags.writeable:
                 current[...] = value  # a policy may share it
-            elif value is not current and not (old != new and (*old[:1], *new[:1]) == rows):
-                (holder if isinstance(holder, dict | list) else vars(holder))[place[-1]] = value
+            elif (old == new or envs not in zip(old, new, strict=False)) and not isinstance(holder, tuple):
+                (holder if isinstance(holder, _CONTAINERS) else vars(holder))[place[-1]] = value  # type: ignore[index]
 
-    def _parts(self) -> Iterator[tuple[Place, _Part]]:
+    def _is_late(self, place: Place, kind: str) -> bool:
+        return kind != DATA and self._kinds is not None and self._kinds.get(place) != kind
+
+    def _found(self) -> Iterator[tuple[Place, _Found]]:
         owner = self._owner
-        if is_ours(type(owner).__module__):
-            return
-        known = {path.partition(".")[0] for path in owner._saved_attributes().values()}
-        known |= _our_attributes(type(owner))
-        seen = {id(owner), *(id(value) for name, value in vars(owner).items() if name in known)}
-        yield from self._walk(
-            owner, {name: vars(owner)[name] for name in vars(owner) if name not in known}, (), seen
-        )
+        if not is_ours(type(owner).__module__):
+            known = {path.partition(".")[0] for path in owner._saved_attributes().values()}
+            known |= _our_attributes(type(owner))
+            seen = {id(owner), *(id(value) for name, value in vars(owner).items() if name in known)}
+            yield from self._walk(
+                {name: part for name, part in vars(owner).items() if name not in known}, (), seen
+            )
 
     def _walk(
-        self, holder: Any, values: Mapping[Any, Any], above: Place, seen: set[int]
-    ) -> Iterator[tuple[Place, _Part]]:
+        self, values: Mapping[Any, Any], above: Place, seen: set[int]
+    ) -> Iterator[tuple[Place, _Found]]:
         for key, value in values.items():
-            if id(value) in seen and not isinstance(value, _SCALARS):
+            is_seen = id(value) in seen and not isinstance(value, _SCALARS)
+            if is_seen or not _is_data(key) or (kind := self._kind(value)) is None:
                 continue
-            place, inner = (*above, key), self._inside(value)
-            yield place, _Part(holder, value, inner is not None)
-            if inner is not None and (not hasattr(self, "_built") or self._built.get(place) is ...):
-                yield from self._walk(value, inner, place, seen | {id(value)})
+            place = (*above, key)
+            yield place, _Found(kind, value)
+            if kind == _PARTS and not self._is_late(place, kind):
+                items = value if isinstance(value, dict) else None
+                items = items or (dict(enumerate(value)) if isinstance(value, _CONTAINERS) else vars(value))
+                yield from self._walk(items, place, seen | {id(value)})
 
-    def _inside(self, value: Any) -> Mapping[Any, Any] | None:
-        """The attributes of a user's object with no `state_dict`, or the items of a container of such."""
-        if isinstance(value, dict | list | tuple | deque):
-            first = next(iter(value.values() if isinstance(value, dict) else value), None)
-            if first is value or self._inside(first) is None:
-                return None
-            return value if isinstance(value, dict) else dict(enumerate(value))
-        if hasattr(value, "state_dict") or isinstance(value, gymnasium.Env | gymnasium.Space):
+    def _kind(self, value: Any) -> str | None:
+        """None for what holds nothing that is learned, such as a function, a file or another library's object."""
+        is_generator = isinstance(value, np.random.Generator | torch.Generator)
+        if is_generator or (isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf):
+            return OBJECTS
+        if isinstance(value, type | gymnasium.Env | gymnasium.Space):
             return None
-        is_own = isinstance(value, SimpleNamespace) or is_users(
-            type(value).__module__, type(self._owner).__module__
+        if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+            return OBJECTS
+        if isinstance(value, Enum | torch.Tensor) or _is_data(value):
+            return DATA
+        is_own = is_users(type(value).__module__, type(self._owner).__module__) and hasattr(value, "__dict__")
+        return _PARTS if is_own or isinstance(value, _CONTAINERS | SimpleNamespace) else None
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it comes back from a file as it is. A named tuple would not, nor a tensor on a GPU."""
+    if isinstance(value, _CONTAINERS):
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        return not hasattr(value, "_make") and all(map(_is_data, parts))
+    if isinstance(value, torch.Tensor):
+        return value.is_cpu and not (value.requires_grad and value.is_leaf)
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biufc"
+    return isinstance(value, _SCALARS) and not isinstance(value, Enum)
+
+
+def _digest(value: Any) -> Any:
+    if isinstance(value, _CONTAINERS):
+        return zlib.crc32(
+            pickle.dumps(list(map(_digest, value.items() if isinstance(value, dict) else value)))
         )
-        return getattr(value, "__dict__", None) if is_own else None
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().double().numpy()
+    return zlib.crc32(np.ascontiguousarray(value).data) if isinstance(value, np.ndarray) else repr(value)
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
 
 
 @functools.cache
@@ -123,7 +181,7 @@ def _our_attributes(kind: type) -> set[str]:
     code = (
         step for each in methods if inspect.isfunction(each) for step in dis.Bytecode(inspect.unwrap(each))
     )
-    return {step.argval for step in code if step.opname == "STORE_ATTR"} | {"_constructed_with"}
+    return {step.argval for step in code if step.opname == "STORE_ATTR"} | {"_constructed_with", "_unlisted"}
 
 
 def is_ours(module: str) -> bool:

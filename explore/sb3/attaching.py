@@ -80,7 +80,7 @@ def _attach_again(model: BaseAlgorithm) -> None:
     if saved is None or model.env is None or find_wrapper(model.env) is not None:
         return
     if isinstance(saved, _StateOnPickling):
-        attach(model, saved.layer.recipe.bonus, **saved.settings)
+        attach(model, saved.layer.recipe.bonus, **saved.settings | {"frozen": saved.layer.frozen})
     elif (name := _saved_state(model).get("recipe", {}).get("bonus")) is not None:
         attach(model, name)
     else:

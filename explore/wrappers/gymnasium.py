@@ -19,7 +19,7 @@ from explore.steps.envs import as_vector_env
 from explore.steps.values import read_reset, read_step
 from explore.wrappers.base import BonusWrapperBase
 from explore.wrappers.device import DeviceSteps
-from explore.wrappers.monitor import ExtrinsicRewards, rewards_of_calling_monitor
+from explore.wrappers.monitor import find_monitor, tell_monitor
 from explore.wrappers.single_steps import SingleSteps
 
 
@@ -90,7 +90,7 @@ class BonusWrapper(_GymnasiumWrapper, gymnasium.Wrapper[Any, Any, Any, Any]):
         self._attach_bonus(StepDecoder.for_env(env), bonus, **settings)
         self._keywords = {"bonus": bonus, **settings, "log_dir": None}
         self._fast_path = SingleSteps(self._decoder, self.intrinsic, self._coverage)
-        self._monitored: ExtrinsicRewards | None = None
+        self._is_monitored = False
 
     @functools.cached_property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -108,14 +108,14 @@ class BonusWrapper(_GymnasiumWrapper, gymnasium.Wrapper[Any, Any, Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         obs, info = read_reset(self.env.reset(seed=seed, options=options))
         self._decoder.reset(obs)
-        self._monitored = rewards_of_calling_monitor()
+        self._is_monitored = find_monitor(self)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result, extrinsic, intrinsic = self._step_env(action, is_batched=False)
         obs, reward, terminated, truncated, info = result
-        if self._monitored is not None:
-            self._monitored.noted += float(extrinsic[0])
+        if self._is_monitored:
+            tell_monitor(self, float(extrinsic[0]))
         # Always of one type, because a vector env takes each info array's dtype from the first env.
         total, parts = self._add_bonus(reward, np.float64(extrinsic[0]), np.float64(intrinsic[0]))
         return obs, total, terminated, truncated, {**(info or {}), **parts}

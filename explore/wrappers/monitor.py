@@ -2,9 +2,14 @@
 
 import sys
 import traceback
+import weakref
+from typing import Any
+
+_MONITORS: "weakref.WeakKeyDictionary[Any, weakref.ref[Any]]" = weakref.WeakKeyDictionary()
+"""By wrapper. They are kept here, so that a copy of a wrapper does not take its monitor along."""
 
 
-class ExtrinsicRewards(list[float]):
+class _ExtrinsicRewards(list[float]):
     """In place of a monitor's list of an episode's rewards. It keeps what was noted, and not what it is given."""
 
     noted = 0.0
@@ -14,15 +19,19 @@ class ExtrinsicRewards(list[float]):
         self.noted = 0.0
 
 
-def rewards_of_calling_monitor() -> ExtrinsicRewards | None:
+def find_monitor(wrapper: Any) -> bool:
     """Call in `reset`. An env cannot see what wraps it, except that a monitor's own `reset` is then under way."""
-    module = sys.modules.get("stable_baselines3.common.monitor")
-    reset = getattr(getattr(module, "Monitor", None), "reset", None)
-    if reset is None:
-        return None
-    rewards = None
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code is reset.__code__:
-            rewards = frame.f_locals["self"].rewards = ExtrinsicRewards()
+    monitor = getattr(sys.modules.get("stable_baselines3.common.monitor"), "Monitor", None)
+    for frame, _ in traceback.walk_stack(sys._getframe()) if monitor is not None else ():
+        if frame.f_code is monitor.reset.__code__:
+            _MONITORS[wrapper] = weakref.ref(frame.f_locals["self"])
             break
-    return rewards
+    return wrapper in _MONITORS
+
+
+def tell_monitor(wrapper: Any, reward: float) -> None:
+    """Have the monitor record this extrinsic reward for the step that is under way."""
+    if wrapper in _MONITORS and (monitor := _MONITORS[wrapper]()) is not None:
+        if not isinstance(monitor.rewards, _ExtrinsicRewards):  # it makes a new list for each episode
+            monitor.rewards = _ExtrinsicRewards(monitor.rewards)
+        monitor.rewards.noted += reward

@@ -192,6 +192,11 @@ def test_a_vector_recorder_is_read_unless_it_has_lost_steps(mode):
     assert list(collect(env, 3)[0].scores.recent) == [2, 3]
 
 
+class Halved(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return reward / 2
+
+
 def clipped(env):
     return ClipReward(env, 0, 0.25)
 
@@ -225,6 +230,7 @@ def test_a_reward_wrapper_that_may_define_the_task_is_named_unless_it_was_regist
     ("make", "cause"),
     [
         (lambda: AsyncVectorEnv([lambda: clipped(Chain())]), "ClipReward changes"),
+        (lambda: AsyncVectorEnv([lambda: Halved(Chain())]), "Halved changes"),
         (lambda: AsyncVectorEnv([lambda: TwoFrames(bonus(Chain()))]), "skips frames"),
         (lambda: gymnasium.make_vec("ALE/Pong-v5", 1, max_num_frames_per_episode=8), "clips its rewards"),
         (

@@ -7,7 +7,7 @@ import pytest
 
 from explore import InputError
 from explore.core.state import load_state
-from explore_agents import DQN, PPO, evaluate, evaluate_policy, load_policy, train
+from explore_agents import DQN, PPO, evaluate, evaluate_policy, load_policy, report, train
 from explore_agents.core import evaluation
 from explore_agents.runs import training
 from explore_agents.runs.config import load_config
@@ -80,6 +80,8 @@ def test_an_edited_config_is_not_believed(best, tmp_path):
     for opening in (evaluate, load_policy):
         with pytest.raises(InputError, match="max_episode_steps was 5 and is 50"):
             opening(tmp_path, best=best)
+    with pytest.raises(InputError, match="None of these runs"):
+        report(tmp_path)
 
 
 def test_a_film_is_what_its_name_says(tmp_path):

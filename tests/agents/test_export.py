@@ -53,9 +53,15 @@ class Random(gymnasium.Env):
         return self.observation_space.sample(), 1.0, False, False, self.info
 
 
+class Clipped(gymnasium.Wrapper):
+    def step(self, action):
+        obs, *rest = self.env.step(action)
+        return obs.clip(-1, 1), *rest
+
+
 def normalised(clipped=False):
-    env = wrappers.NormalizeObservation(Random("dqn"))
-    return wrappers.TransformObservation(env, lambda obs: obs.clip(-1, 1), None) if clipped else env
+    env = wrappers.NormalizeObservation(wrappers.DtypeObservation(Random("dqn"), np.float64))
+    return Clipped(env) if clipped else env
 
 
 def trained(folder, **config):
@@ -102,7 +108,7 @@ def test_the_envs_normaliser_is_included_if_nothing_follows_it(clipped, tmp_path
     metadata, session = trained(tmp_path, env=normalised, env_options={"clipped": clipped})
     env = normalised(clipped)
     policy = load_policy(tmp_path, env=env)
-    raw = batch_space(VECTOR, 50).sample()
+    raw = batch_space(VECTOR, 50).sample().astype(float)
     seen = (env.env if clipped else env).observation(raw).clip(*(-1, 1) if clipped else (None, None))
     np.testing.assert_array_equal(
         session.run(None, {"obs": seen if clipped else raw})[0], policy.act(seen)[0]

@@ -1,13 +1,17 @@
 """An agent of one's own, in runs and evaluations."""
 
+import collections
+import enum
+
 import numpy as np
 import pytest
 import torch
 from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import NormalizeObservation
 
 from explore import InputError
-from explore_agents import Agent, AgentSettings, evaluate, load_policy, train
-from tests.helpers import Constant, Idle, read_curves
+from explore_agents import Agent, AgentSettings, evaluate, evaluate_policy, load_policy, train
+from tests.helpers import Chain, Constant, Idle, read_curves
 
 
 class Favourite:
@@ -86,6 +90,10 @@ def variant(**changes):
     return type("Variant", (Tally,), changes)
 
 
+Phase = enum.Enum("Phase", "WARM TRAIN")
+Row = collections.namedtuple("Row", "reward")
+
+
 class Helper:
     def __init__(self):
         self.network, self.updates = torch.nn.Linear(1, 1), 0
@@ -100,7 +108,10 @@ class Unlisting(Agent):
     def build(self):
         self.totals, self.table, self.latest = np.zeros(2), {}, np.zeros(self.env.num_envs)
         self.helpers, self.start, self.epsilon = [Helper(), Helper()], self.settings.start, 1.0
-        self.shared = Favourite(self.totals)
+        self.shared, self.phase = Favourite(self.totals), Phase.WARM
+        self.layers, self.derived = [torch.nn.Linear(1, 1), torch.relu], np.full(3, self.settings.start)
+        self.optimiser = torch.optim.SGD(self.layers[0].parameters(), 1 + self.settings.start)
+        self.window = np.zeros((5, self.env.num_envs))
 
     def advance(self, until):
         self.latest += self.step_envs(np.zeros(self.env.num_envs, int)).done
@@ -109,6 +120,8 @@ class Unlisting(Agent):
         self.epsilon /= 2
         self.helpers[1].updates += 1
         self.helpers[1].network.bias.data.fill_(7)
+        self.layers[0].bias.data.fill_(8)
+        self.phase, self.window[0], self.cached = Phase.TRAIN, 1, Favourite(self.totals)
 
 
 def test_what_stateful_leaves_out_is_saved_too(tmp_path):
@@ -125,19 +138,45 @@ def test_what_stateful_leaves_out_is_saved_too(tmp_path):
         3,
     )
     assert (agent.start, agent.latest.shape, agent.shared.totals is agent.totals) == (5, (1,), True)
+    assert (agent.layers[0].bias.item(), agent.phase, agent.derived[0], agent.window.shape) == (
+        8,
+        Phase.TRAIN,
+        5,
+        (5, 1),
+    )
 
 
-def test_objects_that_a_load_could_not_make_are_refused_at_once():
+@pytest.mark.parametrize(
+    "late",
+    [{1: Helper()}, collections.deque([Row(1.0)]), torch.nn.Linear(1, 1)],
+    ids=["dict", "deque", "network"],
+)
+def test_objects_that_a_load_could_not_make_are_refused_at_once(late, tmp_path):
     class Growing(Unlisting):
         def advance(self, until):
             super().advance(until)
-            self.table = {self.steps: Helper()}
+            self.table = late
 
     agent = Growing(Idle())
     with pytest.raises(InputError, match=r"Growing\.table holds objects that cannot be saved"):
         agent.learn(100)
     assert agent.steps == 1
-    assert type("Content", (Growing,), {"stateful": ()})(Idle()).learn(2).checkpoint()["unlisted"]
+    content = type("Content", (Growing,), {"stateful": ()})
+    content(Idle()).learn(1).save(tmp_path / "agent.pt")
+    loaded = content.load(tmp_path / "agent.pt")
+    assert (loaded.table, loaded.epsilon) == ({}, 0.5)
+
+
+def test_an_own_agent_starts_from_anothers_weights_with_a_new_optimiser():
+    agent = Unlisting(Idle(), start=2)
+    agent.start_from(Unlisting(Idle()).learn(1).checkpoint())
+    assert (agent.layers[0].bias.item(), agent.optimiser.param_groups[0]["lr"], agent.steps) == (8, 3, 0)
+
+
+def test_an_own_agents_policy_has_its_envs_statistics():
+    agent = Tally(NormalizeObservation(Chain())).learn(4)
+    with pytest.raises(InputError, match="needs that wrapper"):
+        evaluate_policy(agent.get_policy(), Chain())
 
 
 def test_what_a_bonus_leaves_out_is_saved_too(tmp_path):
@@ -150,9 +189,13 @@ def test_what_a_bonus_leaves_out_is_saved_too(tmp_path):
     assert Tally.load(tmp_path / "agent.pt", Idle(), bonus=Counting).bonus.seen == 5
 
 
-def test_a_bonus_that_is_never_used_is_refused():
+def test_a_bonus_that_is_never_used_is_reported_and_then_refused(monkeypatch):
+    monkeypatch.setattr("explore_agents.core.agent._MOST_STEPS_UNPAID", 1010)
+    agent = variant(advance=lambda self, until: self.step_envs(np.zeros(1, int)))(Idle(), "count")
+    with pytest.warns(UserWarning, match="never calls intrinsic_reward"):
+        agent.learn(1000)
     with pytest.raises(InputError, match="never calls intrinsic_reward"):
-        variant(advance=lambda self, until: self.step_envs(np.zeros(1, int)))(Idle(), "count").learn(1000)
+        agent.learn(100)
 
 
 class Forgetful(Favourite):

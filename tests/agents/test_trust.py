@@ -60,6 +60,8 @@ def strangers_run(changes):
     [
         {"env": "task:make"},
         {"env": "task:CartPole-v1"},
+        {"env": b"task:make"},
+        {"env": "__mp_main__:make"},
         {"env": "explore_envs.variants:make", "env_options": {"task": "task:CartPole-v1"}},
         {"env": "explore_agents.runs.folder:write_json", "env_options": {"path": "imported", "values": {}}},
         {"bonus": "count + 2 * task:make"},

@@ -49,8 +49,13 @@ class Task(Chain):
         return super().step(action)[0], amount(), True, False, {}
 
 
+def make():
+    return gymnasium.make("Mine-v0")
+
+
+Task.size = 1
 gymnasium.registry.pop("Mine-v0", None)
-gymnasium.register("Mine-v0", Task, max_episode_steps=9)
+gymnasium.register("Mine-v0", lambda: Task(), max_episode_steps=9)
 """
 PARTS = "FACTOR = 3\nOFFSET = 0\n\n\ndef halved(number):\n    return number / 2\n"
 RUN = {"num_envs": 1, "steps": 8, "agent_options": {"hidden": [4]}}
@@ -165,7 +170,8 @@ def test_a_sweep_runs_a_registered_bonus_and_refuses_more_seeds_once_it_has_chan
     ("env", "old", "new"),
     [
         ("Task", "SIZE = 2", "SIZE = 4"),
-        ("Mine-v0", "SIZE = 2", "SIZE = 4"),
+        ("make", "SIZE = 2", "SIZE = 4"),
+        ("Mine-v0", "size = 1", "size = 2"),
         ("Mine-v0", "steps=9", "steps=8"),
     ],
 )
@@ -174,7 +180,7 @@ def test_a_sweep_refuses_more_seeds_of_an_edited_env(env, old, new, write, train
     write()
     sweep(config, seeds=1)
     write(old, new)
-    with pytest.raises(explore.InputError, match=f"before the code of my_bonus:{env} changed"):
+    with pytest.raises(explore.InputError, match=f"the env my_bonus:{env} changed"):
         sweep(config, seeds=2)
 
 

@@ -1,10 +1,13 @@
 """What every agent shares: its env, its bonus, its curves, and saving."""
 
+import functools
 import os
 import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -26,7 +29,7 @@ from explore.core.schedule import AUTO, Coefficient
 from explore.core.seeding import generator, seeded_globals
 from explore.core.state import Saved, Stateful, is_plain, restore, save_state, snapshot
 from explore.core.transitions import HostTransitions, Transitions
-from explore.core.unlisted import Unlisted
+from explore.core.unlisted import Unlisted, is_ours
 from explore.logs.bonus_curves import log_extrinsic_reward, log_scaled
 from explore.logs.episodes import IntrinsicReturns
 from explore.logs.logger import Logger
@@ -55,6 +58,14 @@ _MOST_IDLE_CALLS, _MOST_STEPS_UNPAID = 1000, 50_000
 _TWO_BONUSES = (
     "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
 )
+
+
+def _is_built_in(cls: type) -> bool:
+    return is_ours(cls.__module__) and cls is not Agent and issubclass(cls, Agent)
+
+
+def _is_of_training(part: Any) -> bool:
+    return isinstance(part, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler)
 
 
 class Agent(Stateful, ABC):
@@ -148,9 +159,16 @@ class Agent(Stateful, ABC):
         for wrapper in find_wrappers(self.env):
             wrapper.intrinsic.follow_clipped_rewards(self.settings.clip_reward * self.settings.extrinsic_coef)
         self.env_state = EnvState(self.env)
-        with default_modes(), seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
+        modes = default_modes() if any(map(_is_built_in, type(self).__mro__)) else nullcontext()
+        with modes, seeded_globals(self.seed, "agent"):  # for networks and draws of a user's own
             self.build()
-        self._unlisted = Unlisted(self)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Whichever class makes a policy, it gets the statistics that its observations were normalised by."""
+        super().__init_subclass__(**kwargs)
+        if (own := vars(cls).get("get_policy")) is not None:
+            with_statistics = functools.wraps(own)(lambda self: self._with_statistics(own(self)))
+            cls.get_policy = with_statistics  # type: ignore[method-assign]
 
     @classmethod
     def suits_a_gpu(cls, observations: Codec, options: Mapping[str, Any]) -> bool:
@@ -187,12 +205,11 @@ class Agent(Stateful, ABC):
         return self.get_policy()
 
     def checked(self, policy: Policy) -> Policy:
-        """One of this agent's policies, taking what a built-in one takes, with the statistics that it needs."""
-        if not type(policy).__module__.startswith("explore_agents."):
+        """One of this agent's policies, taking what a built-in one takes."""
+        policy = policy.policy if isinstance(policy, NormalizedPolicy) else policy
+        if not is_ours(type(policy).__module__):
             policy = CheckedPolicy(policy, self.observations, self.mask_width)
-        if isinstance(policy, NormalizedPolicy) or not (statistics := self.env_state.states(OBSERVATIONS)):
-            return policy
-        return NormalizedPolicy(policy, statistics, has_env=self.can_learn)
+        return self._with_statistics(policy)
 
     @property
     def mask_width(self) -> int | None:
@@ -247,7 +264,7 @@ class Agent(Stateful, ABC):
         """
         until = self.steps + integer("steps", steps, low=0)
         self.env_state.require(*WRAPPER_NAMES if self.can_learn else ())
-        first = self.steps
+        first, unlisted = self.steps, self._unlisted
         idle = 0
         while self.steps < until:
             before, start = self.steps, time.perf_counter()
@@ -257,9 +274,9 @@ class Agent(Stateful, ABC):
             if idle >= _MOST_IDLE_CALLS:
                 raise InputError(f"{type(self).__name__}.advance takes no steps. It must call step_envs.")
             if before == first:  # so that it is known before much is at stake
-                self._unlisted.require_saveable()
-            if self.steps >= _MOST_STEPS_UNPAID or self.steps >= until >= ROUND:
-                self._require_bonus_used()
+                unlisted.require_saveable()
+            if self.steps >= _MOST_STEPS_UNPAID or self.steps >= until:
+                self._check_bonus_is_used()
             self.logger.set("time/steps_per_second", (self.steps - before) / (time.perf_counter() - start))
             if self.episode_return is not None:
                 self.logger.set("episode/return_last_100", self.episode_return)
@@ -388,7 +405,7 @@ class Agent(Stateful, ABC):
             self.load_state_dict(state)
             for name, ring in self.replay_buffers.items():
                 ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
-            self._unlisted.load(saved.get("unlisted", {}), (saved.get("num_envs", 0), self.env.num_envs))
+            self._load_unlisted(saved)
         except RuntimeError as error:
             raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
         self.logger.resume_from(self.steps, saved)
@@ -405,15 +422,26 @@ class Agent(Stateful, ABC):
             raise InputError(
                 f"The policy of init does not fit this env or these settings: {error}"
             ) from error
-        if statistics := saved["normalizers"].get(OBSERVATIONS):
-            self.env_state.resume({OBSERVATIONS: statistics})
-            self.env_state.require(OBSERVATIONS)
+        statistics = saved["normalizers"].get(OBSERVATIONS)
+        if statistics == [] and self.env_state.count(OBSERVATIONS):
+            raise InputError(
+                "The policy of init was trained without NormalizeObservation, which this env has."
+            )
+        self.env_state.resume({OBSERVATIONS: statistics} if statistics else {})
+        self.env_state.require(OBSERVATIONS)
 
     def take_policy(self, saved: Mapping[str, Any]) -> None:
-        """By default, all that a subclass saves."""
-        own = {key: part for key, part in saved["state"].items() if key not in Agent.stateful}
-        self.load_state_dict(self.state_dict() | own)
-        self._unlisted.load(saved.get("unlisted", {}), (saved.get("num_envs", 0), self.env.num_envs))
+        """By default, all that a subclass saves but its optimisers."""
+        paths = self._saved_attributes()
+        own = [
+            key
+            for key in paths
+            if key not in Agent.stateful and not _is_of_training(attrgetter(paths[key])(self))
+        ]
+        self.load_state_dict(
+            self.state_dict() | {key: saved["state"][key] for key in own if key in saved["state"]}
+        )
+        self._load_unlisted(saved, skip=_is_of_training)
 
     def step_envs(self, action: NumpyArray, meanwhile: Callable[[], None] | None = None) -> Step:
         """Step the envs. The extrinsic reward comes back clipped and weighted as the settings ask."""
@@ -448,11 +476,29 @@ class Agent(Stateful, ABC):
             )
         return int(space.n), int(space.start)
 
-    def _require_bonus_used(self) -> None:
-        if self.intrinsic is not None and not self.intrinsic.steps:
-            raise InputError(
-                f"{type(self).__name__} has a bonus, but never calls intrinsic_reward. Call it, or give no bonus."
-            )
+    @functools.cached_property
+    def _unlisted(self) -> Unlisted:
+        """Made at its first use, which is after a subclass's own constructor."""
+        return Unlisted(self)
+
+    def _load_unlisted(self, saved: Mapping[str, Any], **choices: Any) -> None:
+        settings = self.settings.model_dump()
+        is_alike = all(settings[name] == value for name, value in saved["recipe"].items() if name in settings)
+        envs = saved.get("num_envs", 0), self.env.num_envs
+        self._unlisted.load(saved.get("unlisted", {}), as_built=is_alike, envs=envs, **choices)
+
+    def _with_statistics(self, policy: Policy) -> Policy:
+        if isinstance(policy, NormalizedPolicy) or not (statistics := self.env_state.states(OBSERVATIONS)):
+            return policy
+        return NormalizedPolicy(policy, statistics, has_env=self.can_learn)
+
+    def _check_bonus_is_used(self) -> None:
+        """Early on, a rollout may still be filling."""
+        if self.intrinsic is not None and not self.intrinsic.steps and self.steps >= ROUND:
+            problem = f"{type(self).__name__} has a bonus, but never calls intrinsic_reward."
+            if self.steps >= _MOST_STEPS_UNPAID:
+                raise InputError(f"{problem} Call it, or give no bonus.")
+            warnings.warn(problem, stacklevel=1)
 
     def _check_ranks(self) -> None:
         if self.ranks.size > 1 and not self.spans_ranks:

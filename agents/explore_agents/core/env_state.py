@@ -104,6 +104,8 @@ class EnvState:
             self.load_state_dict({OBSERVATIONS: states})
             for layer in updating:
                 layer.update_running_mean = update
+            if OBSERVATIONS in self._in_workers:
+                self._workers.set_attr("update_running_mean", update)
 
         use(statistics, update=False)
         return lambda: use(own, update=True)

@@ -129,6 +129,11 @@ class NormalizedPolicy:
             )
         return self.policy.act(obs, state, **situation)
 
+    def __getattr__(self, name: str) -> Any:
+        if name == "policy" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.policy, name)
+
 
 def bare(policy: Policy) -> Policy:
     """What decides afresh at every call, from the observations as they are given."""

@@ -4,6 +4,7 @@ import re
 import warnings
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AsyncVectorEnv
@@ -107,8 +108,16 @@ def _wrappers_inside_out(env: AnyVectorEnv, *single: Any) -> list[_Wrapper]:
         # of an env in another process, only "<Outer<Inner<Task<id>>>>" is seen
         text = base.call("__str__")[0]
         names = re.findall(r"<(\w+)", text)[: -1 if " instance>" in text else -2]
-        wrappers += [_Wrapper(name, {name}) for name in names]
+        bases = {
+            cls.__name__: {base.__name__ for base in cls.__mro__} for cls in _descendants(gymnasium.Wrapper)
+        }
+        wrappers += [_Wrapper(name, bases.get(name, {name})) for name in names]
     return wrappers[::-1]
+
+
+def _descendants(cls: type) -> list[type]:
+    """An `AsyncVectorEnv` makes one env here to read its spaces, so its wrappers' classes are among these."""
+    return [each for child in cls.__subclasses__() for each in (child, *_descendants(child))]
 
 
 def _innermost_changer(wrappers: list[_Wrapper]) -> _Wrapper | None:
@@ -166,6 +175,12 @@ class _Tap:
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("env", "_sums"):
+            vars(self)[name] = value
+        else:
+            setattr(self.env, name, value)
 
     def __repr__(self) -> str:
         return str(self.env)

@@ -138,7 +138,7 @@ class DQNSIL(OffPolicyAgent):
         policy = ImitationPolicy(
             seen, self.target, self.settings.temperature, self._first_action, self.mask_width
         )
-        return self.checked(repeated(policy, self.action_repeat))
+        return repeated(policy, self.action_repeat)
 
     def take_policy(self, saved: Mapping[str, Any]) -> None:
         super().take_policy(saved)

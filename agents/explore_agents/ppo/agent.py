@@ -77,7 +77,7 @@ class PPO(DeepAgent):
         self.actor = Actor(learners, self.collector, self.dtype, upload)
 
     def get_policy(self) -> Policy:
-        return self.checked(PPOPolicy(self.features, self.model, self.mask_width))
+        return PPOPolicy(self.features, self.model, self.mask_width)
 
     def take_policy(self, saved: Mapping[str, Any]) -> None:
         for learner in filter(None, (self.exploiter, self.explorer)):

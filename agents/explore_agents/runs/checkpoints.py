@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from explore.core.state import DamagedFile, State
+from explore.core.unlisted import DATA
 from explore_agents.core.checkpoint import INTRINSIC_KEY
 from explore_agents.runs.config import AGENTS, MAY_CHANGE, RunConfig, flattened, load_config
 from explore_agents.runs.files import parse_yaml
@@ -17,7 +18,7 @@ _OF_THE_RUN = ("seed", "bonus", "bonus_options", "beta", "normalize")
 
 def places_with_nan(saved: State) -> set[str]:
     """The dotted paths of the values in a checkpoint that hold NaN."""
-    parts = saved["state"] | {name: saved.get(name) for name in ("wrappers", "normalizers")}
+    parts = saved["state"] | {name: saved.get(name) for name in ("wrappers", "normalizers", "unlisted")}
     return {place for name, part in parts.items() for place in _with_nan(part, name)}
 
 
@@ -46,7 +47,8 @@ def changed_settings(saved: State, config: RunConfig) -> list[str]:
 def _with_nan(value: Any, place: str) -> Iterator[str]:
     if isinstance(value, Mapping | list | tuple):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _with_nan(part, place if key == "__numpy__" else f"{place}.{key}")
+            if key != DATA:  # a user's own unlisted numbers, where NaN may mean "none"
+                yield from _with_nan(part, place if key == "__numpy__" else f"{place}.{key}")
     elif isinstance(value, torch.Tensor):
         if value.is_floating_point() and value.isnan().any():
             yield place

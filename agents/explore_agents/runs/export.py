@@ -16,6 +16,7 @@ from torch import nn
 from explore.core.arrays import to_tensor
 from explore.core.errors import InputError, require_extra
 from explore.core.state import replaced_whole, restore
+from explore.core.unlisted import is_ours
 from explore.spaces import Leaf
 from explore.steps.envs import layers, sub_envs
 from explore_agents.core.deep import DeepPolicy
@@ -28,7 +29,6 @@ from explore_agents.runs.files import user_path
 from explore_agents.runs.trust import require_trust
 
 _NORMALIZERS = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
-_CHANGE_OBSERVATIONS = (gymnasium.ObservationWrapper, gymnasium.vector.VectorObservationWrapper)
 
 
 def export(
@@ -48,19 +48,16 @@ def export(
             f"The policies of ppo, dqn and dqn-sil can be exported, and not that of {config.agent}."
         )
     metadata = {"env": config.env, "action_repeat": str(agent.action_repeat)}
+    inputs = {".".join(["obs", *map(str, leaf.path)]): _example(leaf) for leaf in policy.observations.leaves}
     normalizer = None
     if statistics := agent.env_state.states(OBSERVATIONS):
-        own = restore(None, statistics[0])
         require_trust({"env": config.env, "options": config.env_options}, user_path(run))
-        epsilon, is_last = _normalizer_of(config)
-        normalizer = np.stack([own["mean"], np.sqrt(own["var"] + epsilon)])
-        if not is_last:  # the wrappers after it are the env's, and need its output
-            metadata |= {
-                "obs_mean": str(normalizer[0].tolist()),
-                "obs_deviation": str(normalizer[1].tolist()),
-            }
-            normalizer = None
-    inputs = {".".join(["obs", *map(str, leaf.path)]): _example(leaf) for leaf in policy.observations.leaves}
+        own, (epsilon, raw) = restore(None, statistics[0]), _normalizer_of(config)
+        mean, deviation = own["mean"], np.sqrt(own["var"] + epsilon)
+        if raw is None:  # the wrappers after it are the env's, and need its output
+            metadata |= {"obs_mean": str(mean.tolist()), "obs_deviation": str(deviation.tolist())}
+        else:
+            normalizer, inputs = np.stack([mean, deviation]), {"obs": to_tensor(np.stack([raw.sample()] * 2))}
     if policy.memory_width:
         inputs["state"] = torch.zeros(2, policy.memory_width, dtype=torch.float32)
     if agent.mask_width:
@@ -83,7 +80,7 @@ class _Exported(nn.Module):
         codec = self.policy.observations
         arrays, others = list(inputs[: len(codec.leaves)]), list(inputs[len(codec.leaves) :])
         if self.normalizer is not None:
-            arrays[0] = ((arrays[0] - self.normalizer[0]) / self.normalizer[1]).to(arrays[0].dtype)
+            arrays[0] = codec.leaves[0].tensor((arrays[0] - self.normalizer[0]) / self.normalizer[1])
         for index, leaf in enumerate(codec.leaves):
             if isinstance(leaf.space, spaces.MultiBinary):  # it may hold −1 for 0
                 arrays[index] = arrays[index] > 0
@@ -121,13 +118,24 @@ def _example(leaf: Leaf) -> torch.Tensor:
     return to_tensor(np.stack([leaf.some_value()] * 2))
 
 
-def _normalizer_of(config: RunConfig) -> tuple[float, bool]:
-    """The ε of the env's `NormalizeObservation`, and whether the policy gets that wrapper's output as it is."""
+def _normalizer_of(config: RunConfig) -> tuple[float, spaces.Space[Any] | None]:
+    """The ε of the env's `NormalizeObservation`, and the space beneath it if the policy gets its output as it is."""
     with closing(make_vector_env(config.env, 1, config.env_options)) as env:
         stack = [layer for each in (env, *sub_envs(env)[:1]) for layer in layers(each)]
-        space = env.single_observation_space
     for depth, layer in enumerate(stack):
         if isinstance(layer, _NORMALIZERS):
-            is_last = not any(isinstance(outer, _CHANGE_OBSERVATIONS) for outer in stack[:depth])
-            return layer.epsilon, is_last and layer.obs_rms.mean.shape == space.shape
-    return 1e-8, False  # it is in another process
+            raw = getattr(layer.env, "single_observation_space", layer.env.observation_space)
+            is_last = (
+                all(map(_leaves_observations, stack[:depth]))
+                and raw.shape == env.single_observation_space.shape
+            )
+            return layer.epsilon, raw if is_last else None
+    return 1e-8, None  # it is in another process
+
+
+def _leaves_observations(layer: Any) -> bool:
+    """A wrapper of the user's own may do anything, unless it is one for rewards or actions."""
+    module = type(layer).__module__
+    if is_ours(module) or module.startswith("gymnasium."):
+        return "Observation" not in str([cls.__name__ for cls in type(layer).__mro__])
+    return isinstance(layer, gymnasium.RewardWrapper | gymnasium.ActionWrapper)

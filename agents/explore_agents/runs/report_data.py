@@ -68,6 +68,9 @@ class Group(NamedTuple):
 def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str, Group]]:
     """Groups by env and variant. A sweep names its own; other runs are named by how they differ."""
     entries = {folder: entry for path in paths for folder, entry in _entries(path).items()}
+    entries = {
+        folder: entry for folder, entry in entries.items() if entry or _is_as_trained(RunFolder(folder))
+    }
     loose = {folder: RunFolder(folder).read_config() for folder, entry in entries.items() if not entry}
     groups: dict[str, dict[str, Group]] = {}
     experiments: dict[tuple[str, str], dict[str, Any] | None] = {}
@@ -99,6 +102,17 @@ def gather(paths: Sequence[Path], solved_at: float | None) -> dict[str, dict[str
         mark = next((mark for mark in marks if mark is not None), None)
         group.results.append(Result(config, summary, read_curves(folder), mark, warnings_of(folder)))
     return groups
+
+
+def _is_as_trained(run: RunFolder) -> bool:
+    """A run outside a sweep is named by its config, which may have been edited."""
+    try:
+        if run.checkpoints.paths():
+            run.require_trained_with(run.checkpoints.newest_whole(lambda _: None)[1], run.read_config())
+    except InputError as error:
+        say(f"Leaving out a run. {error}")
+        return False
+    return True
 
 
 def _summary(folder: Path) -> dict[str, Any] | None:

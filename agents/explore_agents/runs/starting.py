@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from explore.core.state import State
@@ -23,7 +24,7 @@ def new_config(source: ConfigSource | None, overrides: Mapping[str, Any]) -> Run
     """Giving a config allows the code that it names, unless it is a run's own config.yaml."""
     values = merged_values(source, overrides)
     file = None if source is None or isinstance(source, Mapping) else config_path(source)
-    if file is not None and file.name == "config.yaml" and RunFolder(file.parent).checkpoints.paths():
+    if file is not None and file.name == "config.yaml" and _is_written_by_a_run(file, values):
         allow(overrides)
         require_trust(values, file.parent)
     else:
@@ -37,6 +38,13 @@ def init_folder(init: Any, seed: Any) -> RunFolder:
 
 def init_checkpoint(config: RunConfig) -> State:
     return init_folder(config.init, config.seed).playable()[2]
+
+
+def _is_written_by_a_run(file: Path, values: Mapping[str, Any]) -> bool:
+    beside = ("checkpoints", "summary.json", "events.out.*")
+    return values.keys() >= {"version", "checkpoint_seconds"} or any(
+        any(file.parent.glob(each)) for each in beside
+    )
 
 
 def _with_inherited(values: dict[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ from explore_agents.runs.starting import init_folder
 from explore_agents.runs.sweep_job import MANIFEST
 from explore_agents.runs.trust import allow
 from explore_agents.runs.user_code import (
+    built_env_fingerprint,
     changed_code,
     reference_to,
     register_classes,
@@ -318,10 +319,11 @@ def require_same_code(folder: Path, config: RunConfig) -> None:
 
 def _fingerprints(config: RunConfig) -> dict[str, str]:
     """Of the user's code, and of a policy that all seeds start from."""
+    hashes = config.fingerprints() | built_env_fingerprint(config.env, config.env_options)
     if config.init is None or "{seed}" in config.init:
-        return config.fingerprints()
+        return hashes
     newest = b"".join(path.read_bytes() for path in RunFolder.existing(config.init).checkpoints.paths()[:1])
-    return config.fingerprints() | {"init": hashlib.sha256(newest).hexdigest()[:16]}
+    return hashes | {"init": hashlib.sha256(newest).hexdigest()[:16]}
 
 
 def _entry(run: Run, code: Mapping[str, str]) -> dict[str, Any]:

@@ -55,6 +55,8 @@ def _of_other_seeds(folder: Path) -> dict[str, Any]:
 
 def _keep_warnings(folder: Path) -> None:
     """Nobody sees what a run prints, so its warnings go to a file for the sweep and its report."""
+    if not RunFolder(folder).is_run:
+        folder.with_suffix(WARNINGS).unlink(missing_ok=True)
 
     def keep(message: Warning | str, *_: Any, **__: Any) -> None:
         folder.parent.mkdir(parents=True, exist_ok=True)

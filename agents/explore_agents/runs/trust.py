@@ -72,18 +72,20 @@ def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping | list | tuple | set):
         for part in [*value, *value.values()] if isinstance(value, Mapping) else value:
             yield from _texts(part)
+    elif isinstance(value, bytes):  # which the config then reads as text
+        yield value.decode(errors="replace")
     elif isinstance(text := reference_to(value), str):
         yield text
 
 
 def _origin(package: str) -> str | None:
     """Where a top-level module lies, found without running it."""
-    if package == "__main__":
-        return str(getattr(sys.modules[package], "__file__", "an interactive session"))
+    if package in sys.modules and getattr(sys.modules[package], "__spec__", None) is None:  # as a main script
+        return str(getattr(sys.modules[package], "__file__", "this program"))
     with suppress(ImportError, ValueError):
         if spec := find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())]):
             place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-            return os.path.realpath(place) if Path(place).exists() else place
+            return os.path.realpath(place) if Path(place).exists() else place or package
     return None
 
 

@@ -5,9 +5,10 @@ import functools
 import hashlib
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
@@ -20,8 +21,9 @@ from explore.core.errors import InputError
 from explore.core.imports import import_object
 from explore.core.state import is_plain
 from explore.core.unlisted import is_ours, is_users
+from explore.steps.envs import layers, sub_envs
 from explore_agents.core.checkpoint import code_references
-from explore_agents.core.environments import resolve_env_name
+from explore_agents.core.environments import make_vector_env, resolve_env_name
 
 _parse: Callable[[bytes], ast.Module] = functools.lru_cache(ast.parse)
 
@@ -67,19 +69,42 @@ def fingerprints(bonus: str, *options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def env_fingerprint(env: str) -> dict[str, str]:
-    """Likewise for an env's function, or for the user's own registration of an id."""
-    if (spec := gymnasium.registry.get(resolve_env_name(env))) is None:
-        return _hash(env, env)
-    entry = spec.entry_point or spec.vector_entry_point
-    reference = (
-        entry if isinstance(entry, str) else f"{entry.__module__}:{getattr(entry, '__qualname__', '')}"
-    )
-    with suppress(InputError):
-        import_object(reference)
-    if not is_users(reference.partition(":")[0], ""):
+    """Likewise for an env's function."""
+    return {} if resolve_env_name(env) in gymnasium.registry else _hash(env, env)
+
+
+def built_env_fingerprint(env: str, options: Mapping[str, Any]) -> dict[str, str]:
+    """A hash of the user's classes in an env as it is made, and of its registration. Source alone cannot tell them."""
+    spec = gymnasium.registry.get(resolve_env_name(env))
+    home = env if spec is None else spec.entry_point or spec.vector_entry_point
+    module = home.partition(":")[0] if isinstance(home, str) else home.__module__
+    is_library = is_ours(module) if spec is None else ":" not in env and not is_users(module, "")
+    if is_library and ":" not in repr(list(options.values())):
         return {}
-    settings = {key: value for key, value in spec.kwargs.items() if is_plain(value)}
-    return _hash(env, reference, repr((settings, spec.max_episode_steps)))
+    try:
+        with closing(make_vector_env(env, 1, options)) as made:
+            stack = [layer for each in (made, *sub_envs(made)[:1]) for layer in layers(each)]
+            specs = [getattr(layer, "spec", None) for layer in (*sub_envs(made)[:1], made.unwrapped)]
+    except Exception:  # the run reports this itself, unless its own machine can make the env
+        return {}
+    seen: set[tuple[str, str]] = set()
+    classes = [type(layer) for layer in stack if is_users(type(layer).__module__, "")]
+    parts = {
+        text
+        for cls in classes
+        for text in _statements_behind(sys.modules[cls.__module__], cls.__qualname__.partition(".")[0], seen)
+    }
+    parts |= {text for home, name in seen for text in _changes_to(sys.modules[home], name)}
+    for spec in filter(None, specs):
+        parts.add(
+            repr(
+                (
+                    {key: value for key, value in spec.kwargs.items() if is_plain(value)},
+                    spec.max_episode_steps,
+                )
+            )
+        )
+    return {f"the env {env}": _digest(parts)}
 
 
 def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> str:
@@ -88,14 +113,25 @@ def changed_code(before: Mapping[str, str], now: Mapping[str, str]) -> str:
     return " and ".join("the policy of init" if name == "init" else f"the code of {name}" for name in names)
 
 
-def _hash(name: str, reference: str, *more: str) -> dict[str, str]:
+def _hash(name: str, reference: str) -> dict[str, str]:
     home, _, path = reference.partition(":")
     with suppress(InputError):  # an option of the user's own may hold a colon and be no code
         import_object(reference)
     if home not in sys.modules or is_ours(home):
         return {}
-    statements = sorted(set(_statements_behind(sys.modules[home], path.partition(".")[0], set())))
-    return {name: hashlib.sha256("\n".join([*statements, *more]).encode()).hexdigest()[:16]}
+    return {name: _digest(set(_statements_behind(sys.modules[home], path.partition(".")[0], set())))}
+
+
+def _digest(statements: set[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(statements)).encode()).hexdigest()[:16]
+
+
+def _changes_to(module: ModuleType, name: str) -> Iterator[str]:
+    """Top-level statements such as `name["size"] = 3` and `name.update(...)`."""
+    if not inspect.ismodule(getattr(module, name, None)):
+        for statement in _top_level(module):
+            if re.match(rf"{name}[.\[]", text := ast.unparse(statement)):
+                yield text
 
 
 def _reference(code: Any) -> str | None:

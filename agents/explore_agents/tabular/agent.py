@@ -122,7 +122,7 @@ class TabularAgent(Agent):
         values = self.task_values()
         temperature = self.settings.eval_temperature
         policy = TablePolicy(self.observations, self.cells, values, temperature, self.first_action)
-        return self.checked(repeated(policy, self.action_repeat))
+        return repeated(policy, self.action_repeat)
 
     def take_policy(self, saved: Mapping[str, Any]) -> None:
         raise InputError("A tabular agent's policy is its model of one task, so it cannot start from init.")
