@@ -164,6 +164,21 @@ def test_the_share_is_small_while_the_exploiter_improves(scale, offset):
     assert shares == [1 / 8, 7 / 8, 7 / 8, 1 / 2, 1 / 8]
 
 
+@pytest.mark.parametrize("offset", [0, -3])
+def test_the_share_is_small_from_the_first_success_until_the_exploiter_matches_it(offset):
+    turns = Turns(8, Logger())
+
+    def share_after(episodes, explorers, exploiters):
+        for _ in range(episodes):
+            turns.add(np.where(turns.exploring, explorers, exploiters) + offset, *np.ones((2, 8), bool))
+            turns.revise()
+        return turns.share
+
+    assert share_after(20, 0, 0) == 7 / 8
+    assert share_after(1, 1, 0) == share_after(20, 0, 0) == 1 / 8
+    assert share_after(300, 0, 1) == 7 / 8
+
+
 def test_a_wrapped_auto_follows_the_rewards_as_the_agent_clips_them():
     def beta(scale):
         env = explore.wrap(envs("FrozenLake-v1", scale, desc=["SG"]), "auto")

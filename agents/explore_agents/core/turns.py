@@ -26,12 +26,14 @@ class Episode(NamedTuple):
 class Turns(Stateful):
     """Gives each episode to the explorer or the exploiter, so that the explorer has its `share` of the steps.
 
-    That share is small while the exploiter is improving, and large when more steps would teach it little.
+    That share is small while the exploiter is improving, and large when more steps would teach it little. It is
+    also small once either policy has done better than the exploiter's usual, flat return: a rare success has been
+    found, and the exploiter learns from its own far faster than by imitation.
     Until some episode has ended, stretches of 256 steps stand in for episodes, since a task may have no end.
     After that, an episode that outlasts all others by far is still handed over, or one policy could keep it for ever.
     """
 
-    stateful = ("history", "explored", "steps", "share", "longest")
+    stateful = ("history", "explored", "steps", "share", "longest", "best")
 
     def __init__(self, envs: int, logger: Logger) -> None:
         self._logger = logger
@@ -43,6 +45,8 @@ class Turns(Stateful):
         self.share = _LEAST
         self.longest = 0
         """The steps of the longest episode that has ended."""
+        self.best = -np.inf
+        """The highest return of any episode."""
         self.exploring = np.zeros(envs, bool)
         self.mixed = np.zeros(envs, bool)
         """The episodes in which the explorer has acted, whose scores are not the exploiter's."""
@@ -53,6 +57,13 @@ class Turns(Stateful):
         """The returns of the exploiter's latest episodes."""
         return self.history[-_RECENT:, 1]
 
+    @property
+    def _is_behind_a_success(self) -> bool:
+        if not (self.longest and len(self.exploited)):
+            return False
+        low, usual = np.percentile(self.exploited, [10, 50], method="lower")
+        return bool(usual - low <= 1e-9 * abs(usual) < self.best - usual)
+
     def add(self, reward: NumpyArray, valid: NumpyArray, over: NumpyArray) -> None:
         """Note a step, and give out the episodes that follow those that are `over`.
 
@@ -61,6 +72,7 @@ class Turns(Stateful):
         self.places = self._lengths.copy()
         self.ended: list[Episode] = []
         self._sums += reward * valid
+        self._returns += reward * valid
         self._lengths += valid
         self._ages += valid
         self.steps += len(valid)
@@ -69,14 +81,16 @@ class Turns(Stateful):
             if not self.longest:  # the returns of stretches do not compare with those of episodes
                 self.history, self.explored = self.history[:0], self.explored[:0]
             self.longest = max(self.longest, int(self._ages[over].max()), 1)
+            self.best = max(self.best, float(self._returns[over].max()))
             self.ended = self._end(over, counted=over & (self._ages == self._lengths))
-            self.mixed[over], self._ages[over] = self.exploring[over], 0
+            self.mixed[over], self._ages[over], self._returns[over] = self.exploring[over], 0, 0
 
     def revise(self) -> list[Episode]:
         """Set the share anew. Returns the stretches that have just stood in for episodes."""
-        self.share = (
-            affordable_share(self.history, self.steps) if len(self.history) >= _FEWEST else self.share
-        )
+        if self._is_behind_a_success:
+            self.share = _LEAST
+        elif len(self.history) >= _FEWEST:
+            self.share = affordable_share(self.history, self.steps)
         self._logger.set("policy/explorer_share", self.share)
         cut = (self._lengths >= _STRETCH) & (self._ages > _ENDLESS * self.longest)
         stretches = self._end(cut, counted=cut & (not self.longest))
@@ -90,10 +104,9 @@ class Turns(Stateful):
     def _restart(self) -> None:
         envs = len(self.exploring)
         self.exploring[:] = self.mixed[:] = np.arange(envs) < int(self.share * envs)
-        self._ages, self._lengths = np.zeros(
-            (2, envs), int
-        )  # of each episode, and since it was last given out
-        self._sums = np.zeros(envs)
+        # Of each episode, and of its part since it was last given out.
+        self._ages, self._lengths = np.zeros((2, envs), int)
+        self._returns, self._sums = np.zeros((2, envs))
         self._owed = 0.0
 
     def _end(self, over: NumpyArray, counted: NumpyArray) -> list[Episode]:
