@@ -1,7 +1,7 @@
 # Explores the sparse MountainCar with its reward switched off. `explore sweep fine_tune` starts from these runs.
 out: runs/pretrain
 envs: {car: {env: explore/SparseMountainCar-v0}}
-bonuses: [auto]
-agent_options: {extrinsic_coef: 0}
+bonuses: [re3]
+agent_options: {extrinsic_coef: 0, episodic_bonus: false}
 steps: 50_000
-seeds: [100, 101, 102]
+seeds: [103, 104, 105]

@@ -153,7 +153,8 @@ def test_a_step_launches_few_operations(name, gpu, monkeypatch):
     """Those left out take no vector, or no continuous action."""
     # Triton's interpreter would take an hour over cts's one launch, so its trees stay on the host.
     monkeypatch.setattr("explore.bonuses.cts._triton_launches", lambda _: False)
-    env = explore.wrap(Simulator(4096, "withheld", 48), name, device="cuda")
+    size = 6 if name in ("tiles", "auto") else 48  # the same operations, on 15 pairs in place of 1,008
+    env = explore.wrap(Simulator(4096, "withheld", size), name, device="cuda")
     env.reset()
     play(env, 10)  # past the first update
     while not is_on_device(env) and env.bonus.device_part(torch.empty(0).cuda().device):

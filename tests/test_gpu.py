@@ -203,7 +203,7 @@ def test_the_memory_of_a_dropped_agent_counts_as_free(gpu, monkeypatch):
     first.cycle, held = first, weakref.ref(first.replay)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free[-1], 1 << 30))
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: free.append(1 << 30 if held() is None else 0))
-    with pytest.raises(InputError, match="replay_size"):
+    with pytest.raises(InputError, match="of cuda memory is free"):
         DQN(Idle(), device="cuda", replay_size=99)
     del first
     assert DQN(Idle(), device="cuda", replay_size=99).replay.size == 99

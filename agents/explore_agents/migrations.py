@@ -58,7 +58,6 @@ def _from_format_1(saved: State) -> State:
     if agent == "ppo":
         state["target_moments"] = None
     if "planning_ends" in recipe and "by_score" not in recipe:
-        recipe["by_score"] = False
         state["cells"] |= {"avatar": None, "stages": None}
         if "model" in state:
             state |= {"model": _with_priors(state["model"]), "lender": None}

@@ -27,7 +27,7 @@ Place = tuple[Any, ...]
 _OUR_PACKAGES = ("explore", "explore_agents", "explore_envs")
 _LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 _SCALARS = bool | int | float | str | bytes | np.number | np.bool_ | None
-_CONTAINERS = dict | list | tuple | set | deque
+_CONTAINERS = (dict, list, tuple, set, deque)
 DATA, OBJECTS, _PARTS = "plain_values", "objects", "parts"
 """Data is replaced by a load, objects are refilled, and anything with parts is looked into."""
 
@@ -103,7 +103,7 @@ class Unlisted:
             old, new = _shape(value), _shape(current)
             if isinstance(current, np.ndarray) and old == new and current.flags.writeable:
                 current[...] = value  # a policy may share it
-            elif (old == new or envs not in zip(old, new, strict=False)) and not isinstance(holder, tuple):
+            elif (old == new or envs not in [*zip(old, new, strict=False)]) and not isinstance(holder, tuple):
                 (holder if isinstance(holder, _CONTAINERS) else vars(holder))[place[-1]] = value  # type: ignore[index]
 
     def _is_late(self, place: Place, kind: str) -> bool:
@@ -113,7 +113,7 @@ class Unlisted:
         owner = self._owner
         if not is_ours(type(owner).__module__):
             known = {path.partition(".")[0] for path in owner._saved_attributes().values()}
-            known |= _our_attributes(type(owner))
+            known |= _our_attributes(type(owner).__mro__)
             seen = {id(owner), *(id(value) for name, value in vars(owner).items() if name in known)}
             yield from self._walk(
                 {name: part for name, part in vars(owner).items() if name not in known}, (), seen
@@ -145,7 +145,7 @@ class Unlisted:
         if isinstance(value, Enum | torch.Tensor) or _is_data(value):
             return DATA
         is_own = is_users(type(value).__module__, type(self._owner).__module__) and hasattr(value, "__dict__")
-        return _PARTS if is_own or isinstance(value, _CONTAINERS | SimpleNamespace) else None
+        return _PARTS if is_own or isinstance(value, (*_CONTAINERS, SimpleNamespace)) else None
 
 
 def _is_data(value: Any) -> bool:
@@ -175,9 +175,9 @@ def _shape(value: Any) -> tuple[int, ...]:
 
 
 @functools.cache
-def _our_attributes(kind: type) -> set[str]:
+def _our_attributes(classes: tuple[type, ...]) -> set[str]:
     """Those that the library's base classes assign. They look after their own."""
-    methods = (each for cls in kind.__mro__ if is_ours(cls.__module__) for each in vars(cls).values())
+    methods = (each for cls in classes if is_ours(cls.__module__) for each in vars(cls).values())
     code = (
         step for each in methods if inspect.isfunction(each) for step in dis.Bytecode(inspect.unwrap(each))
     )

@@ -53,8 +53,9 @@ class Leaf:
             return array
         if isinstance(self.space, spaces.MultiBinary):
             array = as_flags(array, self.size)
-            if (faults := self._faults(array, lead)[0]) is None:
-                return array
+            faults = self._faults(array, lead)[0]
+        if faults is None:
+            return array
         rows = to_numpy(faults.reshape(*lead, self.size).any(-1))
         found = np.argwhere(rows if valid is None else rows & valid)
         if len(found):

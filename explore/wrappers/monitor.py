@@ -22,7 +22,9 @@ class _ExtrinsicRewards(list[float]):
 def find_monitor(wrapper: Any) -> bool:
     """Call in `reset`. An env cannot see what wraps it, except that a monitor's own `reset` is then under way."""
     monitor = getattr(sys.modules.get("stable_baselines3.common.monitor"), "Monitor", None)
-    for frame, _ in traceback.walk_stack(sys._getframe()) if monitor is not None else ():
+    if monitor is None:
+        return False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code is monitor.reset.__code__:
             _MONITORS[wrapper] = weakref.ref(frame.f_locals["self"])
             break

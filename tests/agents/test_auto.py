@@ -16,7 +16,7 @@ from explore_agents.core.turns import Turns, affordable_share
 from explore_agents.ppo.networks import PopArt
 from tests.helpers import OBSERVATION_SPACES, TWO, read_curves
 
-pytestmark = pytest.mark.filterwarnings("ignore:The logged episode return")
+pytestmark = pytest.mark.filterwarnings("ignore:The score is that of")
 
 
 def envs(name, scale=1, **options):
@@ -62,7 +62,7 @@ def test_the_other_deep_agents_learn_from_it(cls):
 )
 def test_auto_solves_deep_sea_at_any_scale_of_reward(bonus, scale, solved):
     agent = PPO(envs("explore/DeepSea-v0", scale, size=14), bonus).learn(30_000)
-    assert (agent.episode_return > 0.5 * scale) == solved
+    assert (agent.episode_return > 0.5) == solved  # the score is read beneath the scaling
 
 
 @pytest.mark.parametrize(("bonus", "solved"), [("auto", True), ("count", False)])
@@ -105,13 +105,13 @@ def test_auto_does_no_harm(name, steps, least, bonus):
 
 def test_a_task_with_no_end_is_explored_too():
     def score(bonus):
-        agent = PPO(envs("explore/RiverSwim-v0", max_episode_steps=-1), bonus).learn(30_000)
+        agent = PPO(envs("explore/RiverSwim-v0", max_episode_steps=-1), bonus).learn(50_000)
         assert agent.episode_return is None
         return evaluate_policy(agent.get_policy(), envs("explore/RiverSwim-v0"), 16, max_steps=500)[
             "episode_return"
         ]
 
-    assert score("auto") > 20 * score(None)
+    assert score("auto") > 50 * score(None)  # the best policy earns about 130 times as much
 
 
 @pytest.mark.parametrize(("bonus", "solved"), [("auto", True), (None, False)])

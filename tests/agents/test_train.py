@@ -174,7 +174,12 @@ OF_THE_SUITE_EXTRA = "LunarLander|InvertedPendulum|Reacher|Hopper|MinAtar|MiniHa
 
 @pytest.mark.filterwarnings("ignore:Leaving out")
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
-def test_every_shipped_config_starts(path):
+def test_every_shipped_config_starts(path, tmp_path, monkeypatch):
+    if path.stem == "fine_tune":
+        monkeypatch.chdir(tmp_path)
+        sweep, pretraining = load_sweep("pretrain", {"steps": 16})
+        for run in pretraining:
+            train(run.config.model_dump(), out=Path(sweep.out) / run.folder)
     if envs := yaml.safe_load(path.read_text("utf-8")).get("envs"):
         names = [name for name, keys in envs.items() if not re.search(OF_THE_SUITE_EXTRA, str(keys))]
         runs = load_sweep(path, {"num_envs": 2, "envs": names})[1]

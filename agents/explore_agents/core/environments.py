@@ -71,7 +71,7 @@ def make_vector_env(
     return vectorise(*map(explore_envs.show_grid_cell, envs))
 
 
-def _batch_keywords(name: str, values: dict[str, int]) -> tuple[dict[str, int], dict[str, int]]:
+def _batch_keywords(name: str, values: dict[str, int]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of `values` that an env's maker needs, and those that it may take. A single env may mean otherwise."""
     spec = gymnasium.registry.get(name)
     maker: Any = import_object(name) if spec is None else spec.entry_point
@@ -81,9 +81,8 @@ def _batch_keywords(name: str, values: dict[str, int]) -> tuple[dict[str, int], 
     unnamed = [] if not takes_any else ["num_envs", "seed"] if name.startswith("envpool") else ["num_envs"]
     taken = {key: value for key, value in values.items() if key in parameters or key in unnamed}
     needed = {key for key, each in parameters.items() if each.default is each.empty and spec is None}
-    return {key: taken[key] for key in taken.keys() & needed}, {
-        key: taken[key] for key in taken.keys() - needed
-    }
+    optional = {key: value for key, value in taken.items() if key not in needed}
+    return {key: taken[key] for key in taken.keys() & needed}, optional
 
 
 def _renders(name: str) -> bool:

@@ -117,7 +117,8 @@ def _wrappers_inside_out(env: AnyVectorEnv, *single: Any) -> list[_Wrapper]:
 
 def _descendants(cls: type) -> list[type]:
     """An `AsyncVectorEnv` makes one env here to read its spaces, so its wrappers' classes are among these."""
-    return [each for child in cls.__subclasses__() for each in (child, *_descendants(child))]
+    children: list[type] = cls.__subclasses__()
+    return [each for child in children for each in (child, *_descendants(child))]
 
 
 def _innermost_changer(wrappers: list[_Wrapper]) -> _Wrapper | None:

@@ -61,7 +61,7 @@ def fingerprints(bonus: str, *options: Mapping[str, Any]) -> dict[str, str]:
 
     It covers whatever they use by name in the user's own modules. Comments and layout do not count.
     """
-    hashes = {}
+    hashes: dict[str, str] = {}
     for name in [*users_names(bonus), *(name for each in options for name in code_references(each))]:
         reference = name if ":" in name else f"{BONUSES[name].__module__}:{BONUSES[name].__qualname__}"
         hashes |= _hash(name, reference)
