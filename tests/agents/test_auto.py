@@ -152,7 +152,7 @@ def test_the_explorer_gets_its_share_of_the_steps_however_short_the_exploiters_e
         over = lengths >= np.where(turns.exploring, 50, 5)
         turns.add(np.zeros(count), np.ones(count, bool), over)
         lengths[over] = 0
-    assert explored / 8000 == pytest.approx(1 / 8, abs=0.01)
+    assert explored / 8000 == pytest.approx(1 / 16, abs=0.005)
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1e6, 0), (1, -1000)])
@@ -161,21 +161,21 @@ def test_the_share_is_small_while_the_exploiter_improves(scale, offset):
     wobble = 1e-3 * np.sin(times)
     curves = times, 0 * times, times.clip(max=200) + wobble, 1.0 * (times == 900), wobble
     shares = [affordable_share(np.column_stack([times, scale * each + offset]), 1000) for each in curves]
-    assert shares == [1 / 8, 7 / 8, 7 / 8, 1 / 2, 1 / 8]
+    assert shares == [1 / 16, 7 / 8, 7 / 8, 1 / 2, 1 / 16]
 
 
 @pytest.mark.parametrize("offset", [0, -3])
 def test_the_share_is_small_from_the_first_success_until_the_exploiter_matches_it(offset):
-    turns = Turns(8, Logger())
+    turns = Turns(16, Logger())
 
     def share_after(episodes, explorers, exploiters):
         for _ in range(episodes):
-            turns.add(np.where(turns.exploring, explorers, exploiters) + offset, *np.ones((2, 8), bool))
+            turns.add(np.where(turns.exploring, explorers, exploiters) + offset, *np.ones((2, 16), bool))
             turns.revise()
         return turns.share
 
     assert share_after(20, 0, 0) == 7 / 8
-    assert share_after(1, 1, 0) == share_after(20, 0, 0) == 1 / 8
+    assert share_after(1, 1, 0) == share_after(20, 0, 0) == 1 / 16
     assert share_after(300, 0, 1) == 7 / 8
 
 
@@ -247,7 +247,7 @@ def test_one_early_end_does_not_leave_an_endless_episode_to_one_policy():
         turns.add(np.zeros(1), np.ones(1, bool), over=np.array([step == 0]))
         if step % 64 == 0:
             turns.revise()
-    assert explored / 20_000 == pytest.approx(1 / 8, abs=0.02)
+    assert explored / 20_000 == pytest.approx(1 / 16, abs=0.01)
 
 
 def test_stretches_are_forgotten_once_an_episode_has_ended():

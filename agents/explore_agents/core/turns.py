@@ -9,8 +9,8 @@ from explore.core.arrays import NumpyArray
 from explore.core.state import Stateful
 from explore.logs.logger import Logger
 
-_LEAST, _MOST = 1 / 8, 7 / 8  # of the steps
-_AFFORDED = 0.05  # of the exploiter's gain
+_LEAST, _MOST = 1 / 16, 7 / 8  # of the steps
+_AFFORDED = 0.025  # of the exploiter's gain
 _FEWEST, _RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
 _STRETCH = 256  # steps
 _ENDLESS = 8  # times the longest episode
