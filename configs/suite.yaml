@@ -32,16 +32,7 @@ envs:
   tuned CartPole: {env: CartPole-v1, steps: 50_000}
   tuned Pendulum: {env: Pendulum-v1}
   tuned MinAtar Breakout: {env: *variant, env_options: {task: MinAtar/Breakout-v1}}
-
-  FrozenLake8x8: {env: FrozenLake8x8-v1, steps: 150_000, solved_at: 0.4, bonuses: &all [none, auto, count, simhash, noveld]}
-  Taxi: {env: Taxi-v4, steps: 200_000, solved_at: -50, bonuses: *all}
-  MultiRoom-N4-S5: {env: MiniGrid-MultiRoom-N4-S5-v1, steps: 150_000, solved_at: 0.3, bonuses: *all}
-  KeyCorridorS3R2: {env: MiniGrid-KeyCorridorS3R2-v0, steps: 150_000, solved_at: 0.5, bonuses: *all}
-  MiniHack KeyRoom-S5:
-    {env: *variant, env_options: {task: MiniHack-KeyRoom-S5-v0, observation_keys: [chars_crop]}, solved_at: 0.5, bonuses: *all}
-  dm-control pendulum swing-up:
-    {env: *variant, env_options: {task: dm_control/pendulum-swingup-v0}, steps: 150_000, eval_episodes: 16, solved_at: 200, bonuses: *all}
-  PointMaze, corner to corner:
+  tuned PointMaze, corner to corner:
     env: *variant
     env_options:
       task: PointMaze_Medium-v3
@@ -58,7 +49,19 @@ envs:
     steps: 150_000
     eval_episodes: 16
     solved_at: 0.5
-    bonuses: *all
+
+  FrozenLake8x8: {env: FrozenLake8x8-v1, steps: 150_000, solved_at: 0.4, bonuses: &all [none, auto, count, simhash, noveld]}
+  Taxi: {env: Taxi-v4, steps: 200_000, solved_at: -50, bonuses: *all}
+  MultiRoom-N4-S5: {env: MiniGrid-MultiRoom-N4-S5-v1, steps: 150_000, solved_at: 0.3, bonuses: *all}
+  KeyCorridorS3R2: {env: MiniGrid-KeyCorridorS3R2-v0, steps: 150_000, solved_at: 0.5, bonuses: *all}
+  MiniHack KeyRoom-S5:
+    {env: *variant, env_options: {task: MiniHack-KeyRoom-S5-v0, observation_keys: [chars_crop]}, solved_at: 0.5, bonuses: *all}
+  dm-control pendulum swing-up:
+    {env: *variant, env_options: {task: dm_control/pendulum-swingup-v0}, steps: 150_000, eval_episodes: 16, solved_at: 200, bonuses: *all}
+  dm-control ball in cup:
+    {env: *variant, env_options: {task: dm_control/ball_in_cup-catch-v0}, eval_episodes: 16, solved_at: 500, bonuses: *all}
+  dm-control point mass:
+    {env: *variant, env_options: {task: dm_control/point_mass-easy-v0}, eval_episodes: 16, solved_at: 300, bonuses: *all}
   CliffWalking: {env: CliffWalking-v1, env_options: {max_episode_steps: 200}, solved_at: -50, bonuses: *all}
   Blackjack: {env: Blackjack-v1, steps: 50_000, eval_episodes: 4000}
   Chain without end: {env: explore/Chain-v0, env_options: {max_episode_steps: -1}, steps: 50_000}
