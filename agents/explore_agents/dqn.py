@@ -11,6 +11,7 @@ from torch import nn
 from explore.core.arrays import NumpyArray, Tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.core.options import Count, Positive, Share
+from explore.core.schedule import AUTO, Coefficient
 from explore.core.seeding import seeded_weights
 from explore.core.state import Stateful
 from explore.kernels.compiler import kernel
@@ -155,6 +156,11 @@ class DQN(OffPolicyAgent):
             "epsilon_steps": 50_000 if pixels else 10_000,
             "layer_norm": not pixels,  # without it, an MLP's values can grow without bound
         }
+
+    def chosen_beta(self, given: Coefficient | None) -> Coefficient | None:
+        """Two policies on Atari, where a bonus at its own coefficient outweighs a sparse score for too long."""
+        has_two = self.plays_atari and self.observations.reads_values and self.settings.extrinsic_coef
+        return AUTO if given is None and has_two else given
 
     def build(self) -> None:
         super().build()

@@ -19,6 +19,7 @@ from explore.core.state import State
 from explore.core.transitions import Batch
 from explore.kernels.tile_counts import count_moves, count_moves_on_device, visit_tiles, visit_tiles_on_device
 from explore.spaces import Categories, Image, Leaf, Numbers
+from explore.spaces.ranges import MeasuredNumbers
 
 _SLOTS = 1 << 20
 
@@ -27,7 +28,8 @@ class Tiles(Bonus):
     """b = 1/min N(s′ᵢ, s′ⱼ) over pairs of entries, if any pair is new to the episode. Default beta: "auto".
 
     A state is as novel as its rarest pair of values, as in width-based planning (Rosa and Lipovetzky 2024).
-    `update` chooses the pairs: it leaves out the entries that never change, and those that are noise.
+    `update` chooses the pairs: it leaves out the entries that never change, and those that are noise. It also
+    widens the bins that an entry has outgrown, or places near the start would hold most of the tiles.
 
     Args:
         bins: floats, and wide whole numbers that are not bytes, are cut into this many cells.
@@ -57,6 +59,7 @@ class Tiles(Bonus):
         self.counts, self.last_episodes = np.zeros((2, _SLOTS), np.int32)
         leaves = self.observations.leaves
         sizes = [_entries(leaf, side) for leaf in leaves]
+        self._leaf_starts = np.cumsum(sizes)[:-1]
         self.tilings: Tilings | None = None
         self._fixed_pairs = None
         if self.observations.reads_values:
@@ -77,7 +80,8 @@ class Tiles(Bonus):
             self._make_room(tilings, batch.num_envs)
             count_moves(tilings.moves, tilings.last, tilings.places(levels), batch.env, opens)
             memory = tilings.loads, _room(batch.num_envs), tilings.pairs
-            levels = tilings.without_noise(levels)
+            tilings.count_sides(levels)
+            levels = tilings.as_counted(levels)
         visits, new = visit_tiles(
             self.counts, self.last_episodes, *memory, levels, batch.env, episodes, opens
         )
@@ -90,8 +94,14 @@ class Tiles(Bonus):
         return {}
 
     def sync_device(self) -> None:
-        if self.tilings is not None:
-            self.tilings.choose()
+        if self.tilings is None:
+            return
+        self.tilings.choose()
+        if self.range_warm_up is not None and self.range_warm_up.has_ranges:
+            parts = np.split(self.tilings.take_outgrown(), self._leaf_starts, axis=1)
+            for leaf, outgrown in zip(self.observations.leaves, parts, strict=True):
+                if isinstance(leaf, MeasuredNumbers) and outgrown.any():
+                    leaf.extend(outgrown)
 
     def device_part(self, device: torch.device) -> Bonus | None:
         return self if self.has_fast_paths and self.tilings is not None else None
@@ -109,9 +119,10 @@ class Tiles(Bonus):
         levels = torch.cat([part.long() for part in self._levels(batch.next_obs)], dim=1)
         opens, episodes = self.episodes.advance_on_device(batch, first, valid)
         count_moves_on_device(tilings.moves, tilings.last, tilings.places(levels), valid, opens)
+        tilings.count_sides(levels, valid[:, None])
         memory = self.last_episodes, tilings.loads, _room(batch.num_envs), tilings.pairs
         visits, new = visit_tiles_on_device(
-            self.counts, *memory, tilings.without_noise(levels), valid, episodes, opens
+            self.counts, *memory, tilings.as_counted(levels), valid, episodes, opens
         )
         return DeviceVisit(new / visits, visits - 1)
 

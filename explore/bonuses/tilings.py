@@ -1,4 +1,4 @@
-"""Which pairs of entries `tiles` counts: not those that never change, nor those that are noise."""
+"""Which pairs of entries `tiles` counts, and which entries have outgrown their bins."""
 
 import itertools
 from collections.abc import Callable
@@ -12,19 +12,21 @@ from explore.core.state import Stateful
 _MOST_PAIRS = 1024
 _PLACES = 16
 _FEWEST_MOVES, _FEWEST_OUTCOMES, _NOISY_SHARE = 16, 7, 0.25
+_OUTGROWN_SHARE = 1 / 8
 
 
 class Tilings(Stateful):
     """Chooses which entries are paired, from how each has moved between 16 places.
 
-    An entry is noise if a quarter of its moves are from places whose next could be any of 7 or more.
+    Those that never change are not, and nor is noise. An entry is noise if a quarter of its moves are from places
+    whose next could be any of 7 or more.
 
     Args:
         bins: of each entry, or 0 for one that is taken as it is.
         categories: which entries have values in no order, so that any jump may be a step.
     """
 
-    stateful = ("moves", "last", "loads", "pairs", "divisors")
+    stateful = ("moves", "last", "loads", "pairs", "divisors", "sides", "offsets")
 
     def __init__(self, bins: NumpyArray, categories: NumpyArray) -> None:
         self._spans, self._categories = np.where(bins > 0, bins, 256), categories
@@ -34,14 +36,33 @@ class Tilings(Stateful):
         self.loads: Any = np.zeros(0, np.int64)
         self.pairs: Any = _pairs(np.ones(len(bins), bool))
         self.divisors: Any = np.ones(len(bins), np.int64)
+        self.sides: Any = np.zeros((3, len(bins)), np.int64)
+        """How often each entry has lately been below its bins, in them, and above them."""
+        self.offsets: Any = np.zeros(len(bins), np.int64)
+        """Added to levels, so that new bins do not inherit the counts of old ones."""
+        self._binned, self._signs = bins > 0, np.arange(-1, 2)[:, None, None]
 
     def places(self, levels: Any) -> Any:
         scaled = levels * _PLACES // self._widths
         return (scaled + scaled // _PLACES) % _PLACES
 
-    def without_noise(self, levels: Any) -> Any:
+    def as_counted(self, levels: Any) -> Any:
         """Noise gets one cell for its whole range. It is still seen if it goes far outside."""
-        return (levels + self.divisors // 4) // self.divisors
+        return (levels + self.divisors // 4) // self.divisors + self.offsets
+
+    def count_sides(self, levels: Any, valid: Any = True) -> None:
+        self.sides += (((levels // self._widths).clip(-1, 1) == self._signs) & valid).sum(1)
+
+    def take_outgrown(self) -> NumpyArray:
+        """[2, entries]: which have often been below their bins since the last call, and which above.
+
+        The caller gives those new bins. A rare outlier is not enough, or it would cost an entry its detail.
+        """
+        sides = to_numpy(self.sides)
+        outgrown: NumpyArray = (sides[::2] > _OUTGROWN_SHARE * sides.sum(axis=0)) & self._binned
+        self.offsets = self.offsets + same_kind(outgrown.any(axis=0) << 22, self.offsets)
+        self.sides = self.sides * 0
+        return outgrown
 
     def choose(self) -> None:
         moves = to_numpy(self.moves)
@@ -58,7 +79,7 @@ class Tilings(Stateful):
         self.divisors = same_kind(np.where(noisy, 2 * self._spans, 1), self.moves)
 
     def move(self, to: Callable[[Any], Any]) -> None:
-        for name in ("moves", "last", "loads", "pairs", "divisors", "_widths"):
+        for name in (*self.stateful, "_widths", "_signs"):
             setattr(self, name, to(getattr(self, name)))
 
 

@@ -104,6 +104,10 @@ class MeasuredNumbers(Numbers, Stateful):
         ):
             self._use(np.where(far, self.seen, self.range), self.trusted & ~far)
 
+    def extend(self, ends: NumpyArray) -> None:
+        """Move the ends marked in [2, size] out by the length of their range."""
+        self._use(self.range + ends * self._span * [[-1], [1]], self.trusted & ~ends.any(axis=0))
+
     def take_scales(self, values: NumpyArray) -> None:
         """An entry's first move becomes its scale. Its earlier values still read as 0, so no count is upset."""
         moves = np.abs(values[:, :, self._still] - self.range[0, self._still]).max(axis=(0, 1))

@@ -13,6 +13,7 @@ from explore.logs.logger import Logger
 from explore.networks.statistics import Moments
 from explore_agents import DQN, DQNSIL, PPO, evaluate_policy, train
 from explore_agents.core.turns import Turns, affordable_share
+from explore_agents.networks.distributions import PinkNoise
 from explore_agents.ppo.networks import PopArt
 from tests.helpers import OBSERVATION_SPACES, TWO, read_curves
 
@@ -254,3 +255,20 @@ def test_stretches_are_forgotten_once_an_episode_has_ended():
     agent = PPO(envs("MountainCar-v0", max_episode_steps=300), "auto").learn(4096)
     assert set(agent.best_episodes.returns) == {-256}
     assert set(agent.learn(6144).best_episodes.returns) == {-300}
+
+
+def test_pink_noise_is_standard_normal_and_holds_its_direction_within_an_episode():
+    noise, rng, first = PinkNoise(2000, 2), np.random.default_rng(0), np.ones(2000, bool)
+    draws = np.array([noise.draw(first & (step in (0, 101)), rng).ravel() for step in range(102)])
+    assert draws[[0, 100]].std(axis=1) == pytest.approx(1, abs=0.04)
+    kept = [np.mean((1 - 0.5 ** np.arange(10)) ** lag) for lag in (1, 100)]  # the octaves not yet redrawn
+    assert np.corrcoef(draws[[0, 1, 100, 101]])[0, 1:] == pytest.approx([*kept, 0], abs=0.04)
+
+
+def test_the_explorer_alone_acts_with_pink_noise():
+    agent = PPO(envs("Pendulum-v1"), "auto").learn(1024)
+    noise = (agent.rollout["actions"] - agent.rollout["outputs"])[..., 0]
+    exploring = agent.rollout["exploring"].all(axis=0)
+    changes = np.diff(noise, axis=0) ** 2
+    assert changes[:, exploring].mean() < 0.7
+    assert changes[:, ~exploring].mean() == pytest.approx(2, abs=0.3)

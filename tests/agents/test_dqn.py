@@ -143,3 +143,13 @@ def test_layer_norm_keeps_values_near_the_most_that_a_task_can_pay(layer_norm, b
     hasty = {"monte_carlo_weight": 0, "target_every": 125, "layer_norm": layer_norm}
     agent = DQN(gymnasium.make_vec("CartPole-v1", 16, "sync"), seed=0, **hasty).learn(10_000)
     assert (agent.logger.latest["policy/value"] < 150) is bounded  # no return is above 100
+
+
+@pytest.mark.parametrize(
+    ("options", "beta"),
+    [({}, "auto"), ({"beta": 0.5}, 0.5), ({"reading": 3}, 0.01), ({"extrinsic_coef": 0}, 0.01)],
+)
+def test_on_atari_a_second_policy_explores_by_default(options, beta):
+    agent = DQN(explore_envs.make_atari("ALE/Freeway-v5", 1), "cts", replay_size=100, **options)
+    assert agent.intrinsic.beta == beta
+    assert (agent.explorer is not None) == (beta == "auto")

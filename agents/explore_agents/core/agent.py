@@ -25,7 +25,7 @@ from explore.core.errors import InputError, integer
 from explore.core.modes import default_modes
 from explore.core.options import Whole, checked
 from explore.core.ring import Ring
-from explore.core.schedule import AUTO, Coefficient
+from explore.core.schedule import Coefficient
 from explore.core.seeding import generator, seeded_globals
 from explore.core.state import Saved, Stateful, is_plain, restore, save_state, snapshot
 from explore.core.transitions import HostTransitions, Transitions
@@ -102,9 +102,8 @@ class Agent(Stateful, ABC):
     """Whether, with beta="auto", a second policy plays the envs that `exploring` marks."""
     bonus_update_every = 512
     """Transitions between updates of the bonus, unless `update_every` is set."""
-    default_beta: ClassVar[float | None] = None
     normalize_by_default: ClassVar[bool | None] = None
-    """In place of the bonus's own, and of "auto", for an agent that scales the bonus itself."""
+    """In place of the bonus's own, for an agent that scales the bonus itself."""
 
     def __init__(
         self,
@@ -183,6 +182,10 @@ class Agent(Stateful, ABC):
     def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that depend on the env, or on the `options` given."""
         return {}
+
+    def chosen_beta(self, given: Coefficient | None) -> Coefficient | None:
+        """The coefficient to use, for the one that the user gave. None is the bonus's own."""
+        return given
 
     def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:
         """Options for a bonus given by name, where it takes them and they are not given."""
@@ -535,8 +538,7 @@ class Agent(Stateful, ABC):
             return None
         if is_wrapped:
             raise InputError(_TWO_BONUSES)
-        if self.default_beta is not None and beta in (None, AUTO):
-            beta = self.default_beta
+        beta = self.chosen_beta(beta)
         if normalize is None:
             normalize = self.normalize_by_default
         settings = {"gamma": self.settings.normalizer_gamma(), "update_every": self.settings.update_every}

@@ -12,6 +12,7 @@ from explore.bonuses.composite import leaves
 from explore.bonuses.registry import BonusChoice
 from explore.core.arrays import NumpyArray, map_tree, to_numpy, to_tensor
 from explore.core.errors import InputError
+from explore.core.schedule import AUTO, Coefficient
 from explore.core.seeding import seeded_weights
 from explore.core.state import Saved
 from explore.networks.layers import is_frame
@@ -63,8 +64,10 @@ class DQNSIL(OffPolicyAgent):
     _reward_count: NumpyArray
     _novelty: NumpyArray
     default_envs = 32
-    default_beta = FIXED.beta
     normalize_by_default = False
+
+    def chosen_beta(self, given: Coefficient | None) -> Coefficient | None:
+        return FIXED.beta if given in (None, AUTO) else given
 
     def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:
         return {"per_reward": FIXED.reward_counts, "side": NETWORKS["small"].side}

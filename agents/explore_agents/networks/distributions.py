@@ -106,8 +106,13 @@ class Gaussian(ActionDistribution):
     def sample(self, outputs: NumpyArray, rng: np.random.Generator | None) -> NumpyArray:
         return outputs if rng is None else self.sampler()(outputs, rng)
 
+    @property
+    def deviation(self) -> NumpyArray:
+        """Each reading waits for a GPU."""
+        return np.asarray(np.exp(to_numpy(self.log_std)))
+
     def sampler(self) -> Callable[[NumpyArray, np.random.Generator], NumpyArray]:
-        deviation = np.exp(to_numpy(self.log_std))  # read once, since each reading waits for a GPU
+        deviation = self.deviation
         return lambda outputs, rng: gaussian_noise(outputs, deviation, rng)
 
     def to_env(self, actions: NumpyArray) -> NumpyArray:
@@ -125,6 +130,25 @@ class Gaussian(ActionDistribution):
         log_normaliser = self.log_std.sum() + self.width * math.log(2 * math.pi) / 2
         distances = ((actions - outputs) * (-self.log_std).exp()).square().sum(1)
         return -distances / 2 - log_normaliser, log_normaliser + self.width / 2
+
+
+class PinkNoise:
+    """Standard normal noise, [N, width], that holds a direction on every time scale up to 512 steps.
+
+    White noise averages out before a body has gone anywhere (Eberhard et al. 2023). This is Voss's sum of ten
+    white noises, each redrawn half as often as the last.
+    """
+
+    def __init__(self, envs: int, width: int) -> None:
+        self._octaves = np.zeros((10, envs, width), np.float32)
+        self._rates = 0.5 ** np.arange(len(self._octaves))[:, None]
+
+    def draw(self, first: NumpyArray, rng: np.random.Generator) -> NumpyArray:
+        """The next step's. It starts afresh in the envs whose episodes do."""
+        octaves = self._octaves
+        due = (rng.random(octaves.shape[:2]) < self._rates) | first
+        octaves[due] = rng.standard_normal((np.count_nonzero(due), octaves.shape[2]), np.float32)
+        return np.asarray(octaves.sum(axis=0) / math.sqrt(len(octaves)))
 
 
 def distribution_for(action_space: Space[Any], reading: int = 4) -> ActionDistribution:

@@ -12,6 +12,7 @@ from explore.core.arrays import Array, NumpyArray, Tree, map_tree, to_numpy, to_
 from explore.core.transitions import Transitions
 from explore.networks.layers import computing_in
 from explore_agents.core.collector import Collector, Step
+from explore_agents.networks.distributions import Gaussian, PinkNoise
 from explore_agents.ppo.learner import Learner
 from explore_agents.ppo.networks import ActorCritic
 from explore_agents.ppo.rollout import Rollout
@@ -34,11 +35,15 @@ class Actor:
         self._memory = (
             None if self._model.memory is None else self._model.empty_memory(collector.env.num_envs)
         )
+        self._noise = PinkNoise(collector.env.num_envs, self._model.policy.width)
 
     def refresh(self) -> None:
         """Call whenever the weights have changed."""
         self._outputs = {learner: acting_function(learner.model) for learner in self._learners}
         self._samplers = {learner: learner.model.policy.sampler() for learner in self._learners}
+        policy = self._learners[-1].model.policy
+        is_pink = len(self._learners) > 1 and isinstance(policy, Gaussian)
+        self._explorer_deviation = policy.deviation if is_pink else None
 
     @torch.no_grad()
     def act(self, exploring: NumpyArray, rng: np.random.Generator) -> dict[str, Any]:
@@ -63,6 +68,9 @@ class Actor:
                 outputs[:, : distribution.width] += columns["penalties"][rows]
             results.append((outputs, self._samplers[learner](outputs[:, : distribution.width], rng)))
         outputs, actions = (_merged(parts, exploring) for parts in zip(*results, strict=True))
+        if self._explorer_deviation is not None:
+            noise = self._explorer_deviation * self._noise.draw(first, rng)
+            actions[exploring] = (outputs[:, : distribution.width] + noise)[exploring]
         return columns | {"outputs": outputs, "actions": actions}
 
     def transitions(self, step: Step) -> Transitions:

@@ -83,3 +83,28 @@ def test_an_update_does_not_end_the_warm_up():
         bonus.observe(visits(values))
         bonus.update()
     assert bonus.observations.leaves[0].range.tolist() == [[0], [63]]
+
+
+def after_a_warm_up_from_0_to_1(*later):
+    bonus = explore.Tiles(spaces.Box(-np.inf, np.inf, (1,)), TWO)
+    for values in [np.arange(1024) % 64 / 63, *later]:
+        bonus.observe(visits(values[:, None]))
+        bonus.update()
+    return bonus
+
+
+@pytest.mark.parametrize(("far", "ends"), [(7, [0, 8]), (-7, [-7, 1])])
+def test_bins_widen_until_they_cover_where_the_agent_goes(far, ends):
+    bonus = after_a_warm_up_from_0_to_1(*[np.linspace(0, far, 100)] * 6)
+    assert bonus.observations.leaves[0].range[:, 0].tolist() == ends
+
+
+def test_a_rare_outlier_does_not_widen_them():
+    bonus = after_a_warm_up_from_0_to_1(*[np.append(np.linspace(0, 1, 20), 1e6)] * 6)
+    assert bonus.observations.leaves[0].range[:, 0].tolist() == [0, 1]
+
+
+def test_wider_bins_do_not_inherit_the_counts_of_the_old_ones():
+    bonus = after_a_warm_up_from_0_to_1(np.full(10, 1.5))
+    assert bonus.observations.leaves[0].range[:, 0].tolist() == [0, 2]
+    assert bonus.observe(visits([[1.9]])).item() == 1  # in the last bin, which had 64 visits as 0.95 to 1
