@@ -259,6 +259,17 @@ def test_an_entry_that_moves_late_and_seldom_gets_a_scale(gpu):
     assert env.bonus.observations.leaves[0].range.tolist() == [[-3] * 5, [3] * 5]
 
 
+def test_tiles_widens_its_bins_on_the_device_too(gpu):
+    env = wrapped("auto", 16, "next")
+    play(env, 70)
+    low, high = env.bonus.parts[0].observations.leaves[0].range
+    env.unwrapped.spoil = lambda obs: obs * 0 + torch.tensor(low + 3 * (high - low)).float().cuda()
+    play(env, 4 * SYNC_EVERY)
+    assert is_on_device(env)
+    widened = env.bonus.parts[0].observations.leaves[0].range
+    np.testing.assert_allclose(widened, [low, low + 4 * (high - low)])
+
+
 def test_updates_keep_to_their_interval_where_steps_are_spent_on_resets(gpu, monkeypatch):
     env, updates = wrapped("rnd", 16, "next", update_every=50), []
     monkeypatch.setattr(explore.RND, "update", lambda _: updates.append(1) or {})
