@@ -70,5 +70,5 @@ if __name__ == "__main__":
     envs = gather(arguments.folders, None)
     for env, groups in envs.items():
         print_table(env, groups)
-    if DRAWN in envs:
-        save_figure(figure_of(envs[DRAWN]), arguments.out)
+    if (drawn := envs.get(DRAWN, {})).keys() > {"none"}:
+        save_figure(figure_of(drawn), arguments.out)

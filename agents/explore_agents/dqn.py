@@ -157,10 +157,10 @@ class DQN(OffPolicyAgent):
             "layer_norm": not pixels,  # without it, an MLP's values can grow without bound
         }
 
-    def chosen_beta(self, given: Coefficient | None) -> Coefficient | None:
+    @classmethod
+    def chosen_beta(cls, given: Coefficient | None, for_atari_score: bool) -> Coefficient | None:
         """Two policies on Atari, where a bonus at its own coefficient outweighs a sparse score for too long."""
-        has_two = self.plays_atari and self.observations.reads_values and self.settings.extrinsic_coef
-        return AUTO if given is None and has_two else given
+        return AUTO if given is None and for_atari_score else given
 
     def build(self) -> None:
         super().build()

@@ -60,7 +60,7 @@ class Tilings(Stateful):
         """
         sides = to_numpy(self.sides)
         outgrown: NumpyArray = (sides[::2] > _OUTGROWN_SHARE * sides.sum(axis=0)) & self._binned
-        self.offsets = self.offsets + same_kind(outgrown.any(axis=0) << 22, self.offsets)
+        self.offsets = self.offsets + same_kind(np.where(outgrown.any(axis=0), 1 << 22, 0), self.offsets)
         self.sides = self.sides * 0
         return outgrown
 

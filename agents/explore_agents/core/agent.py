@@ -183,7 +183,8 @@ class Agent(Stateful, ABC):
         """The settings that depend on the env, or on the `options` given."""
         return {}
 
-    def chosen_beta(self, given: Coefficient | None) -> Coefficient | None:
+    @classmethod
+    def chosen_beta(cls, given: Coefficient | None, for_atari_score: bool) -> Coefficient | None:
         """The coefficient to use, for the one that the user gave. None is the bonus's own."""
         return given
 
@@ -538,7 +539,8 @@ class Agent(Stateful, ABC):
             return None
         if is_wrapped:
             raise InputError(_TWO_BONUSES)
-        beta = self.chosen_beta(beta)
+        is_scored = self.plays_atari and self.settings.extrinsic_coef != 0
+        beta = self.chosen_beta(beta, is_scored and self.observations.reads_values)
         if normalize is None:
             normalize = self.normalize_by_default
         settings = {"gamma": self.settings.normalizer_gamma(), "update_every": self.settings.update_every}

@@ -66,7 +66,8 @@ class DQNSIL(OffPolicyAgent):
     default_envs = 32
     normalize_by_default = False
 
-    def chosen_beta(self, given: Coefficient | None) -> Coefficient | None:
+    @classmethod
+    def chosen_beta(cls, given: Coefficient | None, for_atari_score: bool) -> Coefficient | None:
         return FIXED.beta if given in (None, AUTO) else given
 
     def bonus_defaults(self, bonus: BonusChoice) -> dict[str, Any]:

@@ -55,9 +55,11 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
     register_classes(config.bonus_classes)
     if config.bonus == "none":
         raise InputError("There is nothing to check without a bonus. Give one with --bonus.")
+    on_atari = is_atari(resolve_env_name(config.env))
     with closing(make_vector_env(config.env, _ENVS, config.env_options, seed=config.seed)) as env:
         spaces = env.single_observation_space, env.single_action_space
-        settings = {"beta": config.beta, "normalize": config.normalize, "update_every": _UPDATE_EVERY}
+        beta = agent.chosen_beta(config.beta, on_atari) if agent.may_have_explorer else config.beta
+        settings = {"beta": beta, "normalize": config.normalize, "update_every": _UPDATE_EVERY}
         recipe = BonusRecipe(config.bonus, config.bonus_options, **settings)
         intrinsic = recipe.build(*spaces, {"seed": config.seed, "device": config.device, **config.seen_as()})
         bonus = intrinsic.bonus.parts[0] if isinstance(intrinsic.bonus, Auto) else intrinsic.bonus
@@ -65,7 +67,7 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
         mask = config.agent_options.get("action_mask")
         collector = Collector(env, config.seed, Logger(), Timers(), action_mask=mask)
         play = _play(collector, intrinsic, steps, seconds)
-    if config.agent_options.get("clip_reward", is_atari(resolve_env_name(config.env))):
+    if config.agent_options.get("clip_reward", on_atari):
         play = play._replace(extrinsic_reward=play.extrinsic_reward.clip(-1, 1))
     findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
     if intrinsic.auto is not None and agent.may_have_explorer:
