@@ -115,6 +115,8 @@ RUNS = {
     "dqn-sil": _script("bounded") | {"agent": "dqn-sil", "bonus": "simhash", "agent_options": _DQN},
     "ppo-atari": {"env": "ALE/MontezumaRevenge-v5", "env_options": {"max_episode_frames": 64}}
     | {"bonus": "count", "agent_options": _PPO},
+    "ppo-auto": _script("vectors", continuous=True) | {"bonus": "auto", "agent_options": _PPO},
+    "dqn-auto": _script("bounded") | {"agent": "dqn", "bonus": "auto", "agent_options": _DQN},
     "uct": _SEA | {"agent": "uct", "agent_options": {"simulations": 4}},
 }
 SWEEP = {

@@ -11,10 +11,11 @@ from numpy.testing import assert_allclose
 import explore
 import explore_agents
 from explore.bonuses.registry import BONUSES
+from explore.spaces.codec import READING
 from explore_agents.runs.sweep_plan import add_to_manifest, load_sweep
 from tests import released
 
-ARCHIVES = {version: Path(__file__).parent / f"data/0.{version}.0.zip" for version in (1, 2, 3)}
+ARCHIVES = {version: Path(__file__).parent / f"data/0.{version}.0.zip" for version in (1, 2, 3, 4)}
 EXPECTED = {
     version: json.loads(zipfile.Path(path, "expected.json").read_text()) for version, path in ARCHIVES.items()
 }
@@ -38,7 +39,7 @@ def files(unpacked, version):
     return unpacked / str(version)
 
 
-@pytest.mark.parametrize(("version", "bonuses", "agents"), [(1, 17, 11), (2, 20, 12), (3, 18, 12)])
+@pytest.mark.parametrize(("version", "bonuses", "agents"), [(1, 17, 11), (2, 20, 12), (3, 18, 12), (4, 20, 12)])
 def test_every_bonus_and_agent_of_the_release_is_pinned(version, bonuses, agents):
     assert len({released.BONUSES[case][0] for case in EXPECTED[version]["bonuses"]} & set(BONUSES)) == bonuses
     assert len({released.RUNS[name].get("agent", "ppo") for name in EXPECTED[version]["runs"]}) == agents
@@ -97,4 +98,4 @@ def test_a_sweeps_new_seeds_read_observations_as_its_old_ones_did(version, files
     runs = load_sweep(released.SWEEP, {"seeds": 2, "bonuses": ["count", "none"]})[1]
     for _ in range(2):  # the second time, from the manifest as it is written today
         readings = [run.config.migrated().agent_options.get("reading") for run in add_to_manifest(out, runs)]
-        assert readings == [version, None, version, None]
+        assert readings == [None if version == READING else version, None] * 2
