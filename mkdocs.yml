@@ -80,6 +80,7 @@ nav:
           - bonuses/noveld.md
           - bonuses/ride.md
           - bonuses/ngu.md
+          - bonuses/etd.md
   - Agents:
       - PPO and DQN: agents.md
       - dqn-sil.md

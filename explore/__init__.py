@@ -14,6 +14,7 @@ from explore.bonuses.cts import CTS
 from explore.bonuses.disagreement import Disagreement
 from explore.bonuses.e3b import E3B
 from explore.bonuses.empowerment import Empowerment
+from explore.bonuses.etd import ETD
 from explore.bonuses.first_visit import FirstVisit
 from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
@@ -41,6 +42,7 @@ __all__ = [
     "CFN",
     "CTS",
     "E3B",
+    "ETD",
     "ICM",
     "NGU",
     "RE3",

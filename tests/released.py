@@ -58,6 +58,7 @@ SMALL = {
     "noveld": {"width": 4},
     "ride": {"width": 4},
     "ngu": {"width": 4, "memory_size": 32},
+    "etd": {"width": 4, "memory_size": 32, "pairs": 8},
     "re3": {"memory_size": 64},
     "disagreement": {"hidden": 4, "models": 2},
     "cfn": {"hidden": 4, "coins": 4},

@@ -39,7 +39,9 @@ def files(unpacked, version):
     return unpacked / str(version)
 
 
-@pytest.mark.parametrize(("version", "bonuses", "agents"), [(1, 17, 11), (2, 20, 12), (3, 18, 12), (4, 20, 12)])
+@pytest.mark.parametrize(
+    ("version", "bonuses", "agents"), [(1, 17, 11), (2, 20, 12), (3, 18, 12), (4, 20, 12)]
+)
 def test_every_bonus_and_agent_of_the_release_is_pinned(version, bonuses, agents):
     assert len({released.BONUSES[case][0] for case in EXPECTED[version]["bonuses"]} & set(BONUSES)) == bonuses
     assert len({released.RUNS[name].get("agent", "ppo") for name in EXPECTED[version]["runs"]}) == agents

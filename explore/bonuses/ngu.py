@@ -81,11 +81,7 @@ class NGU(EmbeddedBonus):
         opening = to_tensor(np.flatnonzero(opens), self.device)
         both = [torch.cat([ends, starts[opening]]) for starts, ends in zip(obs, next_obs, strict=True)]
         embedded = to_numpy(self.embed(both))
-        reached = embedded[: len(batch)]
-        starts = np.zeros((len(batch), self.width), np.float32)
-        starts[opens] = embedded[len(batch) :]
-        nearest = self.memory.add(reached, batch.env, opens, starts, batch.num_envs, self.neighbours)
-        nearest = nearest.astype(float)
+        nearest = self.memory.add(embedded, batch.env, opens, batch.num_envs, self.neighbours).astype(float)
         self.distances.add(nearest[np.isfinite(nearest)])
         novelty = episodic_novelty(nearest / max(self.published.distance, 1e-6))
         return np.asarray(novelty * self._lifelong_factor(batch))

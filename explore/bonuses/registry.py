@@ -18,6 +18,7 @@ from explore.bonuses.cts import CTS
 from explore.bonuses.disagreement import Disagreement
 from explore.bonuses.e3b import E3B
 from explore.bonuses.empowerment import Empowerment
+from explore.bonuses.etd import ETD
 from explore.bonuses.first_visit import FirstVisit
 from explore.bonuses.icm import ICM
 from explore.bonuses.ngu import NGU
@@ -49,6 +50,7 @@ BONUSES: dict[str, type[Bonus]] = {
     "noveld": NovelD,
     "ride": RIDE,
     "ngu": NGU,
+    "etd": ETD,
     "re3": RE3,
     "disagreement": Disagreement,
     "cfn": CFN,

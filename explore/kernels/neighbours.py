@@ -8,28 +8,28 @@ from explore.kernels.compiler import kernel, run_in_threads
 
 
 class EpisodeNeighbours(Stateful):
-    """The newest `capacity` points of each env's episode. Memory is taken as episodes grow longer."""
+    """The newest `capacity` points of each env's episode. Memory is taken as episodes grow longer.
+
+    Distances are squared Euclidean ones. With `one_way_axes` they are a quasimetric instead: the most by which
+    the earlier point is higher on any of the first so many axes, plus the Euclidean distance on the others.
+    """
 
     stateful = ("points", "lengths")
 
-    def __init__(self, width: int, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, width: int, capacity: int, one_way_axes: int = 0) -> None:
+        self.capacity, self._one_way_axes = capacity, one_way_axes
         self.points = np.zeros((0, width, 0), np.float32)  # points last, so that a vector holds 16 of them
         self.lengths = np.zeros(0, np.int64)
 
     def add(
-        self,
-        points: NumpyArray,
-        envs: NumpyArray,
-        opens: NumpyArray,
-        starts: NumpyArray,
-        num_envs: int,
-        k: int,
+        self, points: NumpyArray, envs: NumpyArray, opens: NumpyArray, num_envs: int, k: int
     ) -> NumpyArray:
-        """[B, k] squared distances from each point to the nearest before it, padded with infinity.
+        """[B, k] distances to each of B points from the nearest before it, padded with infinity.
 
-        A row that `opens` an episode first replaces its env's memory by its own row of `starts`.
+        After those B, `points` has the start of each episode that a row `opens`, which replaces that env's memory.
         """
+        starts = np.zeros((len(envs), points.shape[1]), np.float32)
+        points, starts[opens] = np.split(points, [len(envs)])
         if len(self.lengths) != num_envs:
             self.points = np.zeros((num_envs, self.points.shape[1], 0), np.float32)
             self.lengths = np.zeros(num_envs, np.int64)
@@ -38,18 +38,18 @@ class EpisodeNeighbours(Stateful):
             extra = min(2 * needed, self.capacity) - self.points.shape[2]
             self.points = np.pad(self.points, [(0, 0), (0, 0), (0, extra)])
         nearest = np.full((len(points), k), np.inf, np.float32)
-        arguments = self.points, self.lengths, points, envs, opens, starts, nearest
+        arguments = self.points, self.lengths, self._one_way_axes, points, envs, opens, starts, nearest
         run_in_threads(_add, *arguments, parts=num_envs, elements=points.size)
         return nearest
 
 
 @kernel
 def _add(
-    worker: int, workers: int, memories: NumpyArray, lengths: NumpyArray,
+    worker: int, workers: int, memories: NumpyArray, lengths: NumpyArray, one_way_axes: int,
     points: NumpyArray, envs: NumpyArray, opens: NumpyArray, starts: NumpyArray, nearest: NumpyArray,
 ) -> None:  # fmt: skip
     room = memories.shape[2]
-    distances = np.empty(room, np.float32)
+    distances, descents = np.empty(room, np.float32), np.empty(room, np.float32)
     for env in range(worker, len(memories), workers):
         memory = memories[env]
         for row in np.flatnonzero(envs == env):
@@ -57,10 +57,18 @@ def _add(
                 memory[:, 0], lengths[env] = starts[row], 1
             held = min(lengths[env], room)
             distances[:held] = 0
-            for axis in range(len(memory)):
+            for axis in range(one_way_axes, len(memory)):
                 here, others = points[row, axis], memory[axis]
                 for other in range(held):
                     distances[other] += (others[other] - here) ** 2
+            if one_way_axes:
+                descents[:held] = 0
+                for axis in range(one_way_axes):
+                    here, others = points[row, axis], memory[axis]
+                    for other in range(held):
+                        descents[other] = max(descents[other], others[other] - here)
+                for other in range(held):
+                    distances[other] = np.sqrt(distances[other]) + descents[other]
             _keep_least(distances[:held], nearest[row])
             memory[:, lengths[env] % room] = points[row]
             lengths[env] += 1

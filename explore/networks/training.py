@@ -126,6 +126,10 @@ class RowBuffer(Stateful):
         """A view of each column. Writing to it changes the buffer."""
         return [column.slots[: len(column)] for column in self._columns]
 
+    def slots_in_order(self) -> NumpyArray:
+        """Where in `rows` each is, from the oldest to the newest."""
+        return np.arange(self._columns[0].start, self._columns[0].end) % self.capacity
+
     def chunks(self, size: int) -> Iterator[list[torch.Tensor]]:
         """The same, `size` rows at a time."""
         for start in range(0, len(self), size):

@@ -174,7 +174,7 @@ def test_ngus_lifelong_factor_is_one_for_usual_states_and_capped_for_strange_one
     assert both.observe(strange) / episodic.observe(strange) == pytest.approx(5)
 
 
-@pytest.mark.parametrize("name", ["first-visit", "e3b", "ride", "noveld", "ngu"])
+@pytest.mark.parametrize("name", ["first-visit", "e3b", "ride", "noveld", "ngu", "etd"])
 def test_an_episodic_bonus_refuses_to_score(name):
     with pytest.raises(explore.InputError, match="episod"):
         explore.make_bonus(name, PLANE, TWO).score(walk([[0, 0], [1, 1]]))
