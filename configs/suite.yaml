@@ -60,6 +60,10 @@ envs:
     {env: *variant, env_options: {task: dm_control/pendulum-swingup-v0}, steps: 150_000, eval_episodes: 16, solved_at: 200, bonuses: *all}
   dm-control ball in cup:
     {env: *variant, env_options: {task: dm_control/ball_in_cup-catch-v0}, eval_episodes: 16, solved_at: 500, bonuses: *all}
+  dm-control finger spin:
+    {env: *variant, env_options: {task: dm_control/finger-spin-v0}, eval_episodes: 16, solved_at: 300, bonuses: *all}
+  dm-control sparse balance:
+    {env: *variant, env_options: {task: dm_control/cartpole-balance_sparse-v0}, eval_episodes: 16, solved_at: 500, bonuses: *all}
   dm-control point mass:
     {env: *variant, env_options: {task: dm_control/point_mass-easy-v0}, eval_episodes: 16, solved_at: 300, bonuses: *all}
   CliffWalking: {env: CliffWalking-v1, env_options: {max_episode_steps: 200}, solved_at: -50, bonuses: *all}
