@@ -71,11 +71,22 @@ def listed(scores):
     )
 
 
+def standard_error(scores):
+    return np.std(scores, ddof=1) / np.sqrt(len(scores))
+
+
 def harm_row(task, chance, scores):
-    """Where no bonus gains nothing over random play, there is no share to keep."""
-    gain, with_auto = (np.mean(scores[bonus]) - chance for bonus in ("none", "auto"))
-    share = f"{with_auto / gain:.0%}" if gain > 0.05 * abs(with_auto) else "no gain to keep"
-    return f"| {task} | {listed([chance])} | {listed(scores['none'])} | {listed(scores['auto'])} | {share} |"
+    """Where no bonus gains nothing over random play, there is no share to keep. Many seeds get a mean and error."""
+    both = scores["none"], scores["auto"]
+    gain, with_auto = (np.mean(each) - chance for each in both)
+    share = f"{with_auto / gain:.0%}" if gain > 0.05 * abs(with_auto) else ""
+    cells = list(map(listed, both))
+    if min(map(len, both)) > 5:
+        cells = [f"{listed([np.mean(each)])} ± {listed([standard_error(each)])}" for each in both]
+        if share:
+            error = np.hypot(standard_error(both[1]), standard_error(both[0]) * with_auto / gain) / gain
+            share += f" ± {error:.0%}"
+    return f"| {task} | {listed([chance])} | {' | '.join(cells)} | {share} |"
 
 
 def main():
@@ -99,9 +110,9 @@ def main():
                 score = kept(folder / "sb3" / run.folder, lambda run=run: sb3_score(run.config))
                 found[run.env, run.variant, run.config.seed] = score
     scores = defaultdict(lambda: defaultdict(list))
-    for run in planned:
-        if (key := (run.env, run.variant, run.config.seed)) in found:
-            scores[run.env][run.variant].append(found[key])
+    for task, bonus, seed in sorted(found, key=lambda key: key[2]):
+        scores[task][bonus].append(found[task, bonus, seed])
+    scores = {run.env: scores[run.env] for run in planned if run.env in scores}
 
     print("| Task | Random | No bonus | `auto` | Kept |\n|---|--:|---|---|--:|")
     for task, by_bonus in scores.items():
