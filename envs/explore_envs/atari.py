@@ -1,12 +1,10 @@
 """Any ALE game under one recorded protocol: on ale-py's native vector env, or singly with its RAM and colours."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numba
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
@@ -15,6 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
 from explore_envs import montezuma
+from explore_envs.compiler import compiled
 from explore_envs.pictures import RENDERS
 
 Bytes = NDArray[np.uint8]
@@ -210,15 +209,7 @@ class AtariGame(gymnasium.Env[Bytes, Any]):
         return {"ram": ram, "lives": self.ale.lives(), **room}
 
 
-def _compiled(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        function = numba.njit(cache=True)(function)
-    except RuntimeError:  # a read-only install, with no writable home to cache in either
-        function = numba.njit(cache=False)(function)
-    return function
-
-
-@_compiled
+@compiled
 def _shrink(screen: Bytes, frame: Bytes) -> None:
     """Fill `frame` with the area means of `screen`. Lengths are in 84ths of a source pixel."""
     height, width = screen.shape
