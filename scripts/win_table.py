@@ -3,8 +3,8 @@
 explore sweep which_bonus
 python scripts/win_table.py runs/which-bonus
 
-A bonus wins if at least 4 of 5 seeds solve the task, against at most 1 with no bonus and with a constant bonus: the
-power of ten nearest to its mean. The constants' runs are made here, beside the sweep, for bonuses that could still win.
+A bonus wins if two thirds of the seeds solve the task, against at most one third with no bonus and with a constant bonus:
+the power of ten nearest to its mean. The constants' runs are made here, beside the sweep, for bonuses that could still win.
 """
 
 import argparse
@@ -60,12 +60,12 @@ def main() -> None:
     )
     print("|---|---|---|--:|---|---|")
     for task, groups in gather([folder], None).items():
-        hard = share(groups["none"]) <= 0.2
+        hard = share(groups["none"]) <= 1 / 3
         for bonus, group in groups.items():
             cells = ["", "", ""] if bonus == "none" else [f"{mean_intrinsic_reward(group):g}", "", "no"]
-            if bonus != "none" and hard and share(group) >= 0.8:
+            if bonus != "none" and hard and share(group) >= 2 / 3:
                 control = with_a_constant(group, controls / task)
-                cells[1:] = describe(control), "**yes**" if share(control) <= 0.2 else "no"
+                cells[1:] = describe(control), "**yes**" if share(control) <= 1 / 3 else "no"
             print("|", " | ".join([task, bonus, describe(group), *cells]), "|", flush=True)
 
 

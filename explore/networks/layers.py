@@ -12,7 +12,7 @@ from torch import nn
 
 from explore.core.errors import limit_weights, unknown
 
-_LARGE = 1 << 17  # weights
+_LARGE = 100_000  # weights
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
