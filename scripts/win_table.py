@@ -3,8 +3,8 @@
 explore sweep which_bonus
 python scripts/win_table.py runs/which-bonus
 
-A bonus wins if two thirds of the seeds solve the task, against at most one third with no bonus and with a constant bonus:
-the power of ten nearest to its mean. The constants' runs are made here, beside the sweep, for bonuses that could still win.
+A bonus wins if two thirds of the seeds solve the task, against at most one third with no bonus and with a constant:
+the power of ten nearest to its mean. The constants' runs are made here, beside the sweep, where a bonus could win.
 """
 
 import argparse

@@ -113,7 +113,7 @@ def _play(
         action, pose, held = actions[env], poses[env], carried[env]
         x, y = pose[0] + _AHEAD[pose[2], 0], pose[1] + _AHEAD[pose[2], 1]
         cell = cells[env, x, y]
-        kind = cell[0]
+        kind, has_key = cell[0], held[0] == _KEY and held[1] == cell[1]
         if action in (_LEFT, _RIGHT):
             pose[2] = (pose[2] + (1 if action == _RIGHT else 3)) % 4
         elif action == _FORWARD:
@@ -127,9 +127,8 @@ def _play(
             cell[:], held[:] = held, _NOTHING
         elif action == _TOGGLE and kind == _BOX:
             cell[:4], cell[4:] = cell[4:], _NOTHING[4:]
-        elif action == _TOGGLE and kind == _DOOR:
-            if cell[2] != _LOCKED or (held[0] == _KEY and held[1] == cell[1]):
-                cell[2] = _CLOSED if cell[2] == _OPEN else _OPEN
+        elif action == _TOGGLE and kind == _DOOR and (cell[2] != _LOCKED or has_key):
+            cell[2] = _CLOSED if cell[2] == _OPEN else _OPEN
 
 
 @compiled
