@@ -38,6 +38,12 @@ class Group(NamedTuple):
     rows: list[Row]
 
 
+def batched_minigrid(name: str, task: str, **options) -> Group:
+    ppo = side(agents.ppo_on_minigrid, task, **options)
+    row = Row(f"Batched MiniGrid under PPO, {name}", side(ppo, batched=True), 4)
+    return Group("MiniGrid's own envs", side(ppo, batched=False), [row])
+
+
 def against_the_emulator(game: str) -> Group:
     rows = [
         Row(f"CTS, `observe`, {game}", side(bonuses.ours, "cts", game), 25),
@@ -125,6 +131,8 @@ CPU = [
     Group("with no bonus", side(agents.default_ppo, DOOR_KEY), [
         Row("Auto bonus under PPO on DoorKey", side(agents.default_ppo, DOOR_KEY, "auto"), 0.67),
     ]),
+    batched_minigrid("DoorKey-8x8", "MiniGrid-DoorKey-8x8-v0"),
+    batched_minigrid("MultiRoom-N7-S4", "MiniGrid-MultiRoom-N6-v0", minNumRooms=7, maxNumRooms=7, maxRoomSize=4),
     Group("not compiled", side(agents.ppo_on_cartpole, "sync"), [
         Row("Compiled PPO on CartPole", side(agents.ppo_on_cartpole, "sync", compile=True), None),
     ]),

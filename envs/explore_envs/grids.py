@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from minigrid.envs import BlockedUnlockPickupEnv, KeyCorridorEnv, UnlockPickupEnv
+from minigrid.envs.blockedunlockpickup import BlockedUnlockPickupEnv
+from minigrid.envs.keycorridor import KeyCorridorEnv
 from minigrid.envs.obstructedmaze import ObstructedMazeEnv
+from minigrid.envs.unlockpickup import UnlockPickupEnv
 from minigrid.minigrid_env import MiniGridEnv
 from numpy.typing import NDArray
 

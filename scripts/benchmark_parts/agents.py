@@ -52,6 +52,13 @@ def default_ppo(task: str, bonus: str | None = None) -> Iterator[int]:
     return _repeats(PPO(gymnasium.make_vec(task, PPO.default_envs, "sync"), bonus, device="cpu"), 8192)
 
 
+def ppo_on_minigrid(task: str, batched: bool, **options) -> Iterator[int]:
+    from explore_envs.grids import BatchedMiniGrid
+
+    make = BatchedMiniGrid if batched else gymnasium.make_vec
+    return _repeats(PPO(make(task, PPO.default_envs, **options), device="cpu"), 8192)
+
+
 def dqn_on_freeway(device="cpu", **options) -> Iterator[int]:
     keep_freed_memory()
     env = explore_envs.make_atari("ALE/Freeway-v5", ENVS)
