@@ -49,8 +49,6 @@ envs:
     steps: 150_000
     eval_episodes: 16
     solved_at: 0.5
-  tuned dm-control ball in cup:
-    {env: *variant, env_options: {task: dm_control/ball_in_cup-catch-v0}, eval_episodes: 16, solved_at: 500}
 
   FrozenLake8x8: {env: FrozenLake8x8-v1, steps: 150_000, solved_at: 0.4, bonuses: &all [none, auto, count, simhash, noveld]}
   Taxi: {env: Taxi-v4, steps: 200_000, solved_at: -50, bonuses: *all}
@@ -60,6 +58,8 @@ envs:
     {env: *variant, env_options: {task: MiniHack-KeyRoom-S5-v0, observation_keys: [chars_crop]}, solved_at: 0.5, bonuses: *all}
   dm-control pendulum swing-up:
     {env: *variant, env_options: {task: dm_control/pendulum-swingup-v0}, steps: 150_000, eval_episodes: 16, solved_at: 200, bonuses: *all}
+  dm-control ball in cup:
+    {env: *variant, env_options: {task: dm_control/ball_in_cup-catch-v0}, eval_episodes: 16, solved_at: 500, bonuses: *all}
   dm-control finger spin:
     {env: *variant, env_options: {task: dm_control/finger-spin-v0}, eval_episodes: 16, solved_at: 300, bonuses: *all}
   dm-control sparse balance:

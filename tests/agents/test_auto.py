@@ -257,18 +257,6 @@ def test_stretches_are_forgotten_once_an_episode_has_ended():
     assert set(agent.learn(6144).best_episodes.returns) == {-300}
 
 
-def test_long_episodes_that_end_together_go_to_the_explorer_only_while_whole_ones_are_flat():
-    turns, explorers = Turns(16, Logger()), []
-    for step in range(1, 4001):
-        found = turns.exploring * (step == 3500)
-        turns.add(1.0 * found, np.ones(16, bool), over=np.full(16, step % 1000 == 0))
-        if step % 64 == 0:
-            turns.revise()
-        if step % 1000 == 0:
-            explorers.append(turns.exploring.sum())
-    assert explorers == pytest.approx([1, 14, 14, 1], abs=1)
-
-
 def test_pink_noise_is_standard_normal_and_holds_its_direction_within_an_episode():
     noise, rng, first = PinkNoise(2000, 2), np.random.default_rng(0), np.ones(2000, bool)
     draws = np.array([noise.draw(first & (step in (0, 101)), rng).ravel() for step in range(102)])

@@ -87,7 +87,11 @@ class Turns(Stateful):
 
     def revise(self) -> list[Episode]:
         """Set the share anew. Returns the stretches that have just stood in for episodes."""
-        self._set_share()
+        if self._is_behind_a_success:
+            self.share = _LEAST
+        elif len(self.history) >= _FEWEST:
+            self.share = affordable_share(self.history, self.steps)
+        self._logger.set("policy/explorer_share", self.share)
         cut = (self._lengths >= _STRETCH) & (self._ages > _ENDLESS * self.longest)
         stretches = self._end(cut, counted=cut & (not self.longest))
         self.mixed |= self.exploring
@@ -96,11 +100,6 @@ class Turns(Stateful):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._restart()
-
-    def _set_share(self) -> None:
-        may_learn = len(self.history) < _FEWEST or self._is_behind_a_success
-        self.share = _LEAST if may_learn else affordable_share(self.history, self.steps)
-        self._logger.set("policy/explorer_share", self.share)
 
     def _restart(self) -> None:
         envs = len(self.exploring)
@@ -116,8 +115,6 @@ class Turns(Stateful):
         if own := [(self.steps, each.value) for each in episodes if not self.exploring[each.env]]:
             self.history = np.concatenate([self.history[:: 1 + len(self.history) // _MOST_KEPT], own])
         self.explored = np.append(self.explored, self._sums[counted & self.exploring])[-_RECENT:]
-        if self._ages[over].sum() > _STRETCH * len(over):
-            self._set_share()  # so many steps are about to be given out that `revise` would come too late
         self.exploring[over] = False
         playing = np.count_nonzero(self.exploring)
         for env in np.flatnonzero(over).tolist():
