@@ -5,6 +5,7 @@ from gymnasium.utils.env_checker import check_env
 
 import explore_envs  # noqa: F401
 from explore_agents import train
+from explore_envs.half_cheetah import SparseHalfCheetah
 
 IDS = [name for name in gymnasium.registry if name.startswith("explore/")]
 
@@ -75,3 +76,14 @@ def test_minigrid_trains_as_it_comes(agent, tmp_path):
             env="MiniGrid-Empty-5x5-v0", bonus="icm", agent=agent, num_envs=4, steps=600, out=tmp_path
         )
     assert summary["episodes"] >= 4
+
+
+def test_the_cheetah_is_paid_only_past_five_metres_for_five_seconds():
+    pytest.importorskip("mujoco")
+    env, still = SparseHalfCheetah(), np.zeros(6)
+    assert play(env, lambda obs: still) == ([0] * 500, False)
+    assert env.unwrapped.data.time == pytest.approx(5)
+    for x, reward in [(4.9, 0), (5.1, 1), (-5.1, 0)]:
+        env.reset(seed=0)
+        env.unwrapped.data.qpos[0] = x
+        assert env.step(still)[1] == reward
