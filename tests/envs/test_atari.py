@@ -6,7 +6,8 @@ import pytest
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 import explore_envs
-from explore_envs import atari, make_atari, montezuma
+from explore_envs import make_atari, montezuma
+from explore_envs.compiler import compiled
 
 
 def play(env, steps, seed=0):
@@ -121,5 +122,5 @@ def test_a_function_is_compiled_where_numba_has_nowhere_to_cache():
     scope = {}
     exec("def fill(frame): frame[0] = 7", scope)  # a function with no file has no cache either
     frame = np.zeros(1, np.uint8)
-    atari._compiled(scope["fill"])(frame)
+    compiled(scope["fill"])(frame)
     assert frame[0] == 7

@@ -79,7 +79,6 @@ def test_minigrid_trains_as_it_comes(agent, tmp_path):
 
 
 def test_the_cheetah_is_paid_only_past_five_metres_for_five_seconds():
-    pytest.importorskip("mujoco")
     env, still = SparseHalfCheetah(), np.zeros(6)
     assert play(env, lambda obs: still) == ([0] * 500, False)
     assert env.unwrapped.data.time == pytest.approx(5)
