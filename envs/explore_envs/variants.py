@@ -40,10 +40,9 @@ def make(
     offset: float = 0.0,
     constants: int = 0,
     noise: int = 0,
-    noise_deviation: float = 0.0,
     **options: Any,
 ) -> gymnasium.Env[Any, Any]:
-    """`gymnasium.make(task, **options)`, changed as follows. The last five flatten the observation too.
+    """`gymnasium.make(task, **options)`, changed as follows. The last four flatten the observation too.
 
     Args:
         keys: the entries of a Dict observation to keep.
@@ -51,7 +50,6 @@ def make(
         offset: add this to every entry, and to its bounds.
         constants: append this many entries that are always 0.5.
         noise: append this many entries that are drawn afresh from [0, 1] at every step.
-        noise_deviation: add Gaussian noise of this deviation to every entry, which is then unbounded.
     """
     for prefix, package in _PACKAGES.items():
         if task.startswith(prefix):
@@ -62,21 +60,17 @@ def make(
     if (reward_scale, reward_offset) != (1, 0):
         env = _Repriced(env, reward_scale, reward_offset)
     env = env if keys is None else FilterObservation(env, keys)
-    if bound is None and not (offset or constants or noise or noise_deviation):
+    if bound is None and not (offset or constants or noise):
         return FlattenObservation(env) if flatten else env
     env = FlattenObservation(env)
     space: Any = env.observation_space
     extra = constants + noise
     low = np.append(space.low + offset, np.zeros(extra))
     high = np.append(space.high + offset, np.ones(extra))
-    if noise_deviation:
-        low[:], high[:] = -np.inf, np.inf
     if bound is not None:
         low[:], high[:] = -bound, bound
 
     def rewritten(obs: Any) -> Any:
-        if noise_deviation:
-            obs = env.np_random.normal(obs, noise_deviation)
         return np.concatenate(
             [obs.astype(float) + offset, np.full(constants, 0.5), env.np_random.random(noise)]
         )
