@@ -30,3 +30,5 @@ gymnasium.register("explore/Zone-v0", "explore_envs.reward_shapes:Zone", max_epi
 gymnasium.register("explore/Regulator-v0", "explore_envs.reward_shapes:Regulator", max_episode_steps=100)
 gymnasium.register("explore/Lottery-v0", "explore_envs.reward_shapes:Lottery", max_episode_steps=10)
 gymnasium.register("explore/Rooms-v0", "explore_envs.rooms:Rooms", max_episode_steps=200)
+gymnasium.register("explore/OpenGrid-v0", "explore_envs.open_grid:OpenGrid", max_episode_steps=150)
+gymnasium.register("explore/DiscoMaze-v0", "explore_envs.disco_maze:DiscoMaze", max_episode_steps=200)

@@ -86,3 +86,37 @@ def test_the_cheetah_is_paid_only_past_five_metres_for_five_seconds():
         env.reset(seed=0)
         env.unwrapped.data.qpos[0] = x
         assert env.step(still)[1] == reward
+
+
+def test_the_open_grids_goal_is_82_moves_away_and_its_edges_hold():
+    env = gymnasium.make("explore/OpenGrid-v0")
+    start = env.reset(seed=0)[0]
+    assert (start[82:, :2] == 255).all()
+    assert np.count_nonzero(start) == 8
+    assert np.array_equal(env.step(3)[0], start)
+    route = iter([0] * 41 + [1] * 41)
+    assert play(env, lambda obs: next(route)) == ([0] * 81 + [1], True)
+    assert play(env, lambda obs: 0) == ([0] * 150, False)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_disco_maze_has_one_route_to_each_cell_and_its_walls_end_an_episode(seed):
+    env = gymnasium.make("explore/DiscoMaze-v0", size=11)
+    first = env.reset(seed=seed)[0]
+    floor = {tuple(cell) for cell in np.argwhere(first < 2).tolist()}
+    routes, reached = {(1, 1): []}, [(1, 1)]
+    for row, column in reached:
+        for action, cell in enumerate(
+            [(row - 1, column), (row, column + 1), (row + 1, column), (row, column - 1)]
+        ):
+            if cell in floor - routes.keys():
+                routes[cell] = [*routes[row, column], action]
+                reached.append(cell)
+    assert len(routes) == len(floor) == 25 + 24  # a tree on 5×5 cells
+    after = env.step(routes[9, 9][0])[0]
+    assert np.array_equal(after > 1, first > 1)
+    assert 0.6 < (after != first)[first > 1].mean() < 0.95
+    route = iter(routes[9, 9])
+    assert play(env, lambda obs: next(route), seed) == ([0] * (len(routes[9, 9]) - 1) + [1], True)
+    assert play(env, lambda obs: 0, seed) == ([0], True)
+    assert not np.array_equal(env.reset()[0] > 1, first > 1)
