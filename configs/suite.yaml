@@ -32,6 +32,8 @@ envs:
   tuned CartPole: {env: CartPole-v1, steps: 50_000}
   tuned Pendulum: {env: Pendulum-v1}
   tuned MinAtar Breakout: {env: *variant, env_options: {task: MinAtar/Breakout-v1}}
+  tuned dm-control ball in cup:
+    {env: *variant, env_options: {task: dm_control/ball_in_cup-catch-v0}, eval_episodes: 16, solved_at: 500}
   tuned PointMaze, corner to corner:
     env: *variant
     env_options:
@@ -58,8 +60,8 @@ envs:
     {env: *variant, env_options: {task: MiniHack-KeyRoom-S5-v0, observation_keys: [chars_crop]}, solved_at: 0.5, bonuses: *all}
   dm-control pendulum swing-up:
     {env: *variant, env_options: {task: dm_control/pendulum-swingup-v0}, steps: 150_000, eval_episodes: 16, solved_at: 200, bonuses: *all}
-  dm-control ball in cup:
-    {env: *variant, env_options: {task: dm_control/ball_in_cup-catch-v0}, eval_episodes: 16, solved_at: 500, bonuses: *all}
+  dm-control reacher:
+    {env: *variant, env_options: {task: dm_control/reacher-easy-v0}, eval_episodes: 16, solved_at: 500, bonuses: *all}
   dm-control finger spin:
     {env: *variant, env_options: {task: dm_control/finger-spin-v0}, eval_episodes: 16, solved_at: 300, bonuses: *all}
   dm-control sparse balance:
@@ -73,6 +75,7 @@ envs:
   LunarLander: {env: LunarLander-v3}
   MinAtar SpaceInvaders: {env: *variant, env_options: {task: MinAtar/SpaceInvaders-v1}}
   InvertedPendulum: {env: InvertedPendulum-v5, steps: 50_000, eval_episodes: 16}
+  dm-control cart-pole swing-up: {env: *variant, env_options: {task: dm_control/cartpole-swingup-v0}, eval_episodes: 16}
   Reacher: {env: Reacher-v5}
   Hopper: {env: Hopper-v5, eval_episodes: 16}
 

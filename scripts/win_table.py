@@ -41,7 +41,9 @@ def mean_intrinsic_reward(group: Group) -> float:
 
 def with_a_constant(group: Group, controls: Path) -> Group:
     config = group.results[0].config
-    task = config.model_dump(include={"env", "env_options", "steps", "stop_at_return"})
+    task = config.model_dump(
+        include={"env", "env_options", "num_envs", "agent_options", "steps", "stop_at_return"}
+    )
     beta = 10.0 ** round(math.log10(mean_intrinsic_reward(group)))
     constant, out = {"constant": {"bonus": "win_table:Constant", "beta": beta}}, controls / f"{beta:g}"
     seeds = [result.config.seed for result in group.results]

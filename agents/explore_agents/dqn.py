@@ -140,7 +140,7 @@ class DQN(OffPolicyAgent):
     """
 
     stateful = ("model", "target", "adaptive_epsilon", "explorer")
-    may_have_explorer = True
+    least_explorer_share = 1 / 16  # the exploiter learns from those steps too
     settings_class = DQNSettings
     settings: DQNSettings
     replay: Replay

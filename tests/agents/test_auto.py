@@ -146,7 +146,7 @@ def test_other_kinds_of_ppo_imitate_too(options):
 
 @pytest.mark.parametrize("count", [1, 3, 16])
 def test_the_explorer_gets_its_share_of_the_steps_however_short_the_exploiters_episodes(count):
-    turns, lengths, explored = Turns(count, Logger()), np.zeros(count), 0
+    turns, lengths, explored = Turns(count, 1 / 16, Logger()), np.zeros(count), 0
     for _ in range(8000):
         explored += turns.exploring.mean()
         lengths += 1
@@ -162,12 +162,12 @@ def test_the_share_is_small_while_the_exploiter_improves(scale, offset):
     wobble = 1e-3 * np.sin(times)
     curves = times, 0 * times, times.clip(max=200) + wobble, 1.0 * (times == 900), wobble
     shares = [affordable_share(np.column_stack([times, scale * each + offset]), 1000) for each in curves]
-    assert shares == [1 / 16, 7 / 8, 7 / 8, 1 / 2, 1 / 16]
+    assert np.maximum(shares, 1 / 16).tolist() == [1 / 16, 7 / 8, 7 / 8, 1 / 2, 1 / 16]
 
 
 @pytest.mark.parametrize("offset", [0, -3])
 def test_the_share_is_small_from_the_first_success_until_the_exploiter_matches_it(offset):
-    turns = Turns(16, Logger())
+    turns = Turns(16, 1 / 16, Logger())
 
     def share_after(episodes, explorers, exploiters):
         for _ in range(episodes):
@@ -242,7 +242,7 @@ def test_a_version_1_config_keeps_the_old_ppo(tmp_path):
 
 
 def test_one_early_end_does_not_leave_an_endless_episode_to_one_policy():
-    turns, explored = Turns(1, Logger()), 0
+    turns, explored = Turns(1, 1 / 16, Logger()), 0
     for step in range(20_000):
         explored += turns.exploring[0]
         turns.add(np.zeros(1), np.ones(1, bool), over=np.array([step == 0]))
@@ -257,6 +257,15 @@ def test_stretches_are_forgotten_once_an_episode_has_ended():
     assert set(agent.learn(6144).best_episodes.returns) == {-300}
 
 
+def test_stretches_are_imitated_only_once_the_task_has_outlasted_the_usual_time_limits():
+    agent = PPO(envs("explore/Chain-v0", max_episode_steps=-1), "auto").learn(16 * 1024)
+    best, turns = agent.best_episodes, agent.turns
+    best.returns, best.episodes = [1e6], [[torch.zeros(3, 1)] * 3]
+    assert best.lesson(turns)[0] is None
+    turns.steps += 16
+    assert len(best.lesson(turns)[0].action) == 3
+
+
 def test_pink_noise_is_standard_normal_and_holds_its_direction_within_an_episode():
     noise, rng, first = PinkNoise(2000, 2), np.random.default_rng(0), np.ones(2000, bool)
     draws = np.array([noise.draw(first & (step in (0, 101)), rng).ravel() for step in range(102)])
@@ -266,7 +275,7 @@ def test_pink_noise_is_standard_normal_and_holds_its_direction_within_an_episode
 
 
 def test_the_explorer_alone_acts_with_pink_noise():
-    agent = PPO(envs("Pendulum-v1"), "auto").learn(1024)
+    agent = PPO(gymnasium.make_vec("Pendulum-v1", 40), "auto", rollout_steps=64).learn(40 * 64)
     noise = (agent.rollout["actions"] - agent.rollout["outputs"])[..., 0]
     exploring = agent.rollout["exploring"].all(axis=0)
     changes = np.diff(noise, axis=0) ** 2

@@ -9,8 +9,8 @@ from explore.core.arrays import NumpyArray
 from explore.core.state import Stateful
 from explore.logs.logger import Logger
 
-_LEAST, _MOST = 1 / 16, 7 / 8  # of the steps
-_AFFORDED = 0.025  # of the exploiter's gain
+_MOST = 7 / 8  # of the steps
+AFFORDED = 0.025  # of the exploiter's gain
 _FEWEST, _RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
 _STRETCH = 256  # steps
 _ENDLESS = 8  # times the longest episode
@@ -26,7 +26,7 @@ class Episode(NamedTuple):
 class Turns(Stateful):
     """Gives each episode to the explorer or the exploiter, so that the explorer has its `share` of the steps.
 
-    That share is small while the exploiter is improving, and large when more steps would teach it little. It is
+    That share is the `least` while the exploiter is improving, and large when more steps would teach it little. It is
     also small once either policy has done better than the exploiter's usual, flat return: a rare success has been
     found, and the exploiter learns from its own far faster than by imitation.
     Until some episode has ended, stretches of 256 steps stand in for episodes, since a task may have no end.
@@ -35,14 +35,14 @@ class Turns(Stateful):
 
     stateful = ("history", "explored", "steps", "share", "longest", "best")
 
-    def __init__(self, envs: int, logger: Logger) -> None:
-        self._logger = logger
+    def __init__(self, envs: int, least: float, logger: Logger) -> None:
+        self._least, self._logger = least, logger
         self.history = np.zeros((0, 2))
         """The step and the return of the exploiter's episodes. Older ones are thinned out."""
         self.explored = np.zeros(0)
         """The returns of the explorer's latest episodes."""
         self.steps = 0
-        self.share = _LEAST
+        self.share = least
         self.longest = 0
         """The steps of the longest episode that has ended."""
         self.best = -np.inf
@@ -88,9 +88,9 @@ class Turns(Stateful):
     def revise(self) -> list[Episode]:
         """Set the share anew. Returns the stretches that have just stood in for episodes."""
         if self._is_behind_a_success:
-            self.share = _LEAST
+            self.share = self._least
         elif len(self.history) >= _FEWEST:
-            self.share = affordable_share(self.history, self.steps)
+            self.share = max(affordable_share(self.history, self.steps), self._least)
         self._logger.set("policy/explorer_share", self.share)
         cut = (self._lengths >= _STRETCH) & (self._ages > _ENDLESS * self.longest)
         stretches = self._end(cut, counted=cut & (not self.longest))
@@ -142,5 +142,5 @@ def affordable_share(history: NumpyArray, steps: int) -> float:
     if rise <= rounding:
         return _MOST
     # Where most of the latest returns equal the best of them, the others are slips, and no sign of learning.
-    least = 0.5 if np.ptp(np.percentile(returns[-_RECENT:], [25, 100])) <= rounding else _LEAST
-    return float(np.clip(_AFFORDED * gain / rise, least, _MOST))
+    least = 0.5 if np.ptp(np.percentile(returns[-_RECENT:], [25, 100])) <= rounding else 0
+    return float(np.clip(AFFORDED * gain / rise, least, _MOST))

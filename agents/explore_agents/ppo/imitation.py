@@ -32,7 +32,8 @@ class BestEpisodes(Stateful):
     """A policy gradient cannot lead to a reward that the policy never earns, and imitation can.
 
     An episode may owe its return to luck. So once returns of some height have been imitated for 16 updates to no
-    avail, they get one update in 16.
+    avail, they get one update in 16. A stretch's return also owes much to where it began, so stretches are imitated
+    only once the task has outlasted the usual time limits.
     """
 
     stateful = ("returns", "episodes", "bar", "height", "tries", "are_whole")
@@ -93,7 +94,8 @@ class BestEpisodes(Stateful):
         could not teach it all that the explorer has learned on the way.
         """
         own, theirs, has_new, self._has_new = turns.exploited, turns.explored, self._has_new, False
-        if len(own) < 2:
+        may_yet_end = not self.are_whole and turns.steps <= _LONGEST * len(turns.exploring)
+        if len(own) < 2 or may_yet_end:
             return None, False
         usual, high = np.percentile(own, [50, 90], method="lower").tolist()
         rounding = 1e-9 * abs(usual)
