@@ -69,6 +69,7 @@ class IntrinsicReward(Stateful):
         self.logger = logger or Logger(log_dir)
         self._owns_logger = logger is None
         self.beta = checked_beta(bonus.default_beta if beta is None else beta)
+        self._default_beta = self.beta if beta is None else None
         self.normalize = bonus.normalize_by_default if normalize is None else normalize
         self.update_every = update_every
         self.log = BonusLog(bonus, self.logger, probes)
@@ -200,6 +201,8 @@ class IntrinsicReward(Stateful):
         except (LookupError, TypeError) as error:
             raise InputError(f"That is not the state of an IntrinsicReward: it lacks {error}.") from error
         self.bonus.load_state_dict(bonus_state)
+        if self.beta == self._default_beta:  # which is that of the state's format
+            self.beta = self._default_beta = checked_beta(self.bonus.default_beta)
         for unlisted, saved in zip(self._unlisted, state.get("unlisted", ()), strict=False):
             unlisted.load(saved)
         if steps != self.steps:  # the steps that are still to be logged have been undone

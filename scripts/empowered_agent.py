@@ -21,10 +21,7 @@ EXACT[tuple(ROOMS.cells.T)] = explore.exact_empowerment(ROOMS.transitions, 3)
 
 def mean_empowerment(bonus, seed, steps):
     envs = gymnasium.make_vec("explore/Rooms-v0", PPO.default_envs)
-    # The bound is loose where the agent has seldom been, so it must learn fast, from a policy that wanders.
-    options = {"epochs": 10} if bonus == "empowerment" else {}
-    agent = PPO(envs, bonus, seed=seed, bonus_options=options, extrinsic_coef=0, entropy_weight=0.2)
-    agent.learn(steps)
+    agent = PPO(envs, bonus, seed=seed, extrinsic_coef=0).learn(steps)
     obs, visited = envs.reset(seed=seed + 1000)[0], []
     for _ in range(500):
         obs, *_ = envs.step(agent.predict(obs, deterministic=False))

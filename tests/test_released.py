@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import gymnasium
 import pytest
 from numpy.testing import assert_allclose
 
@@ -101,3 +102,15 @@ def test_a_sweeps_new_seeds_read_observations_as_its_old_ones_did(version, files
     for _ in range(2):  # the second time, from the manifest as it is written today
         readings = [run.config.migrated().agent_options.get("reading") for run in add_to_manifest(out, runs)]
         assert readings == [None if version == READING else version, None] * 2
+
+
+@pytest.mark.parametrize(("bonus", "beta"), [("noveld", 0.02), ("cfn", 0.01), ("e3b * rnd", 0.02)])
+def test_a_default_beta_is_that_of_the_format_and_a_given_one_stays(bonus, beta):
+    def wrapped(**options):
+        return explore.wrap(gymnasium.make("CartPole-v1"), bonus, **options)
+
+    old, new, given = wrapped(reading=4), wrapped(), wrapped(beta=beta)
+    assert (old.intrinsic.beta, new.intrinsic.beta) == (0.1, beta)
+    for env in new, given:
+        env.load_state_dict(old.state_dict())
+    assert (new.intrinsic.beta, given.intrinsic.beta) == (0.1, beta)

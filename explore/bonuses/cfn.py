@@ -9,7 +9,7 @@ from gymnasium import Space
 from torch import nn
 
 from explore.core.arrays import Array, to_numpy, to_tensor
-from explore.core.bonus import Bonus, Reads
+from explore.core.bonus import Bonus, Reads, since_format_5
 from explore.core.options import Count, Share, Weight, Width
 from explore.core.seeding import seeded_weights
 from explore.core.transitions import Batch
@@ -36,7 +36,7 @@ class CFN(Bonus):
     """b = √mean(f(s′)²) ≈ 1/√N(s′), with f fitted to d coin flips drawn at each visit (Lobel et al. 2023).
 
     The mean of N flips of ±1 has variance 1/N. f includes a frozen random prior, standardised, so that a state
-    never seen gets about 1. Of an image it sees the newest frame at 42×42 in grey. Default beta: 0.1.
+    never seen gets about 1. Of an image it sees the newest frame at 42×42 in grey. Default beta: 0.01.
 
     Args:
         coins: d.
@@ -47,7 +47,7 @@ class CFN(Bonus):
         batch_size, epochs, buffer_size, pool_size: as for `Trainer`.
     """
 
-    default_beta = 0.1
+    default_beta = since_format_5(0.01, before=0.1)
     tensors = True
     stateful = (*POOL_STATE, "features", "network", "prior", "prior_moments")
 

@@ -45,8 +45,11 @@ class Composite(Bonus, ABC):
         self.lifelong = self.normalized or any(part.lifelong or not part.episodic for part in parts)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        has_its_beta = self.default_beta == self.parts[0].default_beta
         super().load_state_dict(state)
-        self._read_as_parts()  # a state of an earlier format changes how they read
+        self._read_as_parts()  # a state of an earlier format changes how they read, and their defaults
+        if has_its_beta:
+            self.default_beta = self.parts[0].default_beta
 
     def _read_as_parts(self) -> None:
         """Whatever any part reads is checked here, once, before the first of them changes."""

@@ -10,7 +10,7 @@ from pydantic import Field
 from explore.bonuses.embedding import EmbeddedBonus
 from explore.bonuses.keys import Episodes
 from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
-from explore.core.bonus import DeviceVisit
+from explore.core.bonus import DeviceVisit, since_format_5
 from explore.core.options import Count, Real, checked
 from explore.core.state import State
 from explore.core.transitions import Batch
@@ -21,14 +21,14 @@ class E3B(EmbeddedBonus):
     """b = φ(s′)ᵀC⁻¹φ(s′), with C = λI + Σφφᵀ over the episode's earlier steps (Henaff et al. 2022).
 
     φ has length 1, so unrelated states get 1/(their visits + λ). An episode's first step gets 0.
-    The width of φ is 128 with frames and otherwise 64. Default beta: 0.1, after normalising.
+    The width of φ is 128 with frames and otherwise 64. Default beta: 0.02, after normalising.
 
     Args:
         ridge: λ.
     """
 
     name = "e3b"
-    default_beta = 0.1
+    default_beta = since_format_5(0.02, before=0.1)
     episodic = has_fast_paths = True
     usual_widths = (64, 128)
     stateful = ("episodes", "inverses")

@@ -38,7 +38,7 @@ class Empowerment(Bonus):
         horizon: K.
         hidden: the width of the networks.
         learning_rate: Adam's.
-        batch_size, epochs, buffer_size, pool_size: as for `Trainer`.
+        batch_size, epochs, buffer_size, pool_size: as for `Trainer`, with 4 epochs by default.
     """
 
     default_beta = 0.01
@@ -54,7 +54,7 @@ class Empowerment(Bonus):
         hidden: Width = 128,
         learning_rate: Weight = 2e-3,
         batch_size: BatchSize = 128,
-        epochs: Epochs = 1,
+        epochs: Epochs | None = None,
         buffer_size: Count = 32_768,
         pool_size: Count = 100_000,
         **common: Any,
@@ -85,7 +85,11 @@ class Empowerment(Bonus):
             )
             self.psi = mlp([width, self.hidden, 1], last_gain=0.01)
         self.networks = nn.ModuleList([self.model, self.source, self.decoder, self.psi])
-        self.trainer = Trainer(self, self.networks, learning_rate, batch_size, epochs, buffer_size, pool_size)
+        # With fewer, the bound is so much tighter where the agent has been that it stays there.
+        self.epochs = epochs or (4 if self.observations.reading > 4 else 1)
+        self.trainer = Trainer(
+            self, self.networks, learning_rate, batch_size, self.epochs, buffer_size, pool_size
+        )
 
     def reward(self, batch: Batch) -> Array:
         return self._estimate(self._state(batch.next_obs))

@@ -41,7 +41,7 @@ class ETD(Bonus):
     """b = the least temporal distance d(s, s′) from any earlier state s of the episode (Jiang et al. 2025).
 
     d is learned by telling which later state belongs to which earlier one. Noise does not help with that, so d
-    comes to ignore it. Default beta: 0.1, after normalising.
+    comes to ignore it. Default beta: 0.02, after normalising.
 
     Args:
         gamma: a later state is t steps on with a chance in proportion to γᵗ.
@@ -52,7 +52,7 @@ class ETD(Bonus):
         learning_rate, epochs, precision, encoder: as for `ICM`.
     """
 
-    default_beta = 0.1
+    default_beta = 0.02
     episodic = normalize_by_default = tensors = True
     stateful = (*POOL_STATE, "embedding", "potential", "episodes", "memory")
 

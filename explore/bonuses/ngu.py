@@ -12,6 +12,7 @@ from explore.bonuses.embedding import EmbeddedBonus
 from explore.bonuses.keys import Episodes
 from explore.bonuses.rnd import Distillation
 from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
+from explore.core.bonus import since_format_5
 from explore.core.options import Count, Real
 from explore.core.state import restore
 from explore.core.transitions import Batch
@@ -40,7 +41,7 @@ class NGU(EmbeddedBonus):
     """b = (novelty of φ(s′) in this episode) × clip(1 + z, 1, L), with z RND's error as a z-score (Badia et al. 2020).
 
     The first factor is about 1/√(the visits among the k nearest embeddings). The statistics of both move only
-    in `update`. The width of φ is 32. Default beta: 0.1, after normalising.
+    in `update`. The width of φ is 32. Default beta: 0.02, after normalising.
 
     Args:
         neighbours: k.
@@ -49,7 +50,7 @@ class NGU(EmbeddedBonus):
     """
 
     name = "ngu"
-    default_beta = 0.1
+    default_beta = since_format_5(0.02, before=0.1)
     episodic = True
     usual_widths = (32, 32)
     stateful = ("episodes", "memory", "distances", "rnd", "errors", "published")

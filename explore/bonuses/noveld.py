@@ -10,6 +10,7 @@ from explore.bonuses.embedding import at_starts
 from explore.bonuses.keys import Bins, EpisodeCounts, KeyFunction
 from explore.bonuses.rnd import RND
 from explore.core.arrays import Array, to_numpy
+from explore.core.bonus import since_format_5
 from explore.core.options import Flag, Share
 from explore.core.transitions import Batch
 
@@ -17,14 +18,14 @@ from explore.core.transitions import Batch
 class NovelD(RND):
     """b = max(e(s′) − α·e(s), 0), given on an episode's first visit to s′ (Zhang et al. 2021).
 
-    e is the length of RND's error, not its square. Default beta: 0.1, after normalising.
+    e is the length of RND's error, not its square. Default beta: 0.02, after normalising.
 
     Args:
         alpha: α.
         key, batched, bins: what makes two states the same, as for `Count`. With no key, floats get 32 bins.
     """
 
-    default_beta = 0.1
+    default_beta = since_format_5(0.02, before=0.1)
     episodic = True
     stateful = ("counts",)
 

@@ -86,6 +86,16 @@ def _ending_warm_up(update: Callable[[Any], dict[str, float]]) -> Callable[[Any]
     return wrapped
 
 
+def since_format_5(value: float, before: float) -> Any:
+    """A class attribute that is still `before` in a bonus that reads as an earlier format did."""
+
+    class ByFormat:
+        def __get__(self, bonus: "Bonus | None", _: type) -> float:
+            return value if bonus is None or bonus.observations.reading > 4 else before
+
+    return ByFormat()
+
+
 class Bonus(Stateful):
     """An exploration bonus. Callers use `observe`, `update` and `score`.
 

@@ -48,10 +48,10 @@ def test_later_layers_win_and_options_are_joined():
 
 
 def test_names_on_the_command_line_keep_what_the_file_says_of_them():
-    runs = load_sweep(ROOT / "configs/which_bonus.yaml", {"envs": ["Four rooms"], "seeds": [1]})[1]
+    runs = load_sweep(ROOT / "configs/papers.yaml", {"envs": ["Open grid"], "seeds": [1]})[1]
     assert [(run.config.env, run.variant) for run in runs] == [
-        ("explore/Rooms-v0", "none"),
-        ("explore/Rooms-v0", "empowerment"),
+        ("explore/OpenGrid-v0", "none"),
+        ("explore/OpenGrid-v0", "cfn"),
     ]
 
 

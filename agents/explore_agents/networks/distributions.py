@@ -13,6 +13,7 @@ from torch import nn
 from explore.core.arrays import NumpyArray, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.spaces import Categories, Codec, Numbers
+from explore.spaces.codec import READING
 from explore_agents.choice import gaussian_noise
 
 _NEVER = -1e9  # a logit of −∞ would make the entropy NaN
@@ -151,7 +152,7 @@ class PinkNoise:
         return np.asarray(octaves.sum(axis=0) / math.sqrt(len(octaves)))
 
 
-def distribution_for(action_space: Space[Any], reading: int = 4) -> ActionDistribution:
+def distribution_for(action_space: Space[Any], reading: int = READING) -> ActionDistribution:
     leaf = Codec(action_space, layout="vector", role="action").leaves[0]
     if isinstance(leaf, Categories) and not leaf.path:
         return Categorical(leaf)
