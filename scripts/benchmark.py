@@ -40,8 +40,11 @@ class Group(NamedTuple):
 
 def batched_minigrid(name: str, task: str, **options) -> Group:
     ppo = side(agents.ppo_on_minigrid, task, **options)
-    row = Row(f"Batched MiniGrid under PPO, {name}", side(ppo, batched=True), 4)
-    return Group("MiniGrid's own envs", side(ppo, batched=False), [row])
+    rows = [
+        Row(f"Batched MiniGrid under PPO, {name}", side(ppo, batched=True), 4),
+        Row(f"Batched MiniGrid under PPO, {name}, 64 envs", side(ppo, batched=True, many=True), 4),
+    ]
+    return Group("MiniGrid's own envs", side(ppo, batched=False), rows)
 
 
 def against_the_emulator(game: str) -> Group:
@@ -111,6 +114,7 @@ CPU = [
     Group("SB3", side(agents.sb3_ppo, "CartPole-v1"), [
         Row("PPO on CartPole, from `make_vec`", side(agents.ppo_on_cartpole, None), 2),
         Row("PPO on CartPole, 8 single envs as SB3 has", side(agents.ppo_on_cartpole, "sync"), 2),
+        Row("PPO on CartPole, 64 envs", agents.ppo_on_many_cartpoles, 3),
     ]),
     Group("SB3", agents.sb3_dqn, [
         Row("DQN on Freeway, fp32", agents.dqn_on_freeway, 2),

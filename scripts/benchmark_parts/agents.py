@@ -11,6 +11,7 @@ from explore_agents.core.memory import keep_freed_memory
 
 ENVS, ROLLOUT = 8, 128
 PPO_SETTINGS = {"rollout_steps": ROLLOUT, "epochs": 4, "batch_size": 256, "learning_rate": 2.5e-4}
+MANY_ENVS = {"rollout_steps": 64, "batch_size": 512, "epochs": 2}  # as in configs/fast.yaml
 # One-step targets with no double Q or Monte Carlo part, since SB3 has only those.
 DQN_SETTINGS = {
     "replay_size": 20_000,
@@ -48,15 +49,20 @@ def ppo_on_cartpole(mode: str | None, **options) -> Iterator[int]:
     return _repeats(PPO(env, device="cpu", **PPO_SETTINGS | options), 8 * ENVS * ROLLOUT)
 
 
+def ppo_on_many_cartpoles() -> Iterator[int]:
+    return _repeats(PPO(gymnasium.make_vec("CartPole-v1", 64), device="cpu", batch_size=512), 32_768)
+
+
 def default_ppo(task: str, bonus: str | None = None) -> Iterator[int]:
     return _repeats(PPO(gymnasium.make_vec(task, PPO.default_envs, "sync"), bonus, device="cpu"), 8192)
 
 
-def ppo_on_minigrid(task: str, batched: bool, **options) -> Iterator[int]:
+def ppo_on_minigrid(task: str, batched: bool, many: bool = False, **options) -> Iterator[int]:
     from explore_envs.grids import BatchedMiniGrid
 
     make = BatchedMiniGrid if batched else gymnasium.make_vec
-    return _repeats(PPO(make(task, PPO.default_envs, **options), device="cpu"), 8192)
+    envs, settings = (64, MANY_ENVS) if many else (PPO.default_envs, {})
+    return _repeats(PPO(make(task, envs, **options), device="cpu", **settings), 8192)
 
 
 def dqn_on_freeway(device="cpu", **options) -> Iterator[int]:
