@@ -23,6 +23,11 @@ envs:
     env_options: {task: MiniGrid-KeyCorridorS3R3-v0}
     <<: *long
     bonuses: [none, ride, noveld, e3b, etd, first-visit]
+  MiniHack MultiRoom-N4:
+    env: explore_envs.variants:make
+    env_options: {task: MiniHack-MultiRoom-N4-v0, observation_keys: [chars_crop]}
+    steps: 300_000
+    bonuses: {none: {}, e3b: {}, e3b at beta 0.1: {bonus: e3b, beta: 0.1}}
   DoorKey-6x6:
     env: *grid
     env_options: {task: MiniGrid-DoorKey-6x6-v0}
