@@ -104,7 +104,10 @@ def test_a_sweeps_new_seeds_read_observations_as_its_old_ones_did(version, files
         assert readings == [None if version == READING else version, None] * 2
 
 
-@pytest.mark.parametrize(("bonus", "beta"), [("noveld", 0.02), ("cfn", 0.01), ("e3b * rnd", 0.02)])
+@pytest.mark.parametrize(
+    ("bonus", "beta"),
+    [("noveld", 0.02), ("cfn", 0.01), ("count", 0.02), ("simhash", 0.02), ("e3b * rnd", 0.02)],
+)
 def test_a_default_beta_is_that_of_the_format_and_a_given_one_stays(bonus, beta):
     def wrapped(**options):
         return explore.wrap(gymnasium.make("CartPole-v1"), bonus, **options)

@@ -26,7 +26,7 @@ class CTS(CountingBonus):
     counted N̂ = ρ(1 − ρ′)/(ρ′ − ρ) times before (the paper's equation 2). `CTSModel` below gives ρ and ρ′, and
     `counting.pseudo_counts` and `counting.inverse_root` take them to N̂ and b, as for any density model.
 
-    Default beta: 0.01 with images, otherwise the paper's 0.05.
+    Default beta: 0.01 with images or floats, otherwise the paper's 0.05.
 
     Args:
         side: frames are area-resized to at most this many pixels each way, then cut to 8 grey levels.
@@ -49,6 +49,7 @@ class CTS(CountingBonus):
         reads = Reads(linear_range=1.0, frames=True)
         super().__init__(observation_space, action_space, reads=reads, **common)
         self.default_beta = 0.01 if self.observations.images else 0.05
+        self._lower_beta_for_floats()
         self.side = side
         model = CTSModel(self.observations, side, self.device)
         self.counter = DensityCounter(self, model, self.state_action, gain_decay)
