@@ -16,7 +16,9 @@ _FLOAT_BINS = 16
 
 
 class Count(CountingBonus):
-    """b = 1/√N(s′), this visit included (Strehl and Littman 2008). Default beta: 0.1, or 0.02 for floats in default bins.
+    """b = 1/√N(s′), this visit included (Strehl and Littman 2008).
+
+    Default beta: 0.1, or 0.02 for floats in the default bins.
 
     Args:
         key: maps one observation to what is counted: a number, string, array, or container of these.
