@@ -1,7 +1,7 @@
 """Which bonuses of a finished sweep win: they solve a task that PPO cannot, and not by rewarding mere survival.
 
-explore sweep which_bonus
-python scripts/win_table.py runs/which-bonus
+explore sweep papers
+python scripts/win_table.py runs/papers
 
 A bonus wins if two thirds of the seeds solve the task, against at most one third with no bonus and with a constant:
 the power of ten nearest to its mean. The constants' runs are made here, beside the sweep, where a bonus could win.
@@ -42,7 +42,7 @@ def mean_intrinsic_reward(group: Group) -> float:
 def with_a_constant(group: Group, controls: Path) -> Group:
     config = group.results[0].config
     task = config.model_dump(
-        include={"env", "env_options", "num_envs", "agent_options", "steps", "stop_at_return"}
+        include={"env", "env_options", "num_envs", "agent", "agent_options", "steps", "stop_at_return"}
     )
     beta = 10.0 ** round(math.log10(mean_intrinsic_reward(group)))
     constant, out = {"constant": {"bonus": "win_table:Constant", "beta": beta}}, controls / f"{beta:g}"

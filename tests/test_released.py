@@ -112,8 +112,9 @@ def test_a_default_beta_is_that_of_the_format_and_a_given_one_stays(bonus, beta)
     def wrapped(**options):
         return explore.wrap(gymnasium.make("CartPole-v1"), bonus, **options)
 
-    old, new, given = wrapped(reading=4), wrapped(), wrapped(beta=beta)
+    old, new, bare, given = wrapped(reading=4), wrapped(), wrapped(), wrapped(beta=beta)
     assert (old.intrinsic.beta, new.intrinsic.beta) == (0.1, beta)
     for env in new, given:
         env.load_state_dict(old.state_dict())
-    assert (new.intrinsic.beta, given.intrinsic.beta) == (0.1, beta)
+    bare.load_state_dict(old.intrinsic.state_dict())  # with no settings, as in format 1
+    assert (new.intrinsic.beta, bare.intrinsic.beta, given.intrinsic.beta) == (0.1, 0.1, beta)

@@ -54,8 +54,9 @@ class Count(CountingBonus):
         float_bins = _FLOAT_BINS * (has_floats and self.observations.reads_values)
         if float_bins:
             self._read(Reads(linear_range=1.0))
-            if self.default_beta == Count.default_beta:  # a subclass may have its own
-                self._lower_beta_for_floats()
+        if has_floats and type(self).default_beta == Count.default_beta:  # a subclass may have its own
+            self.default_beta = Count.default_beta  # anew, if an earlier format's state has rebuilt it
+            self._lower_beta_for_floats()
         self.counter = KeyCounter(self, sketch_megabytes)
         has_frames = key is None and any(map(holds_frames, self.observations.leaves))
         self._depends_on_reading |= has_frames or has_floats

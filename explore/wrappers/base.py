@@ -101,9 +101,9 @@ class BonusWrapperBase:
         intrinsic = self.intrinsic
         if saved.get("beta", 0) is None:
             raise InputError("The saved beta was a function. Pass it again as beta=.")
-        beta = checked_beta(saved["beta"]) if "beta" in saved else intrinsic.beta
+        beta = checked_beta(saved["beta"]) if "beta" in saved else None
         intrinsic.load_state_dict(state)
-        intrinsic.beta = beta
+        intrinsic.beta = intrinsic.beta if beta is None else beta
         intrinsic.normalize = saved.get("normalize", intrinsic.normalize)
         intrinsic.update_every = saved.get("update_every", intrinsic.update_every)
         self.extrinsic_coef = saved.get("extrinsic_coef", self.extrinsic_coef)
