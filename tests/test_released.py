@@ -106,7 +106,7 @@ def test_a_sweeps_new_seeds_read_observations_as_its_old_ones_did(version, files
 
 @pytest.mark.parametrize(
     ("bonus", "beta"),
-    [("noveld", 0.02), ("cfn", 0.01), ("count", 0.02), ("simhash", 0.02), ("e3b * rnd", 0.02)],
+    [("noveld", 0.02), ("cfn", 0.01), ("e3b * rnd", 0.02)],
 )
 def test_a_default_beta_is_that_of_the_format_and_a_given_one_stays(bonus, beta):
     def wrapped(**options):
@@ -118,3 +118,11 @@ def test_a_default_beta_is_that_of_the_format_and_a_given_one_stays(bonus, beta)
         env.load_state_dict(old.state_dict())
     bare.load_state_dict(old.intrinsic.state_dict())  # with no settings, as in format 1
     assert (new.intrinsic.beta, bare.intrinsic.beta, given.intrinsic.beta) == (0.1, 0.1, beta)
+
+
+def test_cts_has_a_lower_beta_on_floats_from_format_5():
+    env = gymnasium.make("CartPole-v1")
+    betas = [
+        explore.CTS(env.observation_space, env.action_space, reading=each).default_beta for each in (4, 5)
+    ]
+    assert betas == [0.05, 0.01]

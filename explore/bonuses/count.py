@@ -16,9 +16,7 @@ _FLOAT_BINS = 16
 
 
 class Count(CountingBonus):
-    """b = 1/√N(s′), this visit included (Strehl and Littman 2008).
-
-    Default beta: 0.1, or 0.02 for floats in the default bins.
+    """b = 1/√N(s′), this visit included (Strehl and Littman 2008). Default beta: 0.1.
 
     Args:
         key: maps one observation to what is counted: a number, string, array, or container of these.
@@ -54,9 +52,6 @@ class Count(CountingBonus):
         float_bins = _FLOAT_BINS * (has_floats and self.observations.reads_values)
         if float_bins:
             self._read(Reads(linear_range=1.0))
-        if has_floats and type(self).default_beta == Count.default_beta:  # a subclass may have its own
-            self.default_beta = Count.default_beta  # anew, if an earlier format's state has rebuilt it
-            self._lower_beta_for_floats()
         self.counter = KeyCounter(self, sketch_megabytes)
         has_frames = key is None and any(map(holds_frames, self.observations.leaves))
         self._depends_on_reading |= has_frames or has_floats

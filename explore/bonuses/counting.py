@@ -221,12 +221,6 @@ class CountingBonus(Bonus):
         self.state_action = state_action
         self.counts_states = not state_action
 
-    def _lower_beta_for_floats(self) -> None:
-        """Cells cut from a measured range are many, so their bonus lasts, and would outweigh a goal."""
-        codec = self.observations
-        if codec.reading > 4 and not codec.images and any(leaf.dtype.kind == "f" for leaf in codec.flats):
-            self.default_beta = float(self.default_beta) / 5
-
     def state_keys(self, obs: Tree) -> Tree:
         """Hook: what the counter is given for a batch of observations."""
         return obs

@@ -10,6 +10,7 @@ import torch
 from gymnasium import Space
 
 from explore.bonuses.counting import CountingBonus, DensityCounter, DensityModel
+from explore.bonuses.keys import holds_floats
 from explore.core.arrays import Array, NumpyArray, Tree, moved, to_numpy, to_tensor
 from explore.core.bonus import Reads
 from explore.core.options import Count, Weight
@@ -48,8 +49,9 @@ class CTS(CountingBonus):
     ) -> None:
         reads = Reads(linear_range=1.0, frames=True)
         super().__init__(observation_space, action_space, reads=reads, **common)
-        self.default_beta = 0.01 if self.observations.images else 0.05
-        self._lower_beta_for_floats()
+        # Cells cut from a measured range are many, so their bonus lasts, and at 0.05 would outweigh a goal.
+        has_floats = self.observations.reading > 4 and any(map(holds_floats, self.observations.leaves))
+        self.default_beta = 0.01 if self.observations.images or has_floats else 0.05
         self.side = side
         model = CTSModel(self.observations, side, self.device)
         self.counter = DensityCounter(self, model, self.state_action, gain_decay)

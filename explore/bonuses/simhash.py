@@ -30,7 +30,7 @@ class SimHash(CountingBonus):
 
     g is the newest frame, downscaled in grey and scaled to [−1, 1], or the observation as a vector.
     Each image and the vector part get a code of their own, so that neither drowns the other.
-    Default beta: 0.01 with images of over 7 pixels a side after downscaling, 0.02 for floats, otherwise 0.1.
+    Default beta: 0.01 with images of over 7 pixels a side after downscaling, otherwise 0.1.
 
     Args:
         bits: the length of a code; more bits tell more states apart. By default 256 for images
@@ -63,7 +63,6 @@ class SimHash(CountingBonus):
         is_coarse = has_frames and self.observations.has_format_3_defaults
         self.downscale = side = downscale or (7 if is_coarse else 42)
         self.default_beta = 0.01 if self.observations.images and side > 7 else 0.1
-        self._lower_beta_for_floats()
         self.features = fixed_features(self.observations, self.device, encoder, side=side, newest=True)
         rng = generator(self.seed, "simhash")
         self.planes = []

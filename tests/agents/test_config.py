@@ -86,7 +86,7 @@ def test_an_empty_out_is_the_default():
 def test_a_config_of_version_1_keeps_its_behaviour(tmp_path):
     old = read(tmp_path, f"version: 1\n{CLEAN}")
     assert (old.version, old.agent_options) == (
-        4,
+        5,
         {"learning_rate": 1e-4, "reading": 1, "normalize_gamma": 0.99, "layer_norm": False},
     )
     assert read(tmp_path, CLEAN).agent_options == {"learning_rate": 1e-4}

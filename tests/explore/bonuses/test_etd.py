@@ -68,7 +68,9 @@ def test_the_loss_is_infonce_in_both_directions():
 def test_a_learned_distance_leads_through_noise_where_a_random_one_and_no_bonus_do_not(learning_rate, solved):
     env = make_vector_env("explore/NoisyTV-v0", 16, {"always_on": True})
     bonus = (
-        {} if learning_rate is None else {"bonus": "etd", "bonus_options": {"learning_rate": learning_rate}}
+        {}
+        if learning_rate is None
+        else {"bonus": "etd", "beta": 0.1, "bonus_options": {"learning_rate": learning_rate}}
     )
     agent = PPO(env, device="cpu", **bonus).learn(32_000)
     assert (agent.episode_return > 0.5) == solved
