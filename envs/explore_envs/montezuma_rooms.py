@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from explore_envs import montezuma
 from explore_envs.atari import AtariGame
+from explore_envs.compiler import compiled
 
 _START, _ROOMS, _TORCH = 1, 24, 0b1000_0000
 _RIGHT, _LEFT = 3, 4
@@ -36,23 +37,15 @@ class RoomTracker:
 
     def see(self, frames: NDArray[np.uint8]) -> None:
         """Note each game's newest frame, [N, 84, 84]."""
-        views = _view(frames)
-        own = np.abs(views - np.stack([_pictures(room)[0] for room in self.rooms.tolist()])).mean(axis=1)
-        self._steady[own <= _SAME] = 0
-        for game in np.flatnonzero(own > _SAME).tolist():
-            here = int(self.rooms[game])
-            distances = {
-                room: np.abs(_pictures(room) - views[game]).mean(axis=1).min()
-                for room in (here, *neighbours(here))
-            }
-            nearest = min(distances, key=distances.__getitem__)
-            clearly_nearer = distances[nearest] < _CLEARLY_NEARER * distances[here]
-            self._steady[game] = self._steady[game] + 1 if clearly_nearer else 0
-            if self._steady[game] >= _STEADY_STEPS:
-                self.rooms[game], self._steady[game] = nearest, 0
+        distances = np.full((len(frames), _ROOMS), np.inf)
+        _measure(_view(frames), _pictures(), _candidates()[self.rooms], distances)
+        own = distances[np.arange(len(frames)), self.rooms]
+        clearly_nearer = (own > _SAME) & (distances.min(axis=1) < _CLEARLY_NEARER * own)
+        self._steady = (self._steady + 1) * clearly_nearer
+        moved = self._steady >= _STEADY_STEPS
+        self.rooms[moved], self._steady[moved] = distances[moved].argmin(axis=1), 0
 
 
-@functools.cache
 def neighbours(room: int) -> list[int]:
     """The rooms beside, above and below."""
     places = {
@@ -91,17 +84,39 @@ class _ShowRoom(VectorWrapper):
 
 
 @functools.cache
-def _pictures(room: int) -> NDArray[np.int16]:
-    """How a room looks: one view, and for the dark floor another by torchlight."""
-    lights = (False, True) if room in montezuma.PYRAMID[-1] else (False,)
-    return _view(np.stack([walk_into(_spare_game(), room, torch=torch)[-1] for torch in lights]))
+def _candidates() -> NDArray[np.bool_]:
+    """[from, to]: the rooms that a game can be in after one step."""
+    return np.array([np.isin(range(_ROOMS), [room, *neighbours(room)]) for room in range(_ROOMS)])
 
 
 @functools.cache
-def _spare_game() -> AtariGame:
-    return AtariGame("ALE/MontezumaRevenge-v5", sticky_actions=0)
+def _pictures() -> NDArray[np.uint8]:
+    """[rooms, 2, n]: how each room looks without the torch and with it, which lights the dark floor."""
+    game = AtariGame("ALE/MontezumaRevenge-v5", sticky_actions=0)
+    lights = [
+        (room, lit and room in montezuma.PYRAMID[-1]) for room in range(_ROOMS) for lit in (False, True)
+    ]
+    frames = np.stack([walk_into(game, room, torch=torch)[-1] for room, torch in lights])
+    return _view(frames).reshape(_ROOMS, 2, -1)
 
 
-def _view(frames: NDArray[np.uint8]) -> NDArray[np.int16]:
+def _view(frames: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Every third row beneath the score."""
-    return frames[:, 19::3].reshape(len(frames), -1).astype(np.int16)
+    return np.ascontiguousarray(frames[:, 19::3]).reshape(len(frames), -1)
+
+
+@compiled
+def _measure(
+    views: NDArray[np.uint8],
+    pictures: NDArray[np.uint8],
+    wanted: NDArray[np.bool_],
+    distances: NDArray[np.float64],
+) -> None:
+    """Lower the `wanted` entries of `distances`, [N, rooms], to the mean difference from the room's nearer picture."""
+    for game, room in np.argwhere(wanted):
+        view = views[game]
+        for picture in pictures[room]:
+            total = 0
+            for pixel in range(len(view)):
+                total += abs(np.int32(view[pixel]) - np.int32(picture[pixel]))
+            distances[game, room] = min(distances[game, room], total / len(view))
