@@ -1,5 +1,5 @@
 # RND with PPO at the size of Burda et al. 2019, who report a mean of 8,152. It needs a GPU and many cores.
-# NOT RUN TO THE END: it has only been started, on a CPU.
+# NOT RUN TO THE END: it has only been started.
 # Unlike the paper: the policy has the Nature network, and RND's statistics start from the first rollout.
 env: ALE/MontezumaRevenge-v5
 env_options:
