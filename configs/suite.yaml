@@ -5,7 +5,7 @@
 # Defaults are tuned on the tasks marked "tuned", with seeds below 100. The others are only ever run to report.
 # A task with `solved_at` is sparse: random play seldom or never earns that score.
 out: runs/suite
-seeds: [103, 104, 105]
+seeds: [200, 201, 202]
 steps: 100_000
 eval_every: 10_000_000             # so only at the end
 eval_episodes: 48

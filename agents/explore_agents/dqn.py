@@ -23,6 +23,7 @@ from explore_agents.core.deep import DeepPolicy
 from explore_agents.core.masks import masked
 from explore_agents.core.off_policy import OffPolicyAgent, OffPolicySettings
 from explore_agents.core.policy import Policy, Situation
+from explore_agents.core.turns import LEAST_SHARE
 from explore_agents.maths import bootstrap_value, duel, mixed_target, n_step
 from explore_agents.networks.encoders import Encoder, relu
 from explore_agents.replay.buffer import ReplayBuffer, Stacks, mask_fields
@@ -140,7 +141,7 @@ class DQN(OffPolicyAgent):
     """
 
     stateful = ("model", "target", "adaptive_epsilon", "explorer")
-    least_explorer_share = 1 / 16  # the exploiter learns from those steps too
+    first_explorer_share = LEAST_SHARE  # the exploiter learns from those steps too
     settings_class = DQNSettings
     settings: DQNSettings
     replay: Replay

@@ -12,10 +12,10 @@ import explore
 from explore.logs.logger import Logger
 from explore.networks.statistics import Moments
 from explore_agents import DQN, DQNSIL, PPO, evaluate_policy, train
-from explore_agents.core.turns import Turns, affordable_share
+from explore_agents.core.turns import Turns, affordable_share, has_settled
 from explore_agents.networks.distributions import PinkNoise
 from explore_agents.ppo.networks import PopArt
-from tests.helpers import OBSERVATION_SPACES, TWO, read_curves
+from tests.helpers import OBSERVATION_SPACES, TWO, Idle, read_curves
 
 pytestmark = pytest.mark.filterwarnings("ignore:The score is that of")
 
@@ -124,7 +124,8 @@ def test_dqn_explores_with_a_second_policy(bonus, solved):
 
 @pytest.mark.parametrize("cls", [PPO, DQN])
 def test_the_score_is_the_exploiters_and_both_policies_are_saved(cls, tmp_path):
-    agent = cls(envs("CartPole-v1"), "auto", log_dir=tmp_path).learn(2048)
+    cut = {"max_episode_steps": 7}  # every return is then equal, so the explorer begins at once
+    agent = cls(envs("CartPole-v1", **cut), "auto", log_dir=tmp_path).learn(2048)
     assert {"episode/return", "episode/explorer_return", "policy/explorer_share"} <= read_curves(
         tmp_path
     ).keys()
@@ -162,7 +163,7 @@ def test_the_share_is_small_while_the_exploiter_improves(scale, offset):
     wobble = 1e-3 * np.sin(times)
     curves = times, 0 * times, times.clip(max=200) + wobble, 1.0 * (times == 900), wobble
     shares = [affordable_share(np.column_stack([times, scale * each + offset]), 1000) for each in curves]
-    assert np.maximum(shares, 1 / 16).tolist() == [1 / 16, 7 / 8, 7 / 8, 1 / 2, 1 / 16]
+    assert np.maximum(shares, 1 / 16).tolist() == [1 / 16, 7 / 8, 7 / 8, 3 / 4, 1 / 16]
 
 
 @pytest.mark.parametrize("offset", [0, -3])
@@ -252,18 +253,45 @@ def test_one_early_end_does_not_leave_an_endless_episode_to_one_policy():
 
 
 def test_stretches_are_forgotten_once_an_episode_has_ended():
-    agent = PPO(envs("MountainCar-v0", max_episode_steps=300), "auto").learn(4096)
+    agent = PPO(gymnasium.vector.SyncVectorEnv([lambda: Idle(length=1400, reward=-1.0)] * 16), "auto").learn(
+        16 * 1344
+    )
     assert set(agent.best_episodes.returns) == {-256}
-    assert set(agent.learn(6144).best_episodes.returns) == {-300}
+    assert set(agent.learn(16 * 1472).best_episodes.returns) == {-1400}
 
 
-def test_stretches_are_imitated_only_once_the_task_has_outlasted_the_usual_time_limits():
-    agent = PPO(envs("explore/Chain-v0", max_episode_steps=-1), "auto").learn(16 * 1024)
-    best, turns = agent.best_episodes, agent.turns
-    best.returns, best.episodes = [1e6], [[torch.zeros(3, 1)] * 3]
-    assert best.lesson(turns)[0] is None
-    turns.steps += 16
-    assert len(best.lesson(turns)[0].action) == 3
+@pytest.mark.parametrize("name", ["Pendulum-v1", "CartPole-v1"])
+def test_ppo_is_the_same_as_with_no_bonus_until_its_policy_has_settled(name):
+    alone, with_auto = (PPO(envs(name), bonus).learn(6144).model for bonus in (None, "auto"))
+    assert torch.equal(with_auto.actor.weight, alone.actor.weight)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1, -1000)])
+def test_a_policy_has_settled_if_it_stalls_or_its_episodes_are_alike(scale, offset):
+    times = np.arange(1.0, 1001)
+    noise = 1000 * np.sin(times)
+    curves = times + noise, noise, -times, 0 * times, 10 * times.clip(max=200) + noise, times
+    settled = [has_settled(np.column_stack([times, scale * each + offset]), 1000) for each in curves]
+    assert settled == [False, False, False, True, True, True]
+
+
+@pytest.mark.parametrize(("length", "first_step"), [(1000, 1000), (10**9, 1344)])
+def test_on_a_flat_task_the_explorer_begins_with_the_second_episodes_or_stretches(length, first_step):
+    turns = Turns(16, 0, Logger())
+    while not turns.exploring.any():
+        turns.add(np.zeros(16), np.ones(16, bool), np.full(16, turns.steps // 16 + 1 == length))
+        if turns.steps % 1024 == 0:
+            turns.revise()
+    assert (turns.steps // 16, turns.share) == (first_step, 7 / 8)
+
+
+def test_a_lucky_episode_does_not_cut_the_share_of_an_explorer_that_has_just_begun():
+    turns, shares = Turns(16, 0, Logger()), []
+    for lucky in (0, 1, 0, 0):
+        turns.add(lucky * (np.arange(16) == 15), *np.ones((2, 16), bool))
+        turns.revise()
+        shares.append(turns.share)
+    assert shares == [7 / 8, 7 / 8, 7 / 8, 1 / 16]
 
 
 def test_pink_noise_is_standard_normal_and_holds_its_direction_within_an_episode():
@@ -275,7 +303,7 @@ def test_pink_noise_is_standard_normal_and_holds_its_direction_within_an_episode
 
 
 def test_the_explorer_alone_acts_with_pink_noise():
-    agent = PPO(gymnasium.make_vec("Pendulum-v1", 40), "auto", rollout_steps=64).learn(40 * 64)
+    agent = PPO(envs("Pendulum-v1", scale=0), "auto", rollout_steps=100).learn(16 * 300)
     noise = (agent.rollout["actions"] - agent.rollout["outputs"])[..., 0]
     exploring = agent.rollout["exploring"].all(axis=0)
     changes = np.diff(noise, axis=0) ** 2

@@ -98,8 +98,8 @@ class Agent(Stateful, ABC):
     """The steps that each of its actions is held for."""
     spans_ranks = False
     """Whether it can learn on an `AcrossRanks` env."""
-    least_explorer_share = 0.0
-    """If above 0, beta="auto" gives at least this share of the steps to a second policy. `exploring` marks its envs."""
+    first_explorer_share: float | None = None
+    """If set, beta="auto" adds a second policy, at first with this share of the steps. `exploring` marks its envs."""
     bonus_update_every = 512
     """Transitions between updates of the bonus, unless `update_every` is set."""
     normalize_by_default: ClassVar[bool | None] = None
@@ -151,9 +151,9 @@ class Agent(Stateful, ABC):
         self.collector.decoder.counts_rewards = self.settings.extrinsic_coef != 0
         self.turns = None
         auto = None if self.intrinsic is None else self.intrinsic.auto
-        if auto is not None and self.least_explorer_share and self.settings.extrinsic_coef:
+        if auto is not None and self.first_explorer_share is not None and self.settings.extrinsic_coef:
             auto.is_only_reward = True
-            self.turns = Turns(self.env.num_envs, self.least_explorer_share, self.logger)
+            self.turns = Turns(self.env.num_envs, self.first_explorer_share, self.logger)
             self.collector.games.unscored = self.turns.mixed
         for wrapper in find_wrappers(self.env):
             wrapper.intrinsic.follow_clipped_rewards(self.settings.clip_reward * self.settings.extrinsic_coef)

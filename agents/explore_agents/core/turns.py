@@ -9,10 +9,11 @@ from explore.core.arrays import NumpyArray
 from explore.core.state import Stateful
 from explore.logs.logger import Logger
 
-_MOST = 7 / 8  # of the steps
-AFFORDED = 0.025  # of the exploiter's gain
-_FEWEST, _RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
-_STRETCH = 256  # steps
+LEAST_SHARE, _WORTH_BEGINNING, _MOST = 1 / 16, 1 / 8, 7 / 8  # of the steps
+_AFFORDED = 0.025  # of the exploiter's gain
+_FEWEST, RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
+_STRETCH, _USUAL_TIME_LIMIT = 256, 1024  # steps
+_ALIKE = 4  # deviations of the recent returns, in the gain
 _ENDLESS = 8  # times the longest episode
 
 
@@ -26,7 +27,8 @@ class Episode(NamedTuple):
 class Turns(Stateful):
     """Gives each episode to the explorer or the exploiter, so that the explorer has its `share` of the steps.
 
-    That share is the `least` while the exploiter is improving, and large when more steps would teach it little. It is
+    A share that begins at 0 stays there until the exploiter has settled, so an easy task loses nothing.
+    After that it is small while the exploiter is improving, and large when more steps would teach it little. It is
     also small once either policy has done better than the exploiter's usual, flat return: a rare success has been
     found, and the exploiter learns from its own far faster than by imitation.
     Until some episode has ended, stretches of 256 steps stand in for episodes, since a task may have no end.
@@ -35,14 +37,14 @@ class Turns(Stateful):
 
     stateful = ("history", "explored", "steps", "share", "longest", "best")
 
-    def __init__(self, envs: int, least: float, logger: Logger) -> None:
-        self._least, self._logger = least, logger
+    def __init__(self, envs: int, share: float, logger: Logger) -> None:
+        self._waits, self._logger = not share, logger
         self.history = np.zeros((0, 2))
         """The step and the return of the exploiter's episodes. Older ones are thinned out."""
         self.explored = np.zeros(0)
         """The returns of the explorer's latest episodes."""
         self.steps = 0
-        self.share = least
+        self.share = share
         self.longest = 0
         """The steps of the longest episode that has ended."""
         self.best = -np.inf
@@ -55,7 +57,7 @@ class Turns(Stateful):
     @property
     def exploited(self) -> NumpyArray:
         """The returns of the exploiter's latest episodes."""
-        return self.history[-_RECENT:, 1]
+        return self.history[-RECENT:, 1]
 
     @property
     def _is_behind_a_success(self) -> bool:
@@ -87,19 +89,31 @@ class Turns(Stateful):
 
     def revise(self) -> list[Episode]:
         """Set the share anew. Returns the stretches that have just stood in for episodes."""
-        if self._is_behind_a_success:
-            self.share = self._least
-        elif len(self.history) >= _FEWEST:
-            self.share = max(affordable_share(self.history, self.steps), self._least)
+        self._set_share()
         self._logger.set("policy/explorer_share", self.share)
+        if not (self.share or self.longest) and self.steps <= _USUAL_TIME_LIMIT * len(self.exploring):
+            return []  # a stretch's return says little, and whole episodes may yet come
         cut = (self._lengths >= _STRETCH) & (self._ages > _ENDLESS * self.longest)
-        stretches = self._end(cut, counted=cut & (not self.longest))
+        is_uncut = (self._ages == self._lengths) & (
+            not self.share
+        )  # and so longer than the stretches to come
+        stretches = self._end(cut, counted=cut & ~is_uncut & (not self.longest))
         self.mixed |= self.exploring
         return stretches
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._restart()
+
+    def _set_share(self) -> None:
+        # An explorer that began late has learned nothing yet, so a lucky episode must not send it away.
+        is_on_trial = self._waits and len(self.explored) < RECENT
+        if not is_on_trial and self._is_behind_a_success:
+            self.share = LEAST_SHARE
+        elif len(self.history) >= _FEWEST and (self.share or has_settled(self.history, self.steps)):
+            self.share = max(
+                affordable_share(self.history, self.steps), LEAST_SHARE, is_on_trial * self.share
+            )
 
     def _restart(self) -> None:
         envs = len(self.exploring)
@@ -114,7 +128,9 @@ class Turns(Stateful):
         episodes = list(map(Episode, envs, self._sums[counted].tolist(), self._lengths[counted].tolist()))
         if own := [(self.steps, each.value) for each in episodes if not self.exploring[each.env]]:
             self.history = np.concatenate([self.history[:: 1 + len(self.history) // _MOST_KEPT], own])
-        self.explored = np.append(self.explored, self._sums[counted & self.exploring])[-_RECENT:]
+        self.explored = np.append(self.explored, self._sums[counted & self.exploring])[-RECENT:]
+        if over.all() and not self.share:  # or envs in lockstep would wait for a whole episode more
+            self._set_share()
         self.exploring[over] = False
         playing = np.count_nonzero(self.exploring)
         for env in np.flatnonzero(over).tolist():
@@ -126,14 +142,28 @@ class Turns(Stateful):
         return episodes
 
 
+def has_settled(history: NumpyArray, steps: int) -> bool:
+    """Whether the exploiter has stalled, or its episodes have become so alike that they have little to teach it.
+
+    The second is how a policy looks that is only shedding the cost of its actions.
+    """
+    recent = _recent(history, steps)
+    gain = recent.mean() - history[: 2 * _FEWEST, 1].mean()
+    return bool(affordable_share(history, steps) >= _WORTH_BEGINNING or gain > _ALIKE * recent.std())
+
+
+def _recent(history: NumpyArray, steps: int) -> NumpyArray:
+    """The returns of the last quarter of the steps."""
+    return history[min(int(np.searchsorted(history[:, 0], 0.75 * steps)), len(history) - _FEWEST) :, 1]
+
+
 def affordable_share(history: NumpyArray, steps: int) -> float:
     """If the last doubling of the steps made a part p of the exploiter's gain, a share s costs it about p·s.
 
     A standard error is added to both, so that noisy returns are taken to be rising until they show otherwise.
     """
     times, returns = history.T
-    now, half = np.searchsorted(times, [0.75 * steps, 0.5 * steps])
-    recent = returns[min(now, len(returns) - _FEWEST) :]
+    recent, half = _recent(history, steps), int(np.searchsorted(times, 0.5 * steps))
     earlier = returns[max(min(int(0.75 * half), half - _FEWEST), 0) : max(half, _FEWEST)]
     error = np.sqrt(recent.var() / len(recent) + earlier.var() / len(earlier))
     rise = abs(recent.mean() - earlier.mean()) + error
@@ -142,5 +172,5 @@ def affordable_share(history: NumpyArray, steps: int) -> float:
     if rise <= rounding:
         return _MOST
     # Where most of the latest returns equal the best of them, the others are slips, and no sign of learning.
-    least = 0.5 if np.ptp(np.percentile(returns[-_RECENT:], [25, 100])) <= rounding else 0
-    return float(np.clip(AFFORDED * gain / rise, least, _MOST))
+    least = 0.75 if np.ptp(np.percentile(returns[-RECENT:], [25, 100])) <= rounding else 0
+    return float(np.clip(_AFFORDED * gain / rise, least, _MOST))

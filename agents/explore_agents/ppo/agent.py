@@ -15,7 +15,6 @@ from explore_agents import maths
 from explore_agents.core.deep import DeepAgent
 from explore_agents.core.memory import require_memory
 from explore_agents.core.policy import Policy
-from explore_agents.core.turns import AFFORDED
 from explore_agents.networks.distributions import distribution_for
 from explore_agents.ppo.actor import Actor
 from explore_agents.ppo.imitation import BestEpisodes
@@ -35,7 +34,7 @@ class PPO(DeepAgent):
     """
 
     stateful = ("model", "exploiter.target_moments", "explorer", "best_episodes")
-    least_explorer_share = AFFORDED  # those steps are lost to the exploiter
+    first_explorer_share = 0.0  # the explorer's steps are lost to the exploiter
     settings_class = PPOSettings
     settings: PPOSettings
     spans_ranks = True

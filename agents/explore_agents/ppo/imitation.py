@@ -10,7 +10,7 @@ import torch
 from explore.core.arrays import moved, to_tensor
 from explore.core.state import Stateful
 from explore_agents.core.collector import Step
-from explore_agents.core.turns import Episode, Turns
+from explore_agents.core.turns import RECENT, Episode, Turns
 
 _KEPT = 16  # episodes
 _LONGEST, _MOST_BYTES = 1024, 256 << 20  # of the start of each open episode, and of all those together
@@ -32,8 +32,7 @@ class BestEpisodes(Stateful):
     """A policy gradient cannot lead to a reward that the policy never earns, and imitation can.
 
     An episode may owe its return to luck. So once returns of some height have been imitated for 16 updates to no
-    avail, they get one update in 16. A stretch's return also owes much to where it began, so stretches are imitated
-    only once the task has outlasted the usual time limits.
+    avail, they get one update in 16. Until the explorer has begun, it takes 32 episodes to show that one is rare.
     """
 
     stateful = ("returns", "episodes", "bar", "height", "tries", "are_whole")
@@ -94,8 +93,7 @@ class BestEpisodes(Stateful):
         could not teach it all that the explorer has learned on the way.
         """
         own, theirs, has_new, self._has_new = turns.exploited, turns.explored, self._has_new, False
-        may_yet_end = not self.are_whole and turns.steps <= _LONGEST * len(turns.exploring)
-        if len(own) < 2 or may_yet_end:
+        if len(own) < (2 if turns.share else RECENT):
             return None, False
         usual, high = np.percentile(own, [50, 90], method="lower").tolist()
         rounding = 1e-9 * abs(usual)

@@ -58,7 +58,8 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
     on_atari = is_atari(resolve_env_name(config.env))
     with closing(make_vector_env(config.env, _ENVS, config.env_options, seed=config.seed)) as env:
         spaces = env.single_observation_space, env.single_action_space
-        beta = agent.chosen_beta(config.beta, on_atari) if agent.least_explorer_share else config.beta
+        has_explorer = agent.first_explorer_share is not None
+        beta = agent.chosen_beta(config.beta, on_atari) if has_explorer else config.beta
         settings = {"beta": beta, "normalize": config.normalize, "update_every": _UPDATE_EVERY}
         recipe = BonusRecipe(config.bonus, config.bonus_options, **settings)
         intrinsic = recipe.build(*spaces, {"seed": config.seed, "device": config.device, **config.seen_as()})
@@ -70,7 +71,7 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
     if config.agent_options.get("clip_reward", on_atari):
         play = play._replace(extrinsic_reward=play.extrinsic_reward.clip(-1, 1))
     findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
-    if intrinsic.auto is not None and agent.least_explorer_share:
+    if intrinsic.auto is not None and has_explorer:
         evidence = f"under a wrapper, {findings[-1].evidence}. {agent.__name__} keeps the two rewards apart"
         findings[-1] = Finding(findings[-1].question, evidence, None)
     if play.counts is not None:
