@@ -19,6 +19,7 @@ _RENAMED_IN_2 = {
     "next_life": "life_loss_discount",
     "task_weight": "extrinsic_coef",
 }
+_GONE_FROM_DQN_SIL_IN_6 = ("gae_lambda", "imitation_margin", "policy_gradient_weight", "entropy_weight")
 # What makes an agent behave as it did in format 1, before these were settings.
 _FORMAT_1 = {"reading": 1, "normalize_gamma": 0.99}
 _FORMAT_1_BY_AGENT = {
@@ -27,10 +28,12 @@ _FORMAT_1_BY_AGENT = {
 }
 
 
-def renamed_options(options: Mapping[str, Any], version: int) -> dict[str, Any]:
-    """An agent's options from a file of that version, under today's names."""
+def renamed_options(options: Mapping[str, Any], version: int, agent: str | None = None) -> dict[str, Any]:
+    """An agent's options from a file of that version, under today's names and less those that have gone."""
     renamed = _RENAMED_IN_2 if version == 1 else {}
-    return {renamed.get(name, name): value for name, value in options.items()}
+    is_dqn_sil = agent == "dqn-sil" or "imitation_margin" in options  # which also finds a user's subclass
+    gone = _GONE_FROM_DQN_SIL_IN_6 if version < 6 and is_dqn_sil else ()
+    return {renamed.get(name, name): value for name, value in options.items() if name not in gone}
 
 
 def implied_options(agent: str, version: int) -> dict[str, Any]:
@@ -47,12 +50,25 @@ def load_checkpoint(path: str | os.PathLike[str]) -> State:
         raise DamagedFile(f"{path} holds no agent.")
     if version < 4:  # only PPO had statistics of its inputs
         saved["state"].setdefault("features", {})
+    if version < 6 and "imitation_margin" in saved["recipe"]:
+        _add_advantage_head(saved["state"])
+    saved["recipe"] = renamed_options(saved["recipe"], version)
     return _from_format_1(saved) if version == 1 else saved
 
 
+def _add_advantage_head(state: State) -> None:
+    """All zeros, as a new one is. The old head had 12 outputs, and then 2 + 2·actions for each of 13 terms."""
+    outputs, inputs = state["model"]["head.weight"].shape
+    rows = (outputs - 12) // 2 - 13
+    blank = {"advantage_head.weight": torch.zeros(rows, inputs), "advantage_head.bias": torch.zeros(rows)}
+    for network in ("model", "target"):
+        state[network] |= blank
+    for moments in ("means", "mean_squares"):
+        state["optimiser"][moments] += blank.values()
+
+
 def _from_format_1(saved: State) -> State:
-    recipe = renamed_options(saved["recipe"], 1)
-    state = saved["state"]
+    recipe, state = saved["recipe"], saved["state"]
     # The saved name may be that of a user's subclass, so an agent is known by its settings.
     agent = "ppo" if "rollout_steps" in recipe else "dqn" if "duelling" in recipe else "tabular"
     if agent == "ppo":

@@ -36,11 +36,21 @@ def test_advantage_learning_lowers_only_returns_below_the_best():
     ).tolist() == [0, 5]
 
 
-def test_only_steps_that_keep_pace_with_a_reward_are_imitated():
-    returns, values = np.array([0.505, 0.455, 0.4, 0, 0.9, 0, -0.495]), np.array([0.5] * 5 + [0, -0.5])
-    np.testing.assert_allclose(
-        losses.imitation_weights(returns, values, 0.2), [20 / 21, 10 / 21, 0, 0, 2, 0, 20 / 21]
-    )
+@pytest.mark.parametrize(
+    ("value", "advantages", "logits", "mask", "odds"),
+    [
+        (0.3, [0.05, 0, 0.025], [0, 0, 0], None, [0.5, -0.5, 0]),  # σ is 0.05
+        (-0.3, [7.05, 7, 9], [0, 0, 9], [True, True, False], [0.5, -0.5, -np.inf]),
+        (0, [1, -1, 0], [0, 0, 0], None, [1, -1, 0]),
+        (1, [0, 0, 0], [2, 0, 0], None, [1.9, 0, 0]),
+    ],
+)
+def test_the_policy_moves_towards_better_actions_and_otherwise_towards_random_play(
+    value, advantages, logits, mask, odds
+):
+    heads = Heads(None, *(torch.tensor([each]).float() for each in (value, advantages, logits)), None)
+    found = losses.improved_policy(heads, mask and np.array([mask]))
+    np.testing.assert_allclose(found[0], np.exp(odds) / np.exp(odds).sum(), atol=1e-4)
 
 
 class LosesALife(Chain):
@@ -67,7 +77,7 @@ def test_targets_bootstrap_at_a_time_limit_and_are_cut_by_a_lost_life(env, q, va
     }
     agent = DQNSIL(env, learning_starts=NEVER, **discounts).learn(3)
     batch, ones = agent.replay.sequences(np.array([0]), 3), np.ones((3, 1))
-    heads = Heads(torch.full((4, 2), 8.0), torch.full((4,), 4.0), None, None)
+    heads = Heads(torch.full((4, 2), 8.0), torch.full((4,), 4.0), *torch.zeros(2, 4, 2), None)
     targets = losses.targets(batch, heads, 3 * ones, ones, agent.settings)
     assert (targets["q"][:, 0].tolist(), targets["value"][:, 0].tolist()) == (q, value)
 

@@ -37,7 +37,7 @@ _FIELDS = {
     "action": np.int64,
     "extrinsic": np.float32,
     "bonus": np.float32,  # raw, as it was when the step was taken
-    "log_prob": np.float32,  # of the action, where the policy chose it
+    "padding": np.float32,  # replay is saved as bytes, and earlier formats had a field here
     "rewards_before": np.int32,
     "reward_count": np.int32,
     "on_policy": bool,
@@ -50,8 +50,9 @@ _FIELDS = {
 class DQNSIL(OffPolicyAgent):
     """DQN with self-imitation, for Discrete actions.
 
-    A Q head follows the bonus and explores. A policy imitates whatever led to reward, leads training
-    episodes back to where the rewards ran out, and is what `predict` uses.
+    A Q head follows the bonus and explores. A policy imitates whatever led to reward, and improves on it
+    by the task's action values. It leads training episodes back to where the rewards ran out, and is what
+    `predict` uses.
     """
 
     stateful: ClassVar[Saved] = {
@@ -160,7 +161,7 @@ class DQNSIL(OffPolicyAgent):
         on_policy = self.who_acts.on_policy(self._reward_count)
         with self.acting():
             mask = self.collector.mask
-            action, log_prob = self._actions(frames, on_policy, mask)
+            action = self._actions(frames, on_policy, mask)
             sent = action + self._first_action
             step = merged([self.step_envs(sent, meanwhile=self.train) for _ in range(self.action_repeat)])
             reward_count = step.transitions.reward_count[0]
@@ -168,8 +169,9 @@ class DQNSIL(OffPolicyAgent):
             self.who_acts.note(reward_count, rewarded, step.life_lost, on_policy, self._novelty)
             if (stalled := self.who_acts.stalled & ~step.done).any():
                 step = step._replace(done=step.done | self.collector.truncate(stalled))
-            fields = {"action": action, "log_prob": log_prob, "on_policy": on_policy}
-            self._remember(step, frames, **fields, **({} if mask is None else {"mask": mask}))
+            self._remember(
+                step, frames, action=action, on_policy=on_policy, **({} if mask is None else {"mask": mask})
+            )
         self._first = step.done | self._first & ~step.transitions.valid[0]
         self._reward_count = reward_count * ~self._first
         self.logger.add("policy/on_policy", on_policy)
@@ -205,20 +207,19 @@ class DQNSIL(OffPolicyAgent):
         self._cache.ring.add(
             mask,
             **losses.targets(batch, heads, *rewards, self.settings),
-            **{name: records[name] for name in (*self._replayed_fields, "log_prob")},
-            on_policy=records["on_policy"] & self.sampler.are_recent(batch.slots),
+            **{name: records[name] for name in self._replayed_fields},
         )
 
     @torch.enable_grad()
     def update(self) -> None:
-        uniform, imitated = self._cache.draw(self.settings.batch_size, self.replay.frames.holds, self.random)
+        uniform = self._cache.draw(self.settings.batch_size, self.replay.frames.holds, self.random)
         numbers = self.sampler.successful(int(FIXED.cloned_share * self.settings.batch_size))
         successes = self.replay.records[numbers % self.replay.size]
         cloned = np.zeros(len(successes), uniform.dtype)
         for name in self._replayed_fields:
             cloned[name] = successes[name]
         if len(uniform):
-            rows = np.concatenate([uniform, imitated, cloned])
+            rows = np.concatenate([uniform, cloned])
             heads = self._heads(self.model, self.inputs(rows["obs"]), rows["rewards_before"])
             loss, terms = losses.loss(heads, rows, len(uniform), self.settings)
             self.optimiser.minimize(loss)
@@ -246,22 +247,18 @@ class DQNSIL(OffPolicyAgent):
         self._reward_count = np.zeros(envs, int)
         self._novelty = np.zeros(envs)
         size = FIXED.cached_batches * max(settings.batch_size, settings.sequence_steps)
-        self._cache = TargetCache(size, self.replay.frames.width, self.mask_width)
+        self._cache = TargetCache(size, self.replay.frames.width, self.discrete_actions()[0], self.mask_width)
         self._replayed_fields = ("obs", "action", "rewards_before", *mask_fields(self.mask_width, "mask"))
 
     @torch.no_grad()
-    def _actions(
-        self, frames: NumpyArray, on_policy: NumpyArray, mask: NumpyArray | None
-    ) -> tuple[NumpyArray, NumpyArray]:
-        """Each env's action, and the log of its probability under the policy."""
+    def _actions(self, frames: NumpyArray, on_policy: NumpyArray, mask: NumpyArray | None) -> NumpyArray:
         heads = self._heads(self.target, self.inputs(frames), self._reward_count)
-        policy = (losses.allowed_logits(heads.logits, mask) / self.settings.temperature).log_softmax(dim=1)
-        q, log_probs = to_numpy(torch.stack([heads.q, policy]))
+        policy = (losses.allowed_logits(heads.logits, mask) / self.settings.temperature).softmax(dim=1)
+        q, probabilities = to_numpy(torch.stack([heads.q, policy]))
         q = masked(q, mask)
         exploring = self._held.choose(choice.greedy(q, self.random), self._novelty, on_policy, mask)
-        action = np.where(on_policy, choice.draw(np.exp(log_probs), self.random), exploring)
         self.logger.add("policy/value", q.max(axis=1))
-        return action, log_probs[np.arange(len(action)), action]
+        return np.where(on_policy, choice.draw(probabilities, self.random), exploring)
 
     def _remember(self, step: Step, frames: NumpyArray, **fields: NumpyArray) -> None:
         valid, count = step.transitions.valid[0], step.transitions.reward_count[0]

@@ -10,10 +10,10 @@ from explore.networks.statistics import moving_mean
 from explore_agents.core.masks import masked
 from explore_agents.dqn_sil.networks import Heads
 from explore_agents.dqn_sil.settings import FIXED, DQNSILSettings
-from explore_agents.maths import clipped_policy_loss, lambda_returns
+from explore_agents.maths import lambda_returns
 from explore_agents.replay.buffer import Sequences
 
-TERMS = ("q", "value", "imitation", "policy", "entropy", "reward_count")
+TERMS = ("q", "value", "imitation", "policy", "reward_count")
 
 
 def targets(
@@ -38,14 +38,27 @@ def targets(
     q_returns = lambda_returns(q_rewards, discounts, best[1:], *traces)
 
     discounts = settings.gamma * ~records["terminated"] * settings.life_discount ** records["life_lost"]
-    returns = lambda_returns(extrinsic, discounts, values[1:], settings.gae_lambda * goes_on)
-    far_enough = (np.arange(len(mask)) < FIXED.trusted_share * len(mask))[:, None]
+    policy = improved_policy(heads, None if allowed is None else allowed.reshape(len(heads.q), -1))
     return {
         "q": advantage_learning(q_returns, best[:-1], own, settings.advantage_learning),
         "value": lambda_returns(extrinsic, discounts, values[1:], *traces),
-        "advantage": returns - values[:-1],
-        "weight": imitation_weights(returns, values[:-1], settings.imitation_margin) * far_enough,
+        "policy": to_numpy(policy).reshape(q.shape)[:-1],
     }
+
+
+def improved_policy(heads: Heads, mask: NumpyArray | None) -> torch.Tensor:
+    """π′ ∝ π·exp(clip(A/σ, −1, 1)), the target of Muesli (Hessel et al. 2021), with π first flattened a little.
+
+    σ is a share of the state's own value, so a distant reward guides the policy as firmly as a near one.
+    """
+    logits = allowed_logits(heads.logits, mask)
+    large = FIXED.large_advantage * heads.value.abs()[:, None] + FIXED.negligible_return
+    gains = (_centred(heads.advantages, logits) / large).clamp(-1, 1)
+    return ((1 - FIXED.logit_decay) * logits + gains).softmax(dim=1)
+
+
+def _centred(advantages: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    return advantages - (logits.detach().softmax(dim=1) * advantages).sum(dim=1, keepdim=True)
 
 
 def loss(
@@ -53,36 +66,30 @@ def loss(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """A minibatch's loss, and its terms as `TERMS` names them. The rows after the first `uniform` are imitated."""
 
-    def column(name: str, index: slice | NumpyArray = slice(uniform)) -> torch.Tensor:
+    def column(name: str, index: slice = slice(uniform)) -> torch.Tensor:
         return to_tensor(rows[name][index].copy(), heads.q.device)
 
     action = column("action", slice(None))[:, None]
-    zero = heads.q.new_zeros(())
     q = nn.functional.huber_loss(heads.q.gather(1, action)[:uniform, 0], column("q"))
-    value = nn.functional.huber_loss(heads.value[:uniform], column("value"))
     counts = column("rewards_before", slice(None)).clamp(max=FIXED.reward_counts - 1)
     count = nn.functional.cross_entropy(heads.count_logits, counts)
     mask = rows["mask"] if "mask" in (rows.dtype.names or ()) else None
     logits = allowed_logits(heads.logits, mask)
-    imitation = policy = entropy = zero
+    returns = heads.value + _centred(heads.advantages, logits).gather(1, action)[:, 0]
+    value = nn.functional.huber_loss(returns[:uniform], column("value"))
+    policy = nn.functional.cross_entropy(logits[:uniform], column("policy"))
+    imitation = heads.q.new_zeros(())
     if len(rows) > uniform:
         allowed = None if mask is None else mask[uniform:]
         imitation = _smoothed_cross_entropy(logits[uniform:], action[uniform:, 0], allowed)
-    if len(own := np.flatnonzero(rows["on_policy"][:uniform])):
-        index = to_tensor(own, heads.q.device)
-        log_probs = (logits[index] / settings.temperature).log_softmax(dim=1)
-        ratio = (log_probs.gather(1, action[index])[:, 0] - column("log_prob", own)).exp()
-        policy = clipped_policy_loss(ratio, column("advantage", own), FIXED.clip)
-        entropy = -(log_probs.exp() * log_probs).sum(dim=1).mean()
     total = (
         FIXED.q_weight * q / (column("q").var(correction=0) + FIXED.q_variance_floor)
         + FIXED.value_weight * value
         + settings.imitation_weight * imitation
-        + settings.policy_gradient_weight * policy
-        - settings.entropy_weight * entropy
+        + policy
         + FIXED.count_weight * count
     )
-    return total, torch.stack([q, value, imitation, policy, entropy, count]).detach()
+    return total, torch.stack([q, value, imitation, policy, count]).detach()
 
 
 def allowed_logits(logits: torch.Tensor, mask: NumpyArray | None) -> torch.Tensor:
@@ -113,17 +120,6 @@ def advantage_learning(returns: NumpyArray, best: NumpyArray, own: NumpyArray, a
     A return that beat max Q is left as it is.
     """
     return np.asarray(returns - alpha * (best - own) * (returns < best))
-
-
-def imitation_weights(returns: NumpyArray, values: NumpyArray, margin: float) -> NumpyArray:
-    """clip((G − V + m·|V| − ε)/(m·|V| + ε), 0, 2): self-imitation's (G − V)₊ (Oh et al. 2018), made relative.
-
-    A step that kept pace with V gets about 1. One that lost the share m of it, by waiting or by
-    dying, gets 0, and so does one that leads to no reward at all.
-    """
-    slack = margin * np.abs(values)
-    floor = FIXED.negligible_return
-    return np.asarray(((returns - values + slack - floor) / (slack + floor)).clip(0, 2))
 
 
 class Scales(Stateful):

@@ -63,7 +63,9 @@ class Heads(NamedTuple):
     q: torch.Tensor
     """[B, K]: each action's intrinsic return."""
     value: torch.Tensor
-    """[B]: the extrinsic return of good play."""
+    """[B]: the policy's extrinsic return."""
+    advantages: torch.Tensor
+    """[B, K]: how much each action adds to that, up to a constant."""
     logits: torch.Tensor
     """[B, K]: the policy."""
     count_logits: torch.Tensor
@@ -80,24 +82,30 @@ class Network(nn.Module):
         super().__init__()
         counts = FIXED.reward_counts
         self.encoder = Encoder(shapes, settings)
-        self._widths = [1 + actions, 1, actions]
-        self.head = Output(self.encoder.width, counts + (1 + counts) * sum(self._widths))
+        self._widths = [1 + actions, 1, actions, actions]
+        self.head = Output(self.encoder.width, counts + (1 + counts) * sum(self._widths[:-1]))
+        self.advantage_head = Output(self.encoder.width, (1 + counts) * actions)
         # Until there is a reward, all values are then exactly 0, and nothing is learned from their noise.
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
+        for weights in (*self.head.parameters(), *self.advantage_head.parameters()):
+            nn.init.zeros_(weights)
 
     def forward(self, inputs: Sequence[torch.Tensor], reward_count: torch.Tensor) -> Heads:
         counts = FIXED.reward_counts
-        outputs = self.head(self.encoder(inputs))
+        hidden = self.encoder(inputs)
+        outputs = self.head(hidden)
         count_logits, terms = outputs.split([counts, outputs.shape[1] - counts], dim=1)
+        terms = torch.cat(
+            [each.unflatten(1, (1 + counts, -1)) for each in (terms, self.advantage_head(hidden))], dim=2
+        )
         known = nn.functional.one_hot(reward_count.clamp(max=counts - 1), counts).float()
         # The first term is shared by all counts.
         shares = torch.stack([known, count_logits.detach().softmax(dim=1)], dim=1)
         shares = nn.functional.pad(shares, (1, 0), value=1.0)
         with torch.autocast(outputs.device.type, enabled=False):
-            by_known, by_guess = torch.bmm(shares, terms.unflatten(1, (1 + counts, -1))).unbind(1)
-        q, value, _ = (FIXED.value_scale * by_known).split(self._widths, dim=1)
-        return Heads(duel(q[:, :1], q[:, 1:]), value[:, 0], by_guess[:, -self._widths[2] :], count_logits)
+            by_known, by_guess = torch.bmm(shares, terms).unbind(1)
+        q, value, _, advantages = (FIXED.value_scale * by_known).split(self._widths, dim=1)
+        logits = by_guess.split(self._widths, dim=1)[2]
+        return Heads(duel(q[:, :1], q[:, 1:]), value[:, 0], advantages, logits, count_logits)
 
 
 class LivesDisplay(Stateful):

@@ -53,10 +53,6 @@ class Sampler(Stateful):
         ends, distances = self.successes.draw(count, replay.ring.start, self._rng)
         return replay.whole(replay.earlier(ends, distances), self._rng)
 
-    def are_recent(self, slots: NumpyArray) -> NumpyArray:
-        """Whether the policy that took these steps is still near enough for a policy gradient."""
-        return np.asarray(self._replay.numbers(slots) >= self._replay.ring.end - 2 * FIXED.new_actions)
-
 
 _Kind: TypeAlias = tuple[int, int]  # the count of rewards, and the power of two of the reward's size
 # The number of its last step, its length, and the steps between the previous reward and its start
@@ -150,26 +146,15 @@ class Successes(Stateful):
 class TargetCache:
     """The latest steps that were given targets (Daley and Amato 2019), so that a minibatch mixes many sequences."""
 
-    def __init__(self, size: int, frames_width: int, mask_width: int | None = None) -> None:
-        numbers = [(name, np.float32) for name in ("q", "value", "advantage", "weight", "log_prob")]
+    def __init__(self, size: int, frames_width: int, actions: int, mask_width: int | None = None) -> None:
+        targets = [("q", np.float32), ("value", np.float32), ("policy", np.float32, (actions,))]
         indices = [("obs", np.int64, (frames_width,)), ("action", np.int64), ("rewards_before", np.int64)]
-        masks = mask_fields(mask_width, "mask").items()
-        self.ring = RecordRing(size, np.dtype([*indices, *numbers, ("on_policy", bool), *masks]))
+        self.ring = RecordRing(size, np.dtype([*indices, *targets, *mask_fields(mask_width, "mask").items()]))
 
     def draw(
         self, size: int, holds: Callable[[NumpyArray], NumpyArray], rng: np.random.Generator
-    ) -> tuple[NumpyArray, NumpyArray]:
-        """`size` rows drawn uniformly, and a quarter as many drawn by their weight, to imitate.
-
-        `holds` says which observations replay still has.
-        """
+    ) -> NumpyArray:
+        """`size` rows, or none, from those whose observations replay still `holds`."""
         rows = self.ring.records[: len(self.ring)]
         rows = rows[holds(rows["obs"])]
-        if not len(rows):
-            return rows, rows
-        if (own := rows["advantage"][rows["on_policy"]]).size:
-            rows["advantage"] = (rows["advantage"] - own.mean()) / (own.std() + FIXED.negligible_return)
-        weights = rows["weight"].astype(float)
-        count = int(FIXED.imitated_share * size)
-        imitated = rng.choice(len(rows), count, p=weights / weights.sum()) if weights.any() else slice(0)
-        return rows[rng.integers(len(rows), size=size)], rows[imitated]
+        return rows[rng.integers(len(rows), size=size)] if len(rows) else rows

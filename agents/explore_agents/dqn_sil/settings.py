@@ -30,11 +30,7 @@ class DQNSILSettings(OffPolicySettings):
 
     # The policy
     gamma: Share = 0.98
-    gae_lambda: Share = 0.9
-    imitation_margin: Positive = 0.15
     imitation_weight: Weight = 1.0
-    policy_gradient_weight: Weight = 0.2
-    entropy_weight: Weight = 0.02
     life_discount: Share = 0.5
     temperature: Positive = 0.8
 
@@ -63,7 +59,7 @@ class Fixed:
     most_novelty: float = 10.0
     least_priority: float = 0.02
     # Replay
-    new_actions: int = 2048  # count as new. Twice as many are recent enough for a policy gradient
+    new_actions: int = 2048  # count as new
     new_share: float = 1 / 4  # of sequences
     successful_share: float = 3 / 8  # of sequences. The rest are drawn by novelty
     latest_kept: int = 48  # successes of each kind. A reward that has been had so often is routine
@@ -73,12 +69,11 @@ class Fixed:
     brevity: float = 0.98  # each further action makes a success this much less likely to be drawn
     cached_batches: int = 16
     targets_per_row: float = 4 / 3  # made for each row of a minibatch
-    imitated_share: float = 1 / 4  # of a minibatch, added by their imitation weights
     cloned_share: float = 1 / 3  # of a minibatch, added from successes
     # Losses
-    trusted_share: float = 0.875  # of a sequence. The returns after that are mostly V's own noise
+    large_advantage: float = 0.15  # as a share of the state's value
     negligible_return: float = 0.005  # as a share of the largest
-    clip: float = 0.2  # of the policy gradient's ratio
+    logit_decay: float = 0.05  # so that the policy is random where no action is better
     smoothing: float = 0.03  # a policy that imitates itself would otherwise end up standing still for good
     q_weight: float = 3.0  # this and the next two give each head about the same pull on the shared encoder
     value_weight: float = 100.0

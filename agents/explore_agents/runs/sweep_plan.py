@@ -87,7 +87,7 @@ Seeds = Annotated[list[Whole], BeforeValidator(_seed_list), Field(min_length=1)]
 class SweepConfig(Settings):
     """docs/sweeps.md describes each key."""
 
-    version: Literal[1, 2, 3, 4, 5] = 5
+    version: Literal[1, 2, 3, 4, 5, 6] = 6
     envs: Named
     bonuses: Named = Field(default_factory=lambda: _by_name("none"))
     options: dict[str, Values] = Field(default_factory=dict)
@@ -245,7 +245,7 @@ def _slug(label: str) -> str:
     return re.sub(r"[^\w.]+", "-", spelt).strip("-.")[:200] or "_"
 
 
-_VERSION = 5
+_VERSION = 6
 _REMEDY = "Delete that folder, give this variant another name, or choose another --out."
 
 
@@ -274,7 +274,9 @@ def read_manifest(sweep: Path) -> dict[str, dict[str, Any]]:
     for entry in manifest.runs.values() if manifest.version < _VERSION else ():
         entry.config.setdefault("version", manifest.version)
         if "agent_options" in entry.config:
-            entry.config["agent_options"] = renamed_options(entry.config["agent_options"], manifest.version)
+            entry.config["agent_options"] = renamed_options(
+                entry.config["agent_options"], manifest.version, entry.config.get("agent")
+            )
     return {folder: entry.model_dump() for folder, entry in manifest.runs.items()}
 
 
