@@ -267,12 +267,13 @@ def test_ppo_is_the_same_as_with_no_bonus_until_its_policy_has_settled(name):
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1, -1000)])
-def test_a_policy_has_settled_if_it_stalls_or_its_episodes_are_alike(scale, offset):
+def test_a_policy_has_settled_if_it_stalls_or_is_lost_in_noise_or_its_episodes_are_alike(scale, offset):
     times = np.arange(1.0, 1001)
     noise = 1000 * np.sin(times)
-    curves = times + noise, noise, -times, 0 * times, 10 * times.clip(max=200) + noise, times
+    curves = times + noise, -times, noise, 0 * times, 10 * times.clip(max=200) + noise, times
     settled = [has_settled(np.column_stack([times, scale * each + offset]), 1000) for each in curves]
-    assert settled == [False, False, False, True, True, True]
+    assert settled == [False, False, True, True, True, True]
+    assert not has_settled(np.column_stack([times, noise])[:200], 200)  # too few episodes to tell
 
 
 @pytest.mark.parametrize(("length", "first_step"), [(1000, 1000), (10**9, 1344)])

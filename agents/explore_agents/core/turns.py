@@ -13,7 +13,7 @@ LEAST_SHARE, _WORTH_BEGINNING, _MOST = 1 / 16, 1 / 8, 7 / 8  # of the steps
 _AFFORDED = 0.025  # of the exploiter's gain
 _FEWEST, RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
 _STRETCH, _USUAL_TIME_LIMIT = 256, 1024  # steps
-_ALIKE = 4  # deviations of the recent returns, in the gain
+_NO_RISE, _ALIKE = 0.2, 4  # deviations of the recent returns
 _ENDLESS = 8  # times the longest episode
 
 
@@ -143,18 +143,13 @@ class Turns(Stateful):
 
 
 def has_settled(history: NumpyArray, steps: int) -> bool:
-    """Whether the exploiter has stalled, or its episodes have become so alike that they have little to teach it.
+    """Whether the exploiter has stalled, is lost in noise, or has episodes so alike that they teach it little.
 
-    The second is how a policy looks that is only shedding the cost of its actions.
+    The last is how a policy looks that is only shedding the cost of its actions.
     """
-    recent = _recent(history, steps)
-    gain = recent.mean() - history[: 2 * _FEWEST, 1].mean()
-    return bool(affordable_share(history, steps) >= _WORTH_BEGINNING or gain > _ALIKE * recent.std())
-
-
-def _recent(history: NumpyArray, steps: int) -> NumpyArray:
-    """The returns of the last quarter of the steps."""
-    return history[min(int(np.searchsorted(history[:, 0], 0.75 * steps)), len(history) - _FEWEST) :, 1]
+    recent, gain, rise, _ = _progress(history, steps)
+    is_lost, are_alike = rise < _NO_RISE * recent.std(), gain > _ALIKE * recent.std()
+    return bool(is_lost or are_alike or affordable_share(history, steps) >= _WORTH_BEGINNING)
 
 
 def affordable_share(history: NumpyArray, steps: int) -> float:
@@ -162,15 +157,25 @@ def affordable_share(history: NumpyArray, steps: int) -> float:
 
     A standard error is added to both, so that noisy returns are taken to be rising until they show otherwise.
     """
-    times, returns = history.T
-    recent, half = _recent(history, steps), int(np.searchsorted(times, 0.5 * steps))
-    earlier = returns[max(min(int(0.75 * half), half - _FEWEST), 0) : max(half, _FEWEST)]
-    error = np.sqrt(recent.var() / len(recent) + earlier.var() / len(earlier))
-    rise = abs(recent.mean() - earlier.mean()) + error
-    gain = abs(recent.mean() - returns[: 2 * _FEWEST].mean()) + error
+    recent, gain, rise, error = _progress(history, steps)
     rounding = 1e-12 * abs(recent.mean())
     if rise <= rounding:
         return _MOST
     # Where most of the latest returns equal the best of them, the others are slips, and no sign of learning.
-    least = 0.75 if np.ptp(np.percentile(returns[-RECENT:], [25, 100])) <= rounding else 0
-    return float(np.clip(_AFFORDED * gain / rise, least, _MOST))
+    least = 0.75 if np.ptp(np.percentile(history[-RECENT:, 1], [25, 100])) <= rounding else 0
+    return float(np.clip(_AFFORDED * (abs(gain) + error) / rise, least, _MOST))
+
+
+def _progress(history: NumpyArray, steps: int) -> tuple[NumpyArray, float, float, float]:
+    """The recent returns, their gain over the first, their rise in the last doubling plus its error, and that."""
+    times, returns = history.T
+    now, half = np.searchsorted(times, [0.75 * steps, 0.5 * steps])
+    recent = returns[min(now, len(returns) - _FEWEST) :]
+    earlier = returns[max(min(int(0.75 * half), half - _FEWEST), 0) : max(half, _FEWEST)]
+    error = np.sqrt(recent.var() / len(recent) + earlier.var() / len(earlier))
+    return (
+        recent,
+        recent.mean() - returns[: 2 * _FEWEST].mean(),
+        abs(recent.mean() - earlier.mean()) + error,
+        error,
+    )
