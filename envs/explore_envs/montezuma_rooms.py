@@ -116,7 +116,7 @@ def _measure(
     for game, room in np.argwhere(wanted):
         view = views[game]
         for picture in pictures[room]:
-            total = 0
+            total = np.int32(0)
             for pixel in range(len(view)):
                 total += abs(np.int32(view[pixel]) - np.int32(picture[pixel]))
             distances[game, room] = min(distances[game, room], total / len(view))
