@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-MILLIONS = (0.5, 1, 4)
+MILLIONS = (0.5, 1)
 STYLES = {"`cts`": ("DQN-SIL with CTS, each seed", "C0"), "none": ("With no bonus, each seed", "C3")}
 # Means over seeds, from the scores in github.com/danijar/dreamerv3 and github.com/google/dopamine.
 PUBLISHED = {"DreamerV3, best release": {1: 233, 4: 2484, 10: 2514}, "Rainbow": {1: 0, 4: 3, 10: 500}}
@@ -18,7 +18,7 @@ PUBLISHED = {"DreamerV3, best release": {1: 233, 4: 2484, 10: 2514}, "Rainbow": 
 def seeds():
     """Each row's bonus, and its score by millions of steps."""
     text = (DOCS / "results.md").read_text("utf-8").partition("\n## DQN-SIL\n")[2]
-    for bonus, cells in re.findall(r"^\| (`cts`|none) \| 1\d\d \|(.*)\|$", text, re.MULTILINE):
+    for bonus, cells in re.findall(r"^\| (`cts`|none) \| \d+ \|(.*)\|$", text, re.MULTILINE):
         scores = zip(MILLIONS, cells.split("|"), strict=False)
         yield bonus, {steps: float(cell.replace(",", "")) for steps, cell in scores if cell.strip()}
 

@@ -83,10 +83,18 @@ def test_an_empty_out_is_the_default():
     assert load_sweep({"envs": "CartPole-v1", "out": None}, {})[0].out == "runs/sweep"
 
 
+@pytest.mark.parametrize(
+    ("version", "agent", "kept"), [(5, "dqn-sil", False), (5, "ppo", True), (6, "dqn-sil", True)]
+)
+def test_only_an_earlier_config_of_dqn_sil_loses_the_settings_that_have_gone(version, agent, kept, tmp_path):
+    text = f"version: {version}\nenv: CartPole-v1\nagent: {agent}\nagent_options: {{gae_lambda: 0.5}}"
+    assert ("gae_lambda" in read(tmp_path, text).agent_options) == kept
+
+
 def test_a_config_of_version_1_keeps_its_behaviour(tmp_path):
     old = read(tmp_path, f"version: 1\n{CLEAN}")
     assert (old.version, old.agent_options) == (
-        5,
+        6,
         {"learning_rate": 1e-4, "reading": 1, "normalize_gamma": 0.99, "layer_norm": False},
     )
     assert read(tmp_path, CLEAN).agent_options == {"learning_rate": 1e-4}

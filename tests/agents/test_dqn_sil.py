@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import explore
 import explore_envs
-from explore_agents import DQNSIL, evaluate, train
+from explore_agents import DQNSIL, evaluate, evaluate_policy, train
 from explore_agents.dqn_sil import losses
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
 from explore_agents.dqn_sil.networks import Heads, LivesDisplay
@@ -160,6 +160,13 @@ class TwoDoors(gymnasium.Env):
 def test_the_policy_takes_the_door_that_leads_further_though_discounting_favours_the_other():
     agent = DQNSIL(SyncVectorEnv([TwoDoors] * 32), "count", gamma=0.8).learn(12_000)
     assert agent.predict(np.zeros(500, int), deterministic=False).mean() > 0.85
+
+
+def test_the_policy_learns_to_avoid_costs_though_it_has_no_success_to_imitate():
+    agent = DQNSIL(gymnasium.make_vec("explore/Zone-v0", 32)).learn(16_000)
+    assert not agent.sampler.successes.latest
+    result = evaluate_policy(agent.get_policy(), gymnasium.make_vec("explore/Zone-v0", 16), 16)
+    assert result["episode_return"] > -10  # random play scores −30
 
 
 def test_a_reward_becomes_routine_at_its_48th_success():

@@ -68,7 +68,8 @@ class Actor:
                 outputs[:, : distribution.width] += columns["penalties"][rows]
             results.append((outputs, self._samplers[learner](outputs[:, : distribution.width], rng)))
         outputs, actions = (_merged(parts, exploring) for parts in zip(*results, strict=True))
-        if self._explorer_deviation is not None and exploring.any():
+        # Unused draws would part the run from one with no bonus. Earlier formats made them, and resume as they did.
+        if self._explorer_deviation is not None and (exploring.any() or self._features.codec.reading < 6):
             noise = self._explorer_deviation * self._noise.draw(first, rng)
             actions[exploring] = (outputs[:, : distribution.width] + noise)[exploring]
         return columns | {"outputs": outputs, "actions": actions}
