@@ -22,8 +22,7 @@ from explore_agents import DQNSIL
 from explore_envs import AtariGame, montezuma
 
 GAME, ENVS = "ALE/MontezumaRevenge-v5", DQNSIL.default_envs
-RIGHT, DOWN = 3, 5
-WAY_TO_THE_GATES = [(1, 153, RIGHT), (2, 77, DOWN), (6, 153, RIGHT)]  # a room, a place in it, and the way out
+NOOP, RIGHT, BEFORE_THE_GATES = 0, 3, 6  # two actions, and a room
 MAP = """\
 #########################################
 #k........#.........#xxxxxxxxx#.........#
@@ -67,17 +66,15 @@ class AtTheGates(AtariGame):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        # The game keeps the floor apart from the room, so the player must really climb down.
-        for room, x, action in WAY_TO_THE_GATES:
-            montezuma.place(self.ale, room, x, inventory=0)
-            while montezuma.room(self.ale.getRAM()) == room:
-                AtariGame.step(self, action)
-            obs, *_, info = [AtariGame.step(self, DOWN) for _ in range(10)][-1]  # to the floor
+        montezuma.place(self.ale, BEFORE_THE_GATES, x=153, inventory=0, floor=1)
+        while montezuma.room(self.ale.getRAM()) == BEFORE_THE_GATES:
+            super().step(RIGHT)
+        obs, *_, info = [self.step(NOOP) for _ in range(4)][-1]
         return obs, info
 
     def step(self, action):
         obs, reward, terminated, truncated, info = super().step(action)
-        return obs, reward, terminated or info["room"] == 6, truncated, info
+        return obs, reward, terminated or info["room"] == BEFORE_THE_GATES, truncated, info
 
 
 class CountsRooms(VectorWrapper):

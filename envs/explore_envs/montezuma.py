@@ -16,7 +16,7 @@ _RAM_BYTES = 128
 # Addresses in RAM.
 _CLOCK, _MODE, _ROOM, _X, _Y, _DEATH_TIMER, _JUMP_TIMER, _FALLEN = 0, 2, 3, 42, 43, 55, 86, 88
 _OBJECT_X, _OBJECT_Y, _OBJECT_FACING, _OBJECT_KIND = 44, 45, 48, 49
-_SKULL_X, _SKULL_FACING, _INVENTORY = 47, 51, 65
+_SKULL_X, _SKULL_FACING, _INVENTORY, _FLOOR = 47, 51, 65, 80
 _CONTENTS, _ALL_CONTENTS = 66, 67  # four bits for this room, and then for every room, two to a byte
 
 # Values and bit masks found there.
@@ -46,9 +46,9 @@ def room(ram: NDArray[np.uint8]) -> int:
     return int(ram[_ROOM])
 
 
-def place(ale: Any, room: int, x: int, inventory: int) -> None:
-    """Move the player, in an emulator that is only there to draw rooms."""
-    for address, value in ((_ROOM, room), (_X, x), (_INVENTORY, inventory)):
+def place(ale: Any, room: int, x: int, inventory: int, floor: int) -> None:
+    """Move the player. The next room that it walks into is drawn in the colours of `floor`, and has its ladders."""
+    for address, value in ((_ROOM, room), (_X, x), (_INVENTORY, inventory), (_FLOOR, floor)):
         ale.setRAM(address, value)
 
 

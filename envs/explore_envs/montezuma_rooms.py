@@ -58,9 +58,10 @@ def neighbours(room: int) -> list[int]:
 
 def walk_into(game: AtariGame, room: int, *, torch: bool = False) -> NDArray[np.uint8]:
     """Restart `game` at the edge of `room`, and return its observation. A room is drawn only as it is entered."""
+    floor = next(index for index, rooms in enumerate(montezuma.PYRAMID) if room in rooms)
     for beside, x, action in ((room + 1, 0, _LEFT), (room - 1, 153, _RIGHT)):
         game.reset()
-        montezuma.place(game.ale, beside % _ROOMS, x, _TORCH if torch else 0)
+        montezuma.place(game.ale, beside % _ROOMS, x, _TORCH if torch else 0, floor)
         obs, _, _, _, info = [game.step(action) for _ in range(4)][-1]
         if info["room"] == room:  # otherwise that side has a wall
             break
