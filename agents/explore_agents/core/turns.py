@@ -27,7 +27,7 @@ class Episode(NamedTuple):
 class Turns(Stateful):
     """Gives each episode to the explorer or the exploiter, so that the explorer has its `share` of the steps.
 
-    A share that begins at 0 stays there until the exploiter has settled, so an easy task loses nothing.
+    A share that begins at 0 stays there until the exploiter has settled, so its learning loses no steps.
     After that it is small while the exploiter is improving, and large when more steps would teach it little. It is
     also small once either policy has done better than the exploiter's usual, flat return: a rare success has been
     found, and the exploiter learns from its own far faster than by imitation.
@@ -94,9 +94,8 @@ class Turns(Stateful):
         if not (self.share or self.longest) and self.steps <= _USUAL_TIME_LIMIT * len(self.exploring):
             return []  # a stretch's return says little, and whole episodes may yet come
         cut = (self._lengths >= _STRETCH) & (self._ages > _ENDLESS * self.longest)
-        is_uncut = (self._ages == self._lengths) & (
-            not self.share
-        )  # and so longer than the stretches to come
+        # The stretch that was waited through is longer than those to come, so its return does not compare.
+        is_uncut = (self._ages == self._lengths) & (not self.share)
         stretches = self._end(cut, counted=cut & ~is_uncut & (not self.longest))
         self.mixed |= self.exploring
         return stretches
@@ -167,7 +166,7 @@ def affordable_share(history: NumpyArray, steps: int) -> float:
 
 
 def _progress(history: NumpyArray, steps: int) -> tuple[NumpyArray, float, float, float]:
-    """The recent returns, their gain over the first, their rise in the last doubling plus its error, and that."""
+    """The recent returns, their gain, a high estimate of their rise in the last doubling, and its error."""
     times, returns = history.T
     now, half = np.searchsorted(times, [0.75 * steps, 0.5 * steps])
     recent = returns[min(now, len(returns) - _FEWEST) :]
