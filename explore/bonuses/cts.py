@@ -65,7 +65,7 @@ class CTS(CountingBonus):
         return {**super().identity(), "side": self.side}
 
 
-_CHUNK_CODES = 1 << 20
+_CPU_CODES, _GPU_CODES = 1 << 20, 1 << 23
 
 
 class CTSModel(DensityModel):
@@ -103,10 +103,10 @@ class CTSModel(DensityModel):
     def _in_chunks(
         self, run: Callable[[Array], tuple[NumpyArray, NumpyArray]], obs: Tree
     ) -> tuple[NumpyArray, NumpyArray]:
-        """On a CPU, few enough frames at a time that their codes are still in cache when the trees read them."""
+        """Few enough frames at a time that their codes stay in a CPU's cache, or take 256 MB of a GPU."""
         arrays = self._codec.split(obs)
-        rows = max(1, _CHUNK_CODES // self._symbols.count)
-        if self._device is not None or len(arrays[0]) <= rows:
+        rows = max(1, (_CPU_CODES if self._device is None else _GPU_CODES) // self._symbols.count)
+        if len(arrays[0]) <= rows:
             return run(self._codes(arrays))
         chunks = (
             [array[first : first + rows] for array in arrays] for first in range(0, len(arrays[0]), rows)

@@ -1,7 +1,8 @@
 """The context trees of `context_trees`, in Triton. The node pools are the same arrays, held on the device.
 
 A lane is a tree, and takes the frames in order. As on the CPU, it keeps its current root-to-leaf path
-at hand, here in registers, and touches memory only when its code changes.
+at hand, here in registers, and touches memory only when its code changes. The time is that of one
+lane's steps, so whatever need not be in order, such as the logarithms, is left to torch.
 """
 
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from explore.core.arrays import Array, NumpyArray, to_numpy, to_tensor
 from explore.core.state import State
 from explore.kernels.context_trees import DEPTH, TILE, ContextTrees, Nodes
 
-_LANES = 32  # one warp, so that a program's sums need no shared memory
+_LANES = 32  # one warp, so that its lanes agree on a branch without shared memory
 
 
 class GPUContextTrees(ContextTrees):
@@ -41,7 +42,7 @@ class GPUContextTrees(ContextTrees):
         codes = to_tensor(codes, self._device).to(torch.int16).contiguous()
         frames, trees = codes.shape
         programs = triton.cdiv(trees, _LANES)
-        log_probs = torch.zeros((2, programs, frames), dtype=torch.float64, device=self._device)
+        probabilities = torch.ones((2, frames, trees), dtype=torch.float64, device=self._device)
         done = torch.zeros(programs, dtype=torch.int32, device=self._device)
         while True:
             sizes = (frames, trees, self.frames, self.weights.shape[1], self.leaf_counts.shape[1])
@@ -50,7 +51,7 @@ class GPUContextTrees(ContextTrees):
                     *self._pools,
                     codes,
                     done,
-                    log_probs,
+                    probabilities,
                     *sizes,
                     learn,
                     _LANES,
@@ -58,7 +59,8 @@ class GPUContextTrees(ContextTrees):
                     DEPTH * TILE,
                     num_warps=1,
                 )
-            results = to_numpy(torch.cat([log_probs.sum(dim=1).flatten(), done.min()[None].double()]))
+            log_probs = probabilities.log().sum(dim=2)
+            results = to_numpy(torch.cat([log_probs.flatten(), done.min()[None].double()]))
             if results[-1] == frames:
                 break
             self._download()
@@ -80,7 +82,7 @@ class GPUContextTrees(ContextTrees):
 @triton.jit(do_not_specialize=["frames", "trees", "frames_seen", "inner_capacity", "leaf_capacity"])
 def _run_lanes(
     counts: tl.tensor, children: tl.tensor, weights: tl.tensor, leaf_counts: tl.tensor, used: tl.tensor,
-    codes: tl.tensor, done: tl.tensor, log_probs: tl.tensor, frames: tl.tensor, trees: tl.tensor,
+    codes: tl.tensor, done: tl.tensor, probabilities: tl.tensor, frames: tl.tensor, trees: tl.tensor,
     frames_seen: tl.tensor, inner_capacity: tl.tensor, leaf_capacity: tl.tensor,
     LEARN: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, RESERVE: tl.constexpr,
@@ -107,10 +109,16 @@ def _run_lanes(
 
     frame = tl.load(done + program)
     stop = frame * 0 + frames
+    # The reserve is enough for one more frame of every program that shares the tile.
+    inner_limit, leaf_limit = inner_capacity - RESERVE, leaf_capacity - RESERVE
     if LEARN:
-        stop = tl.where(_nearly_full(used, inner_capacity, leaf_capacity, RESERVE), frame, stop)
+        inner, leaves = tl.atomic_add(used, 0, sem="relaxed"), tl.atomic_add(used + 1, 0, sem="relaxed")
+        stop = tl.where((inner > inner_limit) | (leaves > leaf_limit), frame, stop)
+    place, end = frame.to(tl.int64) * trees + tree, frames.to(tl.int64) * trees
+    coming = tl.load(codes + place, mask=present & (place < end), other=-1)
     while frame < stop:
-        new = tl.load(codes + frame.to(tl.int64) * trees + tree, mask=present, other=-1).to(tl.int32)
+        new = coming.to(tl.int32)
+        coming = tl.load(codes + place + trees, mask=present & (place + trees < end), other=-1)
         changed = new != code
         if tl.max(changed.to(tl.int32)) > 0:
             if LEARN:
@@ -134,13 +142,14 @@ def _run_lanes(
             w2 = tl.where(changed, tl.load(weights + n2, mask=changed, other=0), w2)
             w3 = tl.where(changed, tl.load(weights + n3, mask=changed, other=0), w3)
             if LEARN:
-                stop = tl.where(_nearly_full(used, inner_capacity, leaf_capacity, RESERVE), frame + 1, stop)
+                is_full = (tl.maximum(tl.maximum(n1, n2), n3) >= inner_limit) | (n4 >= leaf_limit)
+                stop = tl.where(tl.max(is_full.to(tl.int32)) > 0, frame + 1, stop)
 
         updates = zero + frames_seen
         if LEARN:
             updates += frame
         rate = 1.0 / (updates + 2.0)
-        before, after = (c4 + 0.125) / (t4 + 1.0), (c4 + 1.125) / (t4 + 2.0)
+        before, after = _estimates(c4, t4)
         before, after, v3 = _mix(c3, t3, w3, rate, before, after)
         before, after, v2 = _mix(c2, t2, w2, rate, before, after)
         before, after, v1 = _mix(c1, t1, w1, rate, before, after)
@@ -149,11 +158,9 @@ def _run_lanes(
             c0, c1, c2, c3, c4 = c0 + 1.0, c1 + 1.0, c2 + 1.0, c3 + 1.0, c4 + 1.0
             t0, t1, t2, t3, t4 = t0 + 1.0, t1 + 1.0, t2 + 1.0, t3 + 1.0, t4 + 1.0
             w0, w1, w2, w3 = v0, v1, v2, v3
-        row = log_probs + program.to(tl.int64) * frames + frame
-        tl.store(row, tl.sum(tl.where(present, tl.log(before), 0.0)))
-        tl.store(
-            row + tl.num_programs(0).to(tl.int64) * frames, tl.sum(tl.where(present, tl.log(after), 0.0))
-        )
+        tl.store(probabilities + place, before, mask=present)
+        tl.store(probabilities + place + end, after, mask=present)
+        place += trees
         frame += 1
 
     if LEARN:
@@ -162,15 +169,6 @@ def _run_lanes(
             n0, n1, n2, n3, n4, c0, c1, c2, c3, c4, w0, w1, w2, w3,
         )  # fmt: skip
     tl.store(done + program, frame)
-
-
-@triton.jit
-def _nearly_full(
-    used: tl.tensor, inner_capacity: tl.tensor, leaf_capacity: tl.tensor, RESERVE: tl.constexpr
-) -> Any:
-    """The reserve is enough for one more frame of every program that shares the tile."""
-    inner, leaves = tl.atomic_add(used, 0, sem="relaxed"), tl.atomic_add(used + 1, 0, sem="relaxed")
-    return (inner > inner_capacity - RESERVE) | (leaves > leaf_capacity - RESERVE)
 
 
 @triton.jit
@@ -249,10 +247,14 @@ def _mix(
     child_after: tl.tensor,
 ) -> Any:
     """A node's probability before and after an update, and its new weight."""
-    stay, split = weight * (count + 0.125) / (total + 1.0), (1.0 - weight) * child_before
+    own_before, own_after = _estimates(count, total)
+    stay, split = weight * own_before, (1.0 - weight) * child_before
     new_weight = ((1.0 - rate) * stay + rate * split) / (stay + split)
-    return (
-        stay + split,
-        new_weight * (count + 1.125) / (total + 2.0) + (1.0 - new_weight) * child_after,
-        new_weight,
-    )
+    return stay + split, new_weight * own_after + (1.0 - new_weight) * child_after, new_weight
+
+
+@triton.jit
+def _estimates(count: tl.tensor, total: tl.tensor) -> Any:
+    """A node's own estimate before and after an update, for the price of one division."""
+    scale = 1.0 / ((total + 1.0) * (total + 2.0))
+    return (count + 0.125) * (total + 2.0) * scale, (count + 1.125) * (total + 1.0) * scale
