@@ -51,13 +51,14 @@ envs:
     steps: 150_000
     eval_episodes: 16
     solved_at: 0.5
+  tuned FrozenLake8x8: {env: FrozenLake8x8-v1, steps: 150_000, solved_at: 0.4}
+  tuned MiniHack KeyRoom-S5:
+    {env: *variant, env_options: {task: MiniHack-KeyRoom-S5-v0, observation_keys: [chars_crop]}, solved_at: 0.5}
 
-  FrozenLake8x8: {env: FrozenLake8x8-v1, steps: 150_000, solved_at: 0.4, bonuses: &all [none, auto, count, simhash, noveld]}
-  Taxi: {env: Taxi-v4, steps: 200_000, solved_at: -50, bonuses: *all}
+  Taxi: {env: Taxi-v4, steps: 200_000, solved_at: -50, bonuses: &all [none, auto, count, simhash, noveld]}
+  LavaCrossingS9N1: {env: MiniGrid-LavaCrossingS9N1-v0, steps: 150_000, solved_at: 0.5, bonuses: *all}
   MultiRoom-N4-S5: {env: MiniGrid-MultiRoom-N4-S5-v1, steps: 150_000, solved_at: 0.3, bonuses: *all}
   KeyCorridorS3R2: {env: MiniGrid-KeyCorridorS3R2-v0, steps: 150_000, solved_at: 0.5, bonuses: *all}
-  MiniHack KeyRoom-S5:
-    {env: *variant, env_options: {task: MiniHack-KeyRoom-S5-v0, observation_keys: [chars_crop]}, solved_at: 0.5, bonuses: *all}
   dm-control pendulum swing-up:
     {env: *variant, env_options: {task: dm_control/pendulum-swingup-v0}, steps: 150_000, eval_episodes: 16, solved_at: 200, bonuses: *all}
   dm-control reacher:
@@ -69,6 +70,7 @@ envs:
   dm-control point mass:
     {env: *variant, env_options: {task: dm_control/point_mass-easy-v0}, eval_episodes: 16, solved_at: 300, bonuses: *all}
   CliffWalking: {env: CliffWalking-v1, env_options: {max_episode_steps: 200}, solved_at: -50, bonuses: *all}
+  Slippery CliffWalking: {env: CliffWalkingSlippery-v1, env_options: {max_episode_steps: 200}}
   Blackjack: {env: Blackjack-v1, steps: 50_000, eval_episodes: 4000}
   Chain without end: {env: explore/Chain-v0, env_options: {max_episode_steps: -1}, steps: 50_000}
   Acrobot with noise: {env: *variant, env_options: {task: Acrobot-v1, noise: 4}, steps: 60_000}
