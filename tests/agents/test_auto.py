@@ -1,5 +1,7 @@
 """bonus="auto", and PPO's indifference to units."""
 
+import functools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -286,13 +288,47 @@ def test_on_a_flat_task_the_explorer_begins_with_the_second_episodes_or_stretche
     assert (turns.steps // 16, turns.share) == (first_step, 7 / 8)
 
 
-def test_a_lucky_episode_does_not_cut_the_share_of_an_explorer_that_has_just_begun():
+def test_the_share_of_an_explorer_that_has_just_begun_does_not_fall():
     turns, shares = Turns(16, 0, Logger()), []
-    for lucky in (0, 1, 0, 0):
-        turns.add(lucky * (np.arange(16) == 15), *np.ones((2, 16), bool))
+    for exploiters in (0, 1, 2, 3):
+        turns.add(exploiters * ~turns.exploring, *np.ones((2, 16), bool))
         turns.revise()
         shares.append(turns.share)
     assert shares == [7 / 8, 7 / 8, 7 / 8, 1 / 16]
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1, -1000)])
+def test_the_explorer_is_ahead_only_by_more_than_luck(scale, offset):
+    def is_ahead(successes, episodes):
+        turns = Turns(1, 0, Logger())
+        turns.history = np.full((32, 2), float(offset))
+        turns.explored = offset + scale * (np.arange(episodes) < successes)
+        return turns.is_explorer_ahead
+
+    assert not any(is_ahead(successes, episodes) for successes in (0, 1) for episodes in range(33))
+    assert [is_ahead(*each) for each in [(3, 32), (4, 32), (3, 3), (4, 4)]] == [False, True, False, True]
+
+
+def test_a_windfall_of_the_explorers_does_not_spoil_the_exploiter():
+    windfalls, imitated, worst = np.zeros(16), [], []
+
+    def make(index):
+        def paid(reward):
+            reward, windfalls[index] = reward + windfalls[index], 0
+            return reward
+
+        return TransformReward(gymnasium.make("explore/Zone-v0"), paid)
+
+    def watch(agent):
+        imitated.append(agent.logger.latest["policy/imitated_steps"])
+        worst.append(np.median(agent.turns.exploited[-8:]))
+
+    makers = [functools.partial(make, index) for index in range(16)]
+    agent = PPO(gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="SameStep"), "auto").learn(30_000)
+    windfalls[agent.exploring.argmax()] = 1000
+    agent.learn(10_000, watch)
+    assert any(imitated)
+    assert min(worst) > -1  # random play scores −30
 
 
 def test_pink_noise_is_standard_normal_and_holds_its_direction_within_an_episode():

@@ -28,9 +28,9 @@ class Turns(Stateful):
     """Gives each episode to the explorer or the exploiter, so that the explorer has its `share` of the steps.
 
     A share that begins at 0 stays there until the exploiter has settled, so its learning loses no steps.
-    After that it is small while the exploiter is improving, and large when more steps would teach it little. It is
-    also small once either policy has done better than the exploiter's usual, flat return: a rare success has been
-    found, and the exploiter learns from its own far faster than by imitation.
+    After that it is small while the exploiter is improving, and large when more steps would teach it little.
+    Any other share is for an exploiter that learns from the explorer's steps. It is also small once some episode has
+    done better than that exploiter's usual, flat return, since it then needs steps of its own to follow it up.
     Until some episode has ended, stretches of 256 steps stand in for episodes, since a task may have no end.
     After that, an episode that outlasts all others by far is still handed over, or one policy could keep it for ever.
     """
@@ -58,6 +58,15 @@ class Turns(Stateful):
     def exploited(self) -> NumpyArray:
         """The returns of the exploiter's latest episodes."""
         return self.history[-RECENT:, 1]
+
+    @property
+    def is_explorer_ahead(self) -> bool:
+        """Whether its mean return is higher by two standard errors, which one lucky episode cannot make it."""
+        theirs, own = self.explored, self.exploited
+        if len(theirs) < 4:
+            return False
+        error = np.sqrt(theirs.var() / len(theirs) + own.var() / len(own))
+        return bool(theirs.mean() - own.mean() > 2 * error + 1e-9 * abs(own.mean()))
 
     @property
     def _is_behind_a_success(self) -> bool:
@@ -105,14 +114,11 @@ class Turns(Stateful):
         self._restart()
 
     def _set_share(self) -> None:
-        # An explorer that began late has learned nothing yet, so a lucky episode must not send it away.
-        is_on_trial = self._waits and len(self.explored) < RECENT
-        if not is_on_trial and self._is_behind_a_success:
+        is_new = self._waits and len(self.explored) < RECENT  # so it has had no chance to show anything
+        if not self._waits and self._is_behind_a_success:
             self.share = LEAST_SHARE
         elif len(self.history) >= _FEWEST and (self.share or has_settled(self.history, self.steps)):
-            self.share = max(
-                affordable_share(self.history, self.steps), LEAST_SHARE, is_on_trial * self.share
-            )
+            self.share = max(affordable_share(self.history, self.steps), LEAST_SHARE, is_new * self.share)
 
     def _restart(self) -> None:
         envs = len(self.exploring)

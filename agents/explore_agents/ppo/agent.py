@@ -29,8 +29,9 @@ _ON_ATARI = {"gamma": 0.999, "episodic_bonus": False, "entropy_weight": 0.001}  
 class PPO(DeepAgent):
     """PPO for discrete and continuous actions, with a value head each for extrinsic and intrinsic reward.
 
-    With beta="auto" it has two policies. An explorer learns from the bonus alone. The exploiter, which the user
-    gets, learns from the task alone, and imitates episodes that are far better than its own.
+    With beta="auto" it has two policies. The exploiter, which the user gets, learns from the task alone. An explorer
+    learns from the bonus. While some episode is far better than the exploiter's, the explorer also imitates it and
+    learns from the task. The exploiter becomes a copy of it only if its returns are clearly higher.
     """
 
     stateful = ("model", "exploiter.target_moments", "explorer", "best_episodes")
@@ -66,7 +67,7 @@ class PPO(DeepAgent):
         self.explorer = self.best_episodes = None
         if self.turns is not None:
             # An explorer that strays far would spoil shared statistics of the observations.
-            self.explorer = self._learner(self.new_features(), "explorer", (0, 1))
+            self.explorer = self._learner(self.new_features(), "explorer", (0, 1), balances=True)
             self.best_episodes = BestEpisodes(self.device)
         whole = self.collector.decoder.observations
         self._bonus_steps = BonusSteps(self.intrinsic_reward, whole, self.settings.rollout_steps)
@@ -149,30 +150,37 @@ class PPO(DeepAgent):
         return np.stack(estimates, axis=-1)
 
     def update(self, advantages: NumpyArray, values: NumpyArray) -> None:
-        rollout, shown = self.rollout, None
+        rollout, turns, best, explorer = self.rollout, self.turns, self.best_episodes, self.explorer
         estimates = advantages, advantages + values[:-1], self.ranks, self.random
         valid, exploring = rollout["valid"], rollout["exploring"]
-        if self.explorer is not None and (own := valid & exploring).any():
-            self.log_losses(
-                [f"explorer_{term}" for term in TERMS], self.explorer.update(rollout, own, *estimates)
-            )
-        if self.turns is not None and self.best_episodes is not None and self.explorer is not None:
-            self.best_episodes.keep(self.turns.revise())
-            shown, is_behind = self.best_episodes.lesson(self.turns)
+        if turns is not None and best is not None and explorer is not None:
+            best.keep(turns.revise())
+            can_do_better, shown = best.lesson(turns)
             self.logger.set("policy/imitated_steps", 0 if shown is None else len(shown.first))
-            if is_behind:
-                self.exploiter.adopt(self.explorer.state_dict())
+            explorer.learn_from((can_do_better, 1))
+            if (own := valid & exploring).any():
+                size = self._batch_size(own) if can_do_better else self.settings.batch_size
+                terms = explorer.update(rollout, own, *estimates, size, shown)
+                self.log_losses([f"explorer_{term}" for term in TERMS], terms)
+            if can_do_better and turns.is_explorer_ahead:
+                self.exploiter.load_state_dict(explorer.state_dict())
                 return  # its rows came from the policy that it no longer is
         if (own := valid & ~exploring).any():
-            # It takes as many gradient steps as it would alone, on fewer rows each.
-            size = math.ceil(self.settings.batch_size * max(own.sum() / valid.sum(), 1 / 4))
-            self.log_losses(TERMS, self.exploiter.update(rollout, own, *estimates, shown, size))
+            self.log_losses(TERMS, self.exploiter.update(rollout, own, *estimates, self._batch_size(own)))
 
-    def _learner(self, features: Features, name: str, weights: tuple[float, float]) -> Learner:
+    def _batch_size(self, own: NumpyArray) -> int:
+        """For as many gradient steps as a lone policy would take, on fewer rows each."""
+        return math.ceil(self.settings.batch_size * max(own.sum() / self.rollout["valid"].sum(), 1 / 4))
+
+    def _learner(
+        self, features: Features, name: str, weights: tuple[float, float], balances: bool = False
+    ) -> Learner:
         distribution = distribution_for(self.env.single_action_space, self.settings.reading)
         with seeded_weights(self.seed, name):
             model = ActorCritic(features.shapes, distribution, self.settings).to(self.device)
-        return Learner(model, features, self.optimiser_for(model), self.settings, self.dtype, weights)
+        return Learner(
+            model, features, self.optimiser_for(model), self.settings, self.dtype, weights, balances
+        )
 
     def _require_room(self) -> None:
         """A rollout holds the networks' inputs and outputs, and for a bonus each observation and its successor."""

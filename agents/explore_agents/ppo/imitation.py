@@ -1,4 +1,4 @@
-"""The episodes that the exploiter imitates: those of either policy that are far better than its own."""
+"""The episodes that the explorer imitates: those of either policy that are far better than the exploiter's."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,14 @@ import torch
 from explore.core.arrays import moved, to_tensor
 from explore.core.state import Stateful
 from explore_agents.core.collector import Step
-from explore_agents.core.turns import RECENT, Episode, Turns
+from explore_agents.core.turns import Episode, Turns
 
 _KEPT = 16  # episodes
 _LONGEST, _MOST_BYTES = 1024, 256 << 20  # of the start of each open episode, and of all those together
 _MARGIN = 12
-"""Imitating episodes that are merely good sets back a policy that is learning from dense rewards."""
-_PATIENCE = 16  # updates
+"""The exploiter will match an episode that is merely good by itself."""
+_PATIENCE, _TELLING = 12, 16
+"""Updates, and the episodes that must end during one for it to count in full."""
 
 
 class Shown(NamedTuple):
@@ -31,8 +32,8 @@ class Shown(NamedTuple):
 class BestEpisodes(Stateful):
     """A policy gradient cannot lead to a reward that the policy never earns, and imitation can.
 
-    An episode may owe its return to luck. So once returns of some height have been imitated for 16 updates to no
-    avail, they get one update in 16. Until the explorer has begun, it takes 32 episodes to show that one is rare.
+    An episode may owe its return to luck, and a policy that has memorised lucky actions learns slowly. So returns
+    of one height are imitated for a limited number of updates.
     """
 
     stateful = ("returns", "episodes", "bar", "height", "tries", "are_whole")
@@ -52,7 +53,7 @@ class BestEpisodes(Stateful):
         """The return to beat: 12 times as far above the exploiter's median as its 90th percentile is."""
         self.height = -math.inf
         self.tries = 0.0
-        self._has_new = False
+        self._ended = 0
 
     def add(self, seen: Mapping[str, Any], step: Step, turns: Turns) -> None:
         """A step that `turns` has been told of, and the rollout's columns for it."""
@@ -75,6 +76,7 @@ class BestEpisodes(Stateful):
 
     def keep(self, ended: Sequence[Episode]) -> None:
         """Those of the episodes just ended that are among the best. A new one wins a tie."""
+        self._ended += len(ended)
         for env, value, length in ended:
             place = sum(other > value for other in self.returns)
             if value > self.bar and place < _KEPT and length:
@@ -84,28 +86,22 @@ class BestEpisodes(Stateful):
                 self.returns.insert(place, value)
                 self.episodes.insert(place, [column[:steps].to("cpu", copy=True) for column in columns])
                 del self.returns[_KEPT:], self.episodes[_KEPT:]
-                self._has_new = True
 
-    def lesson(self, turns: Turns) -> tuple[Shown | None, bool]:
-        """What the next update imitates, and whether the exploiter should first become a copy of the explorer.
-
-        It should after a new success, if the explorer is usually no worse, and better on average. A few episodes
-        could not teach it all that the explorer has learned on the way.
-        """
-        own, theirs, has_new, self._has_new = turns.exploited, turns.explored, self._has_new, False
-        if len(own) < (2 if turns.share else RECENT):
-            return None, False
+    def lesson(self, turns: Turns) -> tuple[bool, Shown | None]:
+        """Whether some episode is far better than the exploiter's, and what the explorer's next update imitates."""
+        own, ended, self._ended = turns.exploited, self._ended, 0
+        if len(own) < 2 or not turns.share:
+            return False, None
         usual, high = np.percentile(own, [50, 90], method="lower").tolist()
-        rounding = 1e-9 * abs(usual)
-        self.bar = usual + _MARGIN * (high - usual) + rounding
+        self.bar = usual + _MARGIN * (high - usual) + 1e-9 * abs(usual)
         if not self.returns or (best := self.returns[0]) <= self.bar:
-            return None, False
+            return False, None
+        self.tries += min(ended / _TELLING, 1)
         if best - usual > 2 * (self.height - usual):
             self.height, self.tries = best, 0
+            turns.explored = turns.explored[:0]  # it is judged by what it does from here on
         if self.tries >= _PATIENCE:
-            self.tries -= 1 / _PATIENCE
-            return None, False
-        self.tries += bool(np.ptp(own))  # a policy whose returns are all equal has nothing else to learn
+            return True, None
         chosen = [
             [torch.arange(len(episode[0])) == 0, *episode]
             for value, episode in zip(self.returns, self.episodes, strict=True)
@@ -114,5 +110,4 @@ class BestEpisodes(Stateful):
         first, action, penalties, *packed = (
             moved(torch.cat(parts), self._device) for parts in zip(*chosen, strict=True)
         )
-        is_behind = len(theirs) and np.median(theirs) >= usual - rounding and theirs.mean() > own.mean()
-        return Shown(first, action, penalties, packed), has_new and bool(is_behind)
+        return True, Shown(first, action, penalties, packed)

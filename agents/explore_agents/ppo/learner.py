@@ -26,7 +26,10 @@ _IMITATION_WEIGHT, _IMITATED_ROWS = 2.0, 128
 
 
 class Learner(Stateful):
-    """`weights` say which it learns from: 1 or 0 for the extrinsic reward, and the same for the intrinsic."""
+    """`weights` say which it learns from: 1 or 0 for the extrinsic reward, and the same for the intrinsic.
+
+    If it `balances` them, the two have an equal say whatever their units.
+    """
 
     stateful = ("model", "features", "optimiser", "target_moments")
 
@@ -38,7 +41,9 @@ class Learner(Stateful):
         settings: PPOSettings,
         dtype: torch.dtype,
         weights: tuple[float, float],
+        balances: bool = False,
     ) -> None:
+        self._balances = balances
         self.model, self.features, self.optimiser = model, features, optimiser
         self.target_moments = Moments((2,), features.device) if settings.normalize_values else None
         self._settings, self._dtype, self._device = settings, dtype, features.device
@@ -63,12 +68,15 @@ class Learner(Stateful):
         value_targets: NumpyArray,
         ranks: Ranks,
         rng: np.random.Generator,
+        batch_size: int,
         shown: Shown | None = None,
-        batch_size: int = 0,
     ) -> list[torch.Tensor]:
         """Learn from the rows in `own`, [T, N], and imitate what is `shown`. Returns each minibatch's `TERMS`."""
         settings, distribution = self._settings, self.model.policy
         self._normalize(rollout, own, ranks.broadcast(value_targets[own]))
+        if self._balances and self._weights.all():
+            deviations = advantages[own].std(axis=0, dtype=float)
+            advantages = advantages / np.where(deviations, deviations, 1).astype(np.float32)
         total = advantages @ self._weights
         if settings.normalize_advantage and len(counted := total[own]) > 1:
             total = (total - counted.mean()) / np.float32(counted.std(dtype=float) or 1)
@@ -82,9 +90,7 @@ class Learner(Stateful):
         penalties = flat(rollout["penalties"]) if settings.action_mask else None
         targets = Targets(log_prob, actions, flat(total), flat(value_targets), penalties)
         history = []
-        for batch in minibatches(
-            rollout, own, targets, settings, batch_size or settings.batch_size, ranks, rng
-        ):
+        for batch in minibatches(rollout, own, targets, settings, batch_size, ranks, rng):
             with torch.enable_grad():
                 if batch.share:
                     inputs = self.features.unpack(batch.packed, self._dtype)
@@ -97,6 +103,12 @@ class Learner(Stateful):
             terms = ranks.minimize(self.optimiser, loss, terms, batch.share)
             history.append(terms.clone() if settings.compile else terms)  # a CUDA graph reuses its outputs
         return history
+
+    def learn_from(self, weights: tuple[float, float]) -> None:
+        if (self._weights != weights).any():
+            self._weights[:] = weights
+            for each in (self._head_weights, self._value_scales, self._value_units):
+                each.copy_(torch.tensor(weights))
 
     def adopt(self, other: Mapping[str, Any]) -> None:
         """Act from now on as the learner with this state does. Its critic was for another reward."""
@@ -161,7 +173,8 @@ class Learner(Stateful):
             self.target_moments.add(to_tensor(value_targets, self._device).double())
             self.model.critic.follow(self.target_moments)
             # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
-            total = (self._head_weights * self.target_moments.variance).sum()
+            total = self._head_weights * self.target_moments.variance
+            total = total if self._balances else total.sum()
             total = total.where(total > LEAST_VARIANCE, 1)
             # Errors are first brought to about 1 by a power of two, or their squares could leave float32's range.
             unit = (-total.log2() / 2).round().exp2()
