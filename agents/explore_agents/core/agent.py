@@ -7,7 +7,6 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -27,7 +26,7 @@ from explore.core.options import Whole, checked
 from explore.core.ring import Ring
 from explore.core.schedule import Coefficient
 from explore.core.seeding import generator, seeded_globals
-from explore.core.state import Saved, Stateful, is_plain, restore, save_state, snapshot
+from explore.core.state import Saved, Stateful, save_state
 from explore.core.transitions import HostTransitions, Transitions
 from explore.core.unlisted import Unlisted, is_ours
 from explore.logs.bonus_curves import log_extrinsic_reward, log_scaled
@@ -36,11 +35,11 @@ from explore.logs.logger import Logger
 from explore.recipe import BonusRecipe
 from explore.spaces import Codec
 from explore.wrappers.base import find_wrapper, find_wrappers
-from explore_agents.core import checkpoint
-from explore_agents.core.checkpoint import INTRINSIC_KEY, SpacesOnly, rebuild_space, record_space
+from explore_agents.core import saving
+from explore_agents.core.checkpoint import INTRINSIC_KEY, SpacesOnly
 from explore_agents.core.collector import Collector, Step, Timers
 from explore_agents.core.distributed import ranks_of
-from explore_agents.core.env_state import BONUS, OBSERVATIONS, WRAPPER_NAMES, EnvState
+from explore_agents.core.env_state import OBSERVATIONS, WRAPPER_NAMES, EnvState
 from explore_agents.core.environments import AnyVectorEnv, agent_env
 from explore_agents.core.policy import CheckedPolicy, NormalizedPolicy, Policy, bare, per_row
 from explore_agents.core.run_checkpoints import read_agent
@@ -52,8 +51,6 @@ ROUND = 1000
 """Steps between points on the curves, for agents that have no rollouts."""
 SEEN_AS = ("keys", "layout", "reading")
 """The settings that say how observations are read, which the bonus shares."""
-_OF_THE_BONUS = (INTRINSIC_KEY, "turns", "explorer", "best_episodes")
-"""The parts of a state that an agent loaded with another bonus or beta may lack, or start afresh."""
 _MOST_IDLE_CALLS, _MOST_STEPS_UNPAID = 1000, 50_000
 _TWO_BONUSES = (
     "This env is wrapped with a bonus already. Pass the plain env with bonus=, or leave bonus= out."
@@ -62,10 +59,6 @@ _TWO_BONUSES = (
 
 def _is_built_in(cls: type) -> bool:
     return is_ours(cls.__module__) and cls is not Agent and issubclass(cls, Agent)
-
-
-def _is_of_training(part: Any) -> bool:
-    return isinstance(part, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler)
 
 
 class Agent(Stateful, ABC):
@@ -329,33 +322,7 @@ class Agent(Stateful, ABC):
 
     def checkpoint(self, *, replay: bool = True) -> dict[str, Any]:
         """The whole state. Without `replay`, its rows are left for the caller to fill in."""
-        checkpoint.require_listed_attributes(self)
-        self._unlisted.require_saveable()
-        settings = self.settings.model_dump()
-        recipe = {"seed": self.seed} | {name: value for name, value in settings.items() if is_plain(value)}
-        if self.intrinsic is not None and self._recipe is not None:
-            recipe |= self.intrinsic.settings()
-            record = self._recipe.record()
-            if record["bonus"] is not None and not record["unsaved"]:
-                recipe |= {"bonus": record["bonus"], "bonus_options": record["options"]}
-        env_state = self.env_state.state_dict()
-        spaces = [record_space(self.env.single_observation_space), record_space(self.env.single_action_space)]
-        return {
-            "agent": type(self).__name__,
-            "recipe": recipe,
-            "unsaved": [name for name in settings if name not in recipe],
-            "spaces": snapshot(spaces),
-            "state": self.state_dict(),
-            "logs": {
-                name: {"start": ring.start, "end": ring.end, "pieces": list(ring.chunks()) if replay else []}
-                for name, ring in self.replay_buffers.items()
-            },
-            "wrappers": env_state.pop(BONUS),
-            "normalizers": env_state,
-            "unlisted": self._unlisted.saved(),
-            "num_envs": self.env.num_envs,
-            **self.logger.position(),
-        }
+        return saving.checkpoint_of(self, self._unlisted, self._recipe, replay)
 
     @classmethod
     def load(
@@ -382,70 +349,19 @@ class Agent(Stateful, ABC):
         env: gymnasium.Env[Any, Any] | AnyVectorEnv | None = None,
         **changes: Any,
     ) -> Self:
-        checkpoint.require_loadable(saved, cls)
-        arguments = checkpoint.arguments_for(saved, changes, has_env=env is not None)
-        if env is None:
-            env = SpacesOnly(*map(rebuild_space, restore(None, saved["spaces"])))
-        agent = cls(env, **arguments)
-        if "bonus" in changes and not agent.env_state.count(BONUS):
-            saved = {**saved, "wrappers": []}
-        lacks_rows = any(log["end"] > log["start"] and not log["pieces"] for log in saved["logs"].values())
-        if agent.replay_buffers and lacks_rows:
-            warnings.warn(
-                "This checkpoint is apart from its run's replay, so it starts with none.", stacklevel=1
-            )
-        agent.restore(saved)
-        return agent
+        return saving.rebuilt(cls, saved, env, changes)
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Load what `checkpoint` returned."""
-        state = dict(saved["state"])
-        if saved["agent"] != type(self).__name__:  # what a subclass adds starts afresh
-            state = self.state_dict() | state
-        for key, path in self._saved_attributes().items():
-            if key in _OF_THE_BONUS and (getattr(self, path) is None or state.get(key) is None):
-                state[key] = snapshot(getattr(self, path))
-        try:
-            self.load_state_dict(state)
-            for name, ring in self.replay_buffers.items():
-                ring.refill(saved["logs"][name]["start"], saved["logs"][name]["pieces"])
-            self._load_unlisted(saved)
-        except RuntimeError as error:
-            raise InputError(f"The saved agent does not fit this env or these settings: {error}") from error
-        self.logger.resume_from(self.steps, saved)
-        self.env_state.resume(checkpoint.env_state_of(saved))
-        self.env_state.require(*[OBSERVATIONS] * self.can_learn)
+        saving.restore_all(self, self._unlisted, saved)
 
     def start_from(self, saved: Mapping[str, Any]) -> None:
         """Take the policy of what `checkpoint` returned. Steps, the bonus, optimisers and replay stay new."""
-        checkpoint.require_loadable(saved, type(self))
-        checkpoint.require_same_shapes(saved, self.observations, self.env.single_action_space)
-        try:
-            self.take_policy(saved)
-        except (RuntimeError, LookupError) as error:
-            raise InputError(
-                f"The policy of init does not fit this env or these settings: {error}"
-            ) from error
-        statistics = saved["normalizers"].get(OBSERVATIONS)
-        if statistics == [] and self.env_state.count(OBSERVATIONS):
-            raise InputError(
-                "The policy of init was trained without NormalizeObservation, which this env has."
-            )
-        self.env_state.resume({OBSERVATIONS: statistics} if statistics else {})
-        self.env_state.require(OBSERVATIONS)
+        saving.start_from(self, saved)
 
     def take_policy(self, saved: Mapping[str, Any]) -> None:
         """By default, all that a subclass saves but its optimisers."""
-        paths = self._saved_attributes()
-        own = [
-            key
-            for key in paths
-            if key not in Agent.stateful and not _is_of_training(attrgetter(paths[key])(self))
-        ]
-        self.load_state_dict(
-            self.state_dict() | {key: saved["state"][key] for key in own if key in saved["state"]}
-        )
-        self._load_unlisted(saved, skip=_is_of_training)
+        saving.restore_additions(self, self._unlisted, saved, common=Agent.stateful)
 
     def step_envs(self, action: NumpyArray, meanwhile: Callable[[], None] | None = None) -> Step:
         """Step the envs. The extrinsic reward comes back clipped and weighted as the settings ask."""
@@ -484,12 +400,6 @@ class Agent(Stateful, ABC):
     def _unlisted(self) -> Unlisted:
         """Made at its first use, which is after a subclass's own constructor."""
         return Unlisted(self)
-
-    def _load_unlisted(self, saved: Mapping[str, Any], **choices: Any) -> None:
-        settings = self.settings.model_dump()
-        is_alike = all(settings[name] == value for name, value in saved["recipe"].items() if name in settings)
-        envs = saved.get("num_envs", 0), self.env.num_envs
-        self._unlisted.load(saved.get("unlisted", {}), as_built=is_alike, envs=envs, **choices)
 
     def _with_statistics(self, policy: Policy) -> Policy:
         if isinstance(policy, NormalizedPolicy) or not (statistics := self.env_state.states(OBSERVATIONS)):
