@@ -20,7 +20,7 @@ from explore_agents.core.environments import make_vector_env
 from explore_agents.runs.sweep_plan import load_sweep
 
 FOR_SB3 = (
-    "FrozenLake8x8",
+    "Slippery CliffWalking",
     "CliffWalking",
     "Chain without end",
     "Acrobot with noise",

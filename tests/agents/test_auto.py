@@ -141,8 +141,11 @@ def test_the_score_is_the_exploiters_and_both_policies_are_saved(cls, tmp_path):
     assert cls.load(tmp_path / "agent.pt").predict(np.zeros(4)) == agent.predict(np.zeros(4))
 
 
-@pytest.mark.parametrize("options", [{"recurrent": True}, {"network": "small"}, {"episodic_bonus": False}])
-def test_other_kinds_of_ppo_imitate_too(options):
+@pytest.mark.parametrize(
+    "options",
+    [{"recurrent": True}, {"network": "small"}, {"episodic_bonus": False}, {"normalize_values": False}],
+)
+def test_other_kinds_of_ppo_follow_up_a_find_too(options):
     agent = PPO(envs("explore/Corridor-v0", length=16, exit_reward=0.1), "auto", **options)
     assert agent.learn(24_000, lambda agent: (agent.episode_return or 0) > 0.5).episode_return > 0.5
 
@@ -258,8 +261,8 @@ def test_stretches_are_forgotten_once_an_episode_has_ended():
     agent = PPO(gymnasium.vector.SyncVectorEnv([lambda: Idle(length=1400, reward=-1.0)] * 16), "auto").learn(
         16 * 1344
     )
-    assert set(agent.best_episodes.returns) == {-256}
-    assert set(agent.learn(16 * 1472).best_episodes.returns) == {-1400}
+    assert agent.turns.best == -256
+    assert agent.learn(16 * 1472).turns.best == -1400
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "CartPole-v1"])
@@ -310,7 +313,7 @@ def test_the_explorer_is_ahead_only_by_more_than_luck(scale, offset):
 
 
 def test_a_windfall_of_the_explorers_does_not_spoil_the_exploiter():
-    windfalls, imitated, worst = np.zeros(16), [], []
+    windfalls, worst = np.zeros(16), []
 
     def make(index):
         def paid(reward):
@@ -320,14 +323,13 @@ def test_a_windfall_of_the_explorers_does_not_spoil_the_exploiter():
         return TransformReward(gymnasium.make("explore/Zone-v0"), paid)
 
     def watch(agent):
-        imitated.append(agent.logger.latest["policy/imitated_steps"])
         worst.append(np.median(agent.turns.exploited[-8:]))
 
     makers = [functools.partial(make, index) for index in range(16)]
     agent = PPO(gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="SameStep"), "auto").learn(30_000)
     windfalls[agent.exploring.argmax()] = 1000
     agent.learn(10_000, watch)
-    assert any(imitated)
+    assert agent.turns.best > 900
     assert min(worst) > -1  # random play scores −30
 
 

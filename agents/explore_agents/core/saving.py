@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from explore_agents.core.agent import Agent
 
 AnAgent = TypeVar("AnAgent", bound="Agent")
-_OF_THE_BONUS = (INTRINSIC_KEY, "turns", "explorer", "best_episodes")
+_OF_THE_BONUS = (INTRINSIC_KEY, "turns", "explorer")
 """The parts of a state that an agent loaded with another bonus or beta may lack, or start afresh."""
 
 

@@ -1,7 +1,7 @@
 """Which envs the exploring policy plays, for an agent that has one beside the policy that its user gets."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +11,11 @@ from explore.logs.logger import Logger
 
 LEAST_SHARE, _WORTH_BEGINNING, _MOST = 1 / 16, 1 / 8, 7 / 8  # of the steps
 _AFFORDED = 0.025  # of the exploiter's gain
-_FEWEST, RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
+_FEWEST, _RECENT, _MOST_KEPT = 8, 32, 8192  # episodes
 _STRETCH, _USUAL_TIME_LIMIT = 256, 1024  # steps
 _NO_RISE, _ALIKE = 0.2, 4  # deviations of the recent returns
 _ENDLESS = 8  # times the longest episode
-
-
-class Episode(NamedTuple):
-    env: int
-    value: float
-    """Its return, of the rewards as the agent learns from them."""
-    length: int
+_MARGIN = 12  # times the gap between the exploiter's median and its 90th percentile
 
 
 class Turns(Stateful):
@@ -57,7 +51,7 @@ class Turns(Stateful):
     @property
     def exploited(self) -> NumpyArray:
         """The returns of the exploiter's latest episodes."""
-        return self.history[-RECENT:, 1]
+        return self.history[-_RECENT:, 1]
 
     @property
     def is_explorer_ahead(self) -> bool:
@@ -76,12 +70,7 @@ class Turns(Stateful):
         return bool(usual - low <= 1e-9 * abs(usual) < self.best - usual)
 
     def add(self, reward: NumpyArray, valid: NumpyArray, over: NumpyArray) -> None:
-        """Note a step, and give out the episodes that follow those that are `over`.
-
-        `places` then says where the step came in each episode, and `ended` has the episodes that it ended.
-        """
-        self.places = self._lengths.copy()
-        self.ended: list[Episode] = []
+        """Note a step, and give out the episodes that follow those that are `over`."""
         self._sums += reward * valid
         self._returns += reward * valid
         self._lengths += valid
@@ -91,30 +80,44 @@ class Turns(Stateful):
         if over.any():
             if not self.longest:  # the returns of stretches do not compare with those of episodes
                 self.history, self.explored = self.history[:0], self.explored[:0]
+                self.best = self._followed = -np.inf
             self.longest = max(self.longest, int(self._ages[over].max()), 1)
             self.best = max(self.best, float(self._returns[over].max()))
-            self.ended = self._end(over, counted=over & (self._ages == self._lengths))
+            self._end(over, counted=over & (self._ages == self._lengths))
             self.mixed[over], self._ages[over], self._returns[over] = self.exploring[over], 0, 0
 
-    def revise(self) -> list[Episode]:
-        """Set the share anew. Returns the stretches that have just stood in for episodes."""
+    def revise(self) -> None:
+        """Set the share anew, and end the stretches that stand in for episodes."""
         self._set_share()
         self._logger.set("policy/explorer_share", self.share)
         if not (self.share or self.longest) and self.steps <= _USUAL_TIME_LIMIT * len(self.exploring):
-            return []  # a stretch's return says little, and whole episodes may yet come
+            return  # a stretch's return says little, and whole episodes may yet come
         cut = (self._lengths >= _STRETCH) & (self._ages > _ENDLESS * self.longest)
         # The stretch that was waited through is longer than those to come, so its return does not compare.
         is_uncut = (self._ages == self._lengths) & (not self.share)
-        stretches = self._end(cut, counted=cut & ~is_uncut & (not self.longest))
+        self._end(cut, counted=cut & ~is_uncut & (not self.longest))
         self.mixed |= self.exploring
-        return stretches
+
+    def follow_up(self) -> bool:
+        """Whether some episode is so much better than the exploiter's that it would not learn to match it alone.
+
+        Each time that one is twice as good as before, the explorer's earlier returns stop counting.
+        """
+        if len(self.exploited) < 2 or not self.share:
+            return False
+        usual, high = np.percentile(self.exploited, [50, 90], method="lower").tolist()
+        if self.best - usual <= _MARGIN * (high - usual) + 1e-9 * abs(usual):
+            return False
+        if self.best - usual > 2 * (self._followed - usual):
+            self._followed, self.explored = self.best, self.explored[:0]
+        return True
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._restart()
 
     def _set_share(self) -> None:
-        is_new = self._waits and len(self.explored) < RECENT  # so it has had no chance to show anything
+        is_new = self._waits and len(self.explored) < _RECENT  # so it has had no chance to show anything
         if not self._waits and self._is_behind_a_success:
             self.share = LEAST_SHARE
         elif len(self.history) >= _FEWEST and (self.share or has_settled(self.history, self.steps)):
@@ -126,14 +129,13 @@ class Turns(Stateful):
         # Of each episode, and of its part since it was last given out.
         self._ages, self._lengths = np.zeros((2, envs), int)
         self._returns, self._sums = np.zeros((2, envs))
-        self._owed = 0.0
+        self._owed, self._followed = 0.0, -np.inf
 
-    def _end(self, over: NumpyArray, counted: NumpyArray) -> list[Episode]:
-        envs = np.flatnonzero(counted).tolist()
-        episodes = list(map(Episode, envs, self._sums[counted].tolist(), self._lengths[counted].tolist()))
-        if own := [(self.steps, each.value) for each in episodes if not self.exploring[each.env]]:
+    def _end(self, over: NumpyArray, counted: NumpyArray) -> None:
+        self.best = float(self._sums[counted].max(initial=self.best))
+        if own := [(self.steps, value) for value in self._sums[counted & ~self.exploring]]:
             self.history = np.concatenate([self.history[:: 1 + len(self.history) // _MOST_KEPT], own])
-        self.explored = np.append(self.explored, self._sums[counted & self.exploring])[-RECENT:]
+        self.explored = np.append(self.explored, self._sums[counted & self.exploring])[-_RECENT:]
         if over.all() and not self.share:  # or envs in lockstep would wait for a whole episode more
             self._set_share()
         self.exploring[over] = False
@@ -144,7 +146,6 @@ class Turns(Stateful):
             self.exploring[env] = playing + 0.5 < wanted
             playing += self.exploring[env]
         self._lengths[over] = self._sums[over] = 0
-        return episodes
 
 
 def has_settled(history: NumpyArray, steps: int) -> bool:
@@ -167,7 +168,7 @@ def affordable_share(history: NumpyArray, steps: int) -> float:
     if rise <= rounding:
         return _MOST
     # Where most of the latest returns equal the best of them, the others are slips, and no sign of learning.
-    least = 0.75 if np.ptp(np.percentile(history[-RECENT:, 1], [25, 100])) <= rounding else 0
+    least = 0.75 if np.ptp(np.percentile(history[-_RECENT:, 1], [25, 100])) <= rounding else 0
     return float(np.clip(_AFFORDED * (abs(gain) + error) / rise, least, _MOST))
 
 

@@ -17,7 +17,6 @@ from explore_agents.core.memory import require_memory
 from explore_agents.core.policy import Policy
 from explore_agents.networks.distributions import distribution_for
 from explore_agents.ppo.actor import Actor
-from explore_agents.ppo.imitation import BestEpisodes
 from explore_agents.ppo.learner import TERMS, Learner
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC, ActorCritic, PPOPolicy
 from explore_agents.ppo.rollout import BonusSteps, Rollout
@@ -30,11 +29,11 @@ class PPO(DeepAgent):
     """PPO for discrete and continuous actions, with a value head each for extrinsic and intrinsic reward.
 
     With beta="auto" it has two policies. The exploiter, which the user gets, learns from the task alone. An explorer
-    learns from the bonus. While some episode is far better than the exploiter's, the explorer also imitates it and
-    learns from the task. The exploiter becomes a copy of it only if its returns are clearly higher.
+    learns from the bonus. While some episode is far better than the exploiter's, the explorer learns from the task
+    too. The exploiter becomes a copy of it if its returns are then clearly higher.
     """
 
-    stateful = ("model", "exploiter.target_moments", "explorer", "best_episodes")
+    stateful = ("model", "exploiter.target_moments", "explorer")
     first_explorer_share = 0.0  # the explorer's steps are lost to the exploiter
     settings_class = PPOSettings
     settings: PPOSettings
@@ -64,11 +63,10 @@ class PPO(DeepAgent):
         self.exploiter = self._learner(self.features, "ppo", (1, self.turns is None))
         self.model, self.optimiser = self.exploiter.model, self.exploiter.optimiser
         self.distribution = self.model.policy
-        self.explorer = self.best_episodes = None
+        self.explorer = None
         if self.turns is not None:
             # An explorer that strays far would spoil shared statistics of the observations.
             self.explorer = self._learner(self.new_features(), "explorer", (0, 1), balances=True)
-            self.best_episodes = BestEpisodes(self.device)
         whole = self.collector.decoder.observations
         self._bonus_steps = BonusSteps(self.intrinsic_reward, whole, self.settings.rollout_steps)
         self._require_room()
@@ -105,8 +103,6 @@ class PPO(DeepAgent):
             step = self.step_envs(self.distribution.to_env(actions))
             if self.intrinsic is not None:
                 self._bonus_steps.add(self.actor.transitions(step))
-            if self.turns is not None and self.best_episodes is not None:
-                self.best_episodes.add(seen, step, self.turns)
             self.rollout.add(
                 **seen,
                 extrinsic_reward=step.extrinsic_reward,
@@ -150,19 +146,18 @@ class PPO(DeepAgent):
         return np.stack(estimates, axis=-1)
 
     def update(self, advantages: NumpyArray, values: NumpyArray) -> None:
-        rollout, turns, best, explorer = self.rollout, self.turns, self.best_episodes, self.explorer
+        rollout, turns, explorer = self.rollout, self.turns, self.explorer
         estimates = advantages, advantages + values[:-1], self.ranks, self.random
         valid, exploring = rollout["valid"], rollout["exploring"]
-        if turns is not None and best is not None and explorer is not None:
-            best.keep(turns.revise())
-            can_do_better, shown = best.lesson(turns)
-            self.logger.set("policy/imitated_steps", 0 if shown is None else len(shown.first))
-            explorer.learn_from((can_do_better, 1))
+        if turns is not None and explorer is not None:
+            turns.revise()
+            follows_up = turns.follow_up()
+            explorer.learn_from((follows_up, 1))
             if (own := valid & exploring).any():
-                size = self._batch_size(own) if can_do_better else self.settings.batch_size
-                terms = explorer.update(rollout, own, *estimates, size, shown)
+                size = self._batch_size(own) if follows_up else self.settings.batch_size
+                terms = explorer.update(rollout, own, *estimates, size)
                 self.log_losses([f"explorer_{term}" for term in TERMS], terms)
-            if can_do_better and turns.is_explorer_ahead:
+            if follows_up and turns.is_explorer_ahead:
                 self.exploiter.load_state_dict(explorer.state_dict())
                 return  # its rows came from the policy that it no longer is
         if (own := valid & ~exploring).any():

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from explore.core.arrays import NumpyArray, to_tensor
+from explore.core.arrays import NumpyArray, to_numpy, to_tensor
 from explore.core.state import Stateful
 from explore.networks.layers import computing_in
 from explore.networks.statistics import Moments
@@ -16,19 +16,19 @@ from explore.spaces import Features
 from explore_agents import maths
 from explore_agents.core.distributed import Ranks
 from explore_agents.networks.inputs import NormalizedFeatures
-from explore_agents.ppo.imitation import Shown
 from explore_agents.ppo.networks import LEAST_VARIANCE, ActorCritic, PopArt, RecurrentState
 from explore_agents.ppo.rollout import Rollout, Targets, minibatches
 from explore_agents.ppo.settings import PPOSettings
 
 TERMS = ("policy", "value", "bonus_value", "entropy", "kl")
-_IMITATION_WEIGHT, _IMITATED_ROWS = 2.0, 128
+_SAYS = np.array([4, 1])
+"""Of the task and the bonus. With equal says, a rare success is lost in the bonus."""
 
 
 class Learner(Stateful):
     """`weights` say which it learns from: 1 or 0 for the extrinsic reward, and the same for the intrinsic.
 
-    If it `balances` them, the two have an equal say whatever their units.
+    If it `balances` them, each advantage is measured in deviations of its own returns.
     """
 
     stateful = ("model", "features", "optimiser", "target_moments")
@@ -43,9 +43,10 @@ class Learner(Stateful):
         weights: tuple[float, float],
         balances: bool = False,
     ) -> None:
-        self._balances = balances
         self.model, self.features, self.optimiser = model, features, optimiser
         self.target_moments = Moments((2,), features.device) if settings.normalize_values else None
+        self._balances = balances
+        self._targets = self.target_moments or Moments((2,), features.device)
         self._settings, self._dtype, self._device = settings, dtype, features.device
         self._weights = np.array(weights, np.float32)
         self._head_weights = to_tensor(self._weights, self._device)
@@ -69,14 +70,15 @@ class Learner(Stateful):
         ranks: Ranks,
         rng: np.random.Generator,
         batch_size: int,
-        shown: Shown | None = None,
     ) -> list[torch.Tensor]:
-        """Learn from the rows in `own`, [T, N], and imitate what is `shown`. Returns each minibatch's `TERMS`."""
+        """Learn from the rows in `own`, [T, N]. Returns each minibatch's `TERMS`."""
         settings, distribution = self._settings, self.model.policy
         self._normalize(rollout, own, ranks.broadcast(value_targets[own]))
         if self._balances and self._weights.all():
-            deviations = advantages[own].std(axis=0, dtype=float)
-            advantages = advantages / np.where(deviations, deviations, 1).astype(np.float32)
+            deviations = to_numpy(self._targets.variance.sqrt()) / _SAYS
+            advantages = advantages / np.where(deviations**2 > LEAST_VARIANCE, deviations, 1).astype(
+                np.float32
+            )
         total = advantages @ self._weights
         if settings.normalize_advantage and len(counted := total[own]) > 1:
             total = (total - counted.mean()) / np.float32(counted.std(dtype=float) or 1)
@@ -98,8 +100,6 @@ class Learner(Stateful):
                 else:  # a last, short rollout may have fewer rows than there are ranks
                     loss = 0 * self.model.actor.bias.sum()
                     terms = log_prob.new_zeros(len(TERMS))
-                if shown is not None:
-                    loss = loss + _IMITATION_WEIGHT * self.imitation_loss(shown, rng)
             terms = ranks.minimize(self.optimiser, loss, terms, batch.share)
             history.append(terms.clone() if settings.compile else terms)  # a CUDA graph reuses its outputs
         return history
@@ -147,30 +147,14 @@ class Learner(Stateful):
         with torch.no_grad():
             return loss, torch.stack([policy_loss, *value_losses, entropy, (ratio - log_ratio).mean() - 1])
 
-    def imitation_loss(self, shown: Shown, rng: np.random.Generator) -> torch.Tensor:
-        """−mean log π(a|s) of a sample. A recurrent network gets sequences, each from an empty memory."""
-        model, length = self.model, 2 * self._settings.sequence_steps if self._settings.recurrent else 1
-        starts = rng.integers(len(shown.action), size=max(_IMITATED_ROWS // length, 4))
-        steps = to_tensor((starts + np.arange(length)[:, None]) % len(shown.action), self._device)
-        rows = steps.flatten()
-        inputs = self.features.unpack([column[rows] for column in shown.packed], self._dtype)
-        with computing_in(self._dtype, self._device):
-            hidden = model.body(inputs)
-            if model.memory is not None:
-                hidden, _ = model.memory(
-                    hidden, RecurrentState(model.empty_memory(len(starts)), shown.first[steps])
-                )
-            outputs = model.actor(hidden)
-        log_prob: torch.Tensor = model.policy(outputs + shown.penalties[rows], shown.action[rows])[0]
-        return -log_prob.mean()
-
     def _normalize(self, rollout: Rollout, own: NumpyArray, value_targets: NumpyArray) -> None:
         """Take the rollout into the running statistics, before the update so that it never meets raw units."""
         if isinstance(self.features, NormalizedFeatures):
             rows = tuple(to_tensor(index, self._device) for index in own.nonzero())  # a mask would wait
             self.features.add([column[rows] for column in rollout["packed"]])
+        if self.target_moments is not None or self._balances:
+            self._targets.add(to_tensor(value_targets, self._device).double())
         if self.target_moments is not None and isinstance(self.model.critic, PopArt):
-            self.target_moments.add(to_tensor(value_targets, self._device).double())
             self.model.critic.follow(self.target_moments)
             # Errors count as they do in the advantage, or a faint bonus would take half of the critic.
             total = self._head_weights * self.target_moments.variance
