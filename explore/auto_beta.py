@@ -31,7 +31,7 @@ class AutoBeta(Stateful):
         self.steps = 0
         self.bonus_size = self.highest_size = self.mean = self.variance = self.deviations = 0.0
         self.is_only_reward = False
-        """Whether the bonus goes to a policy that gets no other reward."""
+        """Whether the bonus goes to a policy of its own, so that the task's rewards do not size it."""
         self.limit: float | None = None
         self.remaining: Callable[[], float] | None = None
         """The share of the training that is still to come, where that is known."""

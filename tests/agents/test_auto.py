@@ -312,6 +312,24 @@ def test_the_explorer_is_ahead_only_by_more_than_luck(scale, offset):
     assert [is_ahead(*each) for each in [(3, 32), (4, 32), (3, 3), (4, 4)]] == [False, True, False, True]
 
 
+@pytest.mark.parametrize(("length", "rate"), [(10**9, 1e-3), (7, 2.5e-4)])
+def test_an_exploiter_with_few_envs_takes_smaller_steps(length, rate):
+    env = gymnasium.vector.SyncVectorEnv([lambda: Idle(length=length)] * 16, autoreset_mode="SameStep")
+    assert PPO(env, "auto").learn(4096).optimiser.learning_rate == pytest.approx(rate, rel=0.1)
+
+
+def test_following_up_a_find_resumes_where_it_was():
+    def make():
+        return envs("explore/Corridor-v0", length=16, exit_reward=0.1)
+
+    agent = PPO(make(), "auto", normalize_values=False)
+    agent.learn(24_000, lambda agent: agent.turns.follow_up() and len(agent.turns.explored))
+    loaded = PPO.from_checkpoint(agent.checkpoint(), make())
+    assert loaded.turns.follow_up()
+    assert loaded.turns.explored.tolist() == agent.turns.explored.tolist() != []
+    assert torch.equal(loaded.explorer._targets.variance, agent.explorer._targets.variance)
+
+
 def test_a_windfall_of_the_explorers_does_not_spoil_the_exploiter():
     windfalls, worst = np.zeros(16), []
 

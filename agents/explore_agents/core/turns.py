@@ -43,6 +43,7 @@ class Turns(Stateful):
         """The steps of the longest episode that has ended."""
         self.best = -np.inf
         """The highest return of any episode."""
+        self._followed = -np.inf
         self.exploring = np.zeros(envs, bool)
         self.mixed = np.zeros(envs, bool)
         """The episodes in which the explorer has acted, whose scores are not the exploiter's."""
@@ -114,6 +115,7 @@ class Turns(Stateful):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
+        self._followed = self.best
         self._restart()
 
     def _set_share(self) -> None:
@@ -129,7 +131,7 @@ class Turns(Stateful):
         # Of each episode, and of its part since it was last given out.
         self._ages, self._lengths = np.zeros((2, envs), int)
         self._returns, self._sums = np.zeros((2, envs))
-        self._owed, self._followed = 0.0, -np.inf
+        self._owed = 0.0
 
     def _end(self, over: NumpyArray, counted: NumpyArray) -> None:
         self.best = float(self._sums[counted].max(initial=self.best))

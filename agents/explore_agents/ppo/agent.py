@@ -157,10 +157,13 @@ class PPO(DeepAgent):
                 size = self._batch_size(own) if follows_up else self.settings.batch_size
                 terms = explorer.update(rollout, own, *estimates, size)
                 self.log_losses([f"explorer_{term}" for term in TERMS], terms)
+            # This repeats until the exploiter's returns catch up, so it gains from the explorer's many envs meanwhile.
             if follows_up and turns.is_explorer_ahead:
                 self.exploiter.load_state_dict(explorer.state_dict())
                 return  # its rows came from the policy that it no longer is
         if (own := valid & ~exploring).any():
+            # Full steps on the rows of a few envs would make it drift wherever those envs are not.
+            self.optimiser.learning_rate *= min(2 * float(own.sum() / valid.sum()), 1)
             self.log_losses(TERMS, self.exploiter.update(rollout, own, *estimates, self._batch_size(own)))
 
     def _batch_size(self, own: NumpyArray) -> int:

@@ -28,10 +28,10 @@ _SAYS = np.array([4, 1])
 class Learner(Stateful):
     """`weights` say which it learns from: 1 or 0 for the extrinsic reward, and the same for the intrinsic.
 
-    If it `balances` them, each advantage is measured in deviations of its own returns.
+    If it `balances` them and has both, each advantage is measured in deviations of its own returns, times its say.
     """
 
-    stateful = ("model", "features", "optimiser", "target_moments")
+    stateful = ("model", "features", "optimiser", "target_moments", "_targets")
 
     def __init__(
         self,
@@ -103,6 +103,9 @@ class Learner(Stateful):
             terms = ranks.minimize(self.optimiser, loss, terms, batch.share)
             history.append(terms.clone() if settings.compile else terms)  # a CUDA graph reuses its outputs
         return history
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict({"_targets": state["target_moments"] or self._targets.state_dict(), **state})
 
     def learn_from(self, weights: tuple[float, float]) -> None:
         if (self._weights != weights).any():

@@ -72,7 +72,7 @@ def diagnose(config: RunConfig, steps: int, seconds: float) -> tuple[int, list[F
         play = play._replace(extrinsic_reward=play.extrinsic_reward.clip(-1, 1))
     findings = [_varies(play, bonus), _fades(play, bonus), _leaves_room(play, intrinsic)]
     if intrinsic.auto is not None and has_explorer:
-        evidence = f"under a wrapper, {findings[-1].evidence}. {agent.__name__} keeps the two rewards apart"
+        evidence = f"under a wrapper, {findings[-1].evidence}. {agent.__name__} pays it to a second policy"
         findings[-1] = Finding(findings[-1].question, evidence, None)
     if play.counts is not None:
         findings.insert(0, _repeats(play.counts, bonus))
