@@ -36,7 +36,7 @@ from explore.recipe import BonusRecipe
 from explore.spaces import Codec
 from explore.wrappers.base import find_wrapper, find_wrappers
 from explore_agents.core import saving
-from explore_agents.core.checkpoint import INTRINSIC_KEY, SpacesOnly
+from explore_agents.core.checkpoint import INTRINSIC_KEY, SpacesOnly, require_listed_attributes
 from explore_agents.core.collector import Collector, Step, Timers
 from explore_agents.core.distributed import ranks_of
 from explore_agents.core.env_state import OBSERVATIONS, WRAPPER_NAMES, EnvState
@@ -322,6 +322,7 @@ class Agent(Stateful, ABC):
 
     def checkpoint(self, *, replay: bool = True) -> dict[str, Any]:
         """The whole state. Without `replay`, its rows are left for the caller to fill in."""
+        require_listed_attributes(self)
         return saving.checkpoint_of(self, self._unlisted, self._recipe, replay)
 
     @classmethod

@@ -3,30 +3,59 @@
 import warnings
 from collections.abc import Container, Mapping
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 
 from explore.core.errors import InputError
-from explore.core.state import is_plain, restore, snapshot
+from explore.core.ring import Ring
+from explore.core.state import State, is_plain, restore, snapshot
 from explore.core.unlisted import Unlisted
+from explore.logs.logger import Logger
 from explore.recipe import BonusRecipe
+from explore.reward import IntrinsicReward
+from explore.spaces import Codec
 from explore_agents.core import checkpoint
 from explore_agents.core.checkpoint import INTRINSIC_KEY, SpacesOnly, rebuild_space, record_space
-from explore_agents.core.env_state import BONUS, OBSERVATIONS
+from explore_agents.core.env_state import BONUS, OBSERVATIONS, EnvState
+from explore_agents.core.environments import AnyVectorEnv
+from explore_agents.core.settings import AgentSettings
 
-if TYPE_CHECKING:
-    from explore_agents.core.agent import Agent
-
-AnAgent = TypeVar("AnAgent", bound="Agent")
 _OF_THE_BONUS = (INTRINSIC_KEY, "turns", "explorer")
 """The parts of a state that an agent loaded with another bonus or beta may lack, or start afresh."""
 
 
+class Saveable(Protocol):
+    """The part of `Agent` that is used here."""
+
+    env: AnyVectorEnv
+    env_state: EnvState
+    intrinsic: IntrinsicReward | None
+    logger: Logger
+    observations: Codec
+    seed: int
+    settings: AgentSettings
+
+    @property
+    def steps(self) -> int: ...
+    @property
+    def can_learn(self) -> bool: ...
+    @property
+    def replay_buffers(self) -> dict[str, Ring]: ...
+    def __init__(self, env: Any, **arguments: Any) -> None: ...
+    def state_dict(self) -> State: ...
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+    def restore(self, saved: Mapping[str, Any]) -> None: ...
+    def take_policy(self, saved: Mapping[str, Any]) -> None: ...
+    def _saved_attributes(self) -> dict[str, str]: ...
+
+
+AnAgent = TypeVar("AnAgent", bound=Saveable)
+
+
 def checkpoint_of(
-    agent: "Agent", unlisted: Unlisted, bonus: BonusRecipe | None, replay: bool
+    agent: Saveable, unlisted: Unlisted, bonus: BonusRecipe | None, replay: bool
 ) -> dict[str, Any]:
-    checkpoint.require_listed_attributes(agent)
     unlisted.require_saveable()
     settings = agent.settings.model_dump()
     recipe = {"seed": agent.seed} | {name: value for name, value in settings.items() if is_plain(value)}
@@ -70,7 +99,7 @@ def rebuilt(cls: type[AnAgent], saved: Mapping[str, Any], env: Any, changes: Map
     return agent
 
 
-def restore_all(agent: "Agent", unlisted: Unlisted, saved: Mapping[str, Any]) -> None:
+def restore_all(agent: Saveable, unlisted: Unlisted, saved: Mapping[str, Any]) -> None:
     state = dict(saved["state"])
     if saved["agent"] != type(agent).__name__:  # what a subclass adds starts afresh
         state = agent.state_dict() | state
@@ -89,7 +118,7 @@ def restore_all(agent: "Agent", unlisted: Unlisted, saved: Mapping[str, Any]) ->
     agent.env_state.require(*[OBSERVATIONS] * agent.can_learn)
 
 
-def start_from(agent: "Agent", saved: Mapping[str, Any]) -> None:
+def start_from(agent: Saveable, saved: Mapping[str, Any]) -> None:
     checkpoint.require_loadable(saved, type(agent))
     checkpoint.require_same_shapes(saved, agent.observations, agent.env.single_action_space)
     try:
@@ -104,7 +133,7 @@ def start_from(agent: "Agent", saved: Mapping[str, Any]) -> None:
 
 
 def restore_additions(
-    agent: "Agent", unlisted: Unlisted, saved: Mapping[str, Any], common: Container[str]
+    agent: Saveable, unlisted: Unlisted, saved: Mapping[str, Any], common: Container[str]
 ) -> None:
     paths = agent._saved_attributes()
     own = [key for key in paths if key not in common and not _is_of_training(attrgetter(paths[key])(agent))]
@@ -114,7 +143,7 @@ def restore_additions(
     _load_unlisted(agent, unlisted, saved, skip=_is_of_training)
 
 
-def _load_unlisted(agent: "Agent", unlisted: Unlisted, saved: Mapping[str, Any], **choices: Any) -> None:
+def _load_unlisted(agent: Saveable, unlisted: Unlisted, saved: Mapping[str, Any], **choices: Any) -> None:
     settings = agent.settings.model_dump()
     is_alike = all(settings[name] == value for name, value in saved["recipe"].items() if name in settings)
     envs = saved.get("num_envs", 0), agent.env.num_envs
