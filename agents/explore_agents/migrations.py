@@ -52,6 +52,8 @@ def load_checkpoint(path: str | os.PathLike[str]) -> State:
         saved["state"].setdefault("features", {})
     if version < 6 and "imitation_margin" in saved["recipe"]:
         _add_advantage_head(saved["state"])
+    if version < 7 and "rollout_steps" in saved["recipe"]:
+        saved["state"]["reward_offset"] = {"is_fixed": False, "length": 0, "offset": None}
     saved["recipe"] = renamed_options(saved["recipe"], version)
     return _from_format_1(saved) if version == 1 else saved
 

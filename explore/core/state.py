@@ -28,7 +28,7 @@ State: TypeAlias = dict[str, Any]
 Saved: TypeAlias = tuple[str, ...] | dict[str, str]
 
 FORMAT = "explore-state"
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 PARTIAL = ".partial"
 _NUMPY_TAG, _SPARSE_TAG = "__numpy__", "__sparse__"
 _SAME_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -26,7 +26,7 @@ from explore.spaces.ranges import MeasuredNumbers, may_need_measuring
 
 Layout: TypeAlias = str | Mapping[str, str] | None
 
-READING = 6
+READING = 7
 """The format version whose rules turn observations into keys and embeddings. A saved state means something
 only under its own. Version 1 guessed other layouts, version 2 gave some bonuses other keys and networks,
 version 3 believed narrow bounds, and version 4 differs only in some bonuses' defaults."""

@@ -366,3 +366,13 @@ def test_the_explorer_alone_acts_with_pink_noise():
     changes = np.diff(noise, axis=0) ** 2
     assert changes[:, exploring].mean() < 0.7
     assert changes[:, ~exploring].mean() == pytest.approx(2, abs=0.3)
+
+
+@pytest.mark.parametrize("offset", [-10, 10])
+def test_a_constant_in_every_reward_does_not_hide_a_treasure(offset):
+    def make():
+        return TransformReward(gymnasium.make("explore/DeepSea-v0", size=14), lambda reward: reward + offset)
+
+    agent = PPO(gymnasium.vector.SyncVectorEnv([make] * 16), "auto").learn(50_000)
+    scores = evaluate_policy(agent.get_policy(), envs("explore/DeepSea-v0", size=14), 16)
+    assert scores["episode_return"] > 0.5

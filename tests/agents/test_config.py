@@ -94,7 +94,7 @@ def test_only_an_earlier_config_of_dqn_sil_loses_the_settings_that_have_gone(ver
 def test_a_config_of_version_1_keeps_its_behaviour(tmp_path):
     old = read(tmp_path, f"version: 1\n{CLEAN}")
     assert (old.version, old.agent_options) == (
-        6,
+        7,
         {"learning_rate": 1e-4, "reading": 1, "normalize_gamma": 0.99, "layer_norm": False},
     )
     assert read(tmp_path, CLEAN).agent_options == {"learning_rate": 1e-4}

@@ -50,7 +50,8 @@ def test_a_bonus_of_one_raises_earlier_advantages_by_beta_gamma_lambda_to_the_k(
 
 @pytest.mark.parametrize(("episodic", "reached"), [(True, [4, 5, 6]), (False, [0, 1, 2, 4, 5, 6])])
 def test_a_non_episodic_bonus_return_crosses_episode_ends_and_filler_steps(episodic, reached):
-    env = vector(Chain, 2, AutoresetMode.NEXT_STEP)  # step 3 is a filler
+    # The first env's episodes are shorter, so that rewards are not centred. The second's step 3 is a filler.
+    env = SyncVectorEnv([functools.partial(Chain, start=1), Chain], autoreset_mode=AutoresetMode.NEXT_STEP)
     advantages = rollout_advantages(
         env, PaysOnce, beta=1, bonus_gamma=0.5, gae_lambda=1, episodic_bonus=episodic
     )
@@ -66,7 +67,8 @@ def test_a_time_limit_bootstraps_from_the_true_last_state(mode, truncate):
     torch.nn.init.normal_(agent.model.critic.weight, generator=torch.Generator().manual_seed(0))
     values = agent.model(agent.features(np.arange(4)[:, None]))[1].detach().numpy()
     agent.collect(until=10)
-    expected = np.array([1, 2]) + 0.99 * values[3] * truncate - values[2]
+    reward = int(truncate)  # centred to 0 where every episode terminates alike
+    expected = np.array([reward, 2]) + 0.99 * values[3] * truncate - values[2]
     np.testing.assert_allclose(advantages_of(agent)[2, 0], expected, rtol=1e-5)
 
 
@@ -165,3 +167,22 @@ def test_atari_has_its_own_defaults_since_format_3(reading, expected):
     assert (agent.settings.gamma, agent.settings.episodic_bonus, agent.settings.entropy_weight) == expected
     assert isinstance(agent.bonus, explore.PerReward) == (reading == 3)
     assert isinstance(PPO(env, "rnd", reading=reading).bonus, explore.RND)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize(
+    ("second", "reading", "reward"),
+    [({}, 7, 0), ({}, 6, 1), ({"start": 1}, 7, 1), ({"start": -1}, 7, 1), ({"truncate": True}, 7, 1)],
+)
+def test_rewards_are_centred_only_where_episodes_terminate_alike(second, reading, reward, mode):
+    env = SyncVectorEnv([Chain, functools.partial(Chain, **second)], autoreset_mode=mode)
+    advantages = rollout_advantages(env, None, gae_lambda=0, reading=reading)
+    assert advantages[:3, 0, EXTRINSIC].tolist() == [reward] * 3
+
+
+def test_the_offset_of_rewards_is_saved_and_ends_with_an_episode_of_another_length(tmp_path):
+    PPO(vector(Chain), rollout_steps=10).learn(40).save(tmp_path / "agent.pt")
+    for start, reward in [(0, 4), (1, 5)]:
+        agent = PPO.load(tmp_path / "agent.pt", vector(functools.partial(Chain, start=start)))
+        agent.collect(until=80)
+        assert agent.reward_offset.centred(np.array([5.0]), np.array([True])) == [reward]

@@ -194,7 +194,7 @@ def test_text_is_left_out_with_one_warning_unless_keys_choose():
         (TWO, {"layout": "HW"}, "two or more axes"),
         (pixels(9, 9), {"layout": "XY"}, "Choices: vector, codes"),
         (pixels(9, 9, 4), {"layout": "HW(SC)"}, "three planes a frame"),
-        (pixels(9, 9), {"reading": 7}, "reading must be a whole number from 1 to 6"),
+        (pixels(9, 9), {"reading": 8}, "reading must be a whole number from 1 to 7"),
         (pixels(9, 9), {"layout": "HWC"}, "names 3 axes"),
     ],
 )

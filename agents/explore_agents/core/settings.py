@@ -44,7 +44,7 @@ class AgentSettings(Settings):
     extrinsic_coef: Weight
     update_every: Count
     normalize_gamma: Annotated[Share, Field(lt=1)] | None = None
-    reading: Literal[1, 2, 3, 4, 5, 6] = 6
+    reading: Literal[1, 2, 3, 4, 5, 6, 7] = 7
     log_info: Annotated[
         list[str], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys or [])
     ] = []

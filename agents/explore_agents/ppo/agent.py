@@ -19,6 +19,7 @@ from explore_agents.networks.distributions import distribution_for
 from explore_agents.ppo.actor import Actor
 from explore_agents.ppo.learner import TERMS, Learner
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC, ActorCritic, PPOPolicy
+from explore_agents.ppo.offset import RewardOffset
 from explore_agents.ppo.rollout import BonusSteps, Rollout
 from explore_agents.ppo.settings import PPOSettings
 
@@ -33,7 +34,7 @@ class PPO(DeepAgent):
     too. The exploiter becomes a copy of it if its returns are then clearly higher.
     """
 
-    stateful = ("model", "exploiter.target_moments", "explorer")
+    stateful = ("model", "exploiter.target_moments", "explorer", "reward_offset")
     first_explorer_share = 0.0  # the explorer's steps are lost to the exploiter
     settings_class = PPOSettings
     settings: PPOSettings
@@ -71,6 +72,7 @@ class PPO(DeepAgent):
         self._bonus_steps = BonusSteps(self.intrinsic_reward, whole, self.settings.rollout_steps)
         self._require_room()
         self.rollout = Rollout(self.settings.rollout_steps)
+        self.reward_offset = RewardOffset(self.env.num_envs, is_used=self.settings.reading > 6)
         upload = self.device.type == "cuda" and self.bonus is not None and self.bonus.tensors
         learners = [each for each in (self.exploiter, self.explorer) if each is not None]
         self.actor = Actor(learners, self.collector, self.dtype, upload)
@@ -103,6 +105,7 @@ class PPO(DeepAgent):
             step = self.step_envs(self.distribution.to_env(actions))
             if self.intrinsic is not None:
                 self._bonus_steps.add(self.actor.transitions(step))
+            self.reward_offset.add(step.transitions.valid[0], step.done, step.terminated)
             self.rollout.add(
                 **seen,
                 extrinsic_reward=step.extrinsic_reward,
@@ -127,8 +130,9 @@ class PPO(DeepAgent):
         """GAE of the extrinsic and of the intrinsic reward, [T, N, 2]. Each has its own discount and value."""
         rollout, settings = self.rollout, self.settings
         bonus_stops = rollout["done"] & (settings.episodic_bonus | rollout["handed_over"])
+        extrinsic = self.reward_offset.centred(rollout["extrinsic_reward"], rollout["valid"])
         streams = {
-            EXTRINSIC: (rollout["extrinsic_reward"], settings.gamma, rollout["done"]),
+            EXTRINSIC: (extrinsic, settings.gamma, rollout["done"]),
             INTRINSIC: (bonus_rewards, settings.bonus_gamma, bonus_stops),
         }
         estimates = [

@@ -100,7 +100,7 @@ def agent_name(name: Any) -> Any:
 def _agent_options(options: Any, known: ValidationInfo) -> Any:
     if not isinstance(options, Mapping):
         return {} if options is None else options
-    options = renamed_options(options, known.data.get("version", 6), known.data.get("agent"))
+    options = renamed_options(options, known.data.get("version", 7), known.data.get("agent"))
     return {name: reference_to(value) for name, value in options.items()}
 
 
@@ -112,7 +112,7 @@ def folder_name(out: Any) -> Any:
 class RunConfig(Settings):
     """docs/runs.md describes each key."""
 
-    version: Literal[1, 2, 3, 4, 5, 6] = 6
+    version: Literal[1, 2, 3, 4, 5, 6, 7] = 7
     env: Annotated[str, BeforeValidator(reference_to)]
     env_options: Options = Field(default_factory=dict)
     num_envs: Annotated[Count, Field(le=MOST_ENVS)] | None = None
@@ -141,7 +141,7 @@ class RunConfig(Settings):
     def migrated(self) -> "RunConfig":
         """The same run, in today's format."""
         options = implied_options(self.agent, self.version) | self.agent_options
-        update: dict[str, Any] = {"version": 6, "agent_options": options}
+        update: dict[str, Any] = {"version": 7, "agent_options": options}
         if self.version < 4 and self.eval_max_steps == 27_000:  # then the default, which was written out
             update["eval_max_steps"] = None
         return self.model_copy(update=update)

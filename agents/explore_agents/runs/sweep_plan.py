@@ -87,7 +87,7 @@ Seeds = Annotated[list[Whole], BeforeValidator(_seed_list), Field(min_length=1)]
 class SweepConfig(Settings):
     """docs/sweeps.md describes each key."""
 
-    version: Literal[1, 2, 3, 4, 5, 6] = 6
+    version: Literal[1, 2, 3, 4, 5, 6, 7] = 7
     envs: Named
     bonuses: Named = Field(default_factory=lambda: _by_name("none"))
     options: dict[str, Values] = Field(default_factory=dict)
@@ -245,7 +245,7 @@ def _slug(label: str) -> str:
     return re.sub(r"[^\w.]+", "-", spelt).strip("-.")[:200] or "_"
 
 
-_VERSION = 6
+_VERSION = 7
 _REMEDY = "Delete that folder, give this variant another name, or choose another --out."
 
 
