@@ -22,34 +22,26 @@ def n_step(
 
 
 def lambda_returns(
-    rewards: NumpyArray,
-    discounts: NumpyArray,
-    next_values: NumpyArray,
-    lambdas: NumpyArray,
-    lambdas_if_better: NumpyArray | None = None,
+    rewards: NumpyArray, discounts: NumpyArray, next_values: NumpyArray, lambdas: NumpyArray
 ) -> NumpyArray:
     """G_t = r_t + γ_t·[(1 − λ_t)·V(s_{t+1}) + λ_t·G_{t+1}] (Peng and Williams 1996). All arrays are [T, B].
 
     Args:
         discounts: γ, or 0 where the step is terminal.
         lambdas: λ, or 0 where the return must bootstrap, as at a time limit. It always does at the last step.
-        lambdas_if_better: λ where G_{t+1} is above V(s_{t+1}). A larger one carries good news back
-            quickly, and blames the random actions that came later for bad news.
     """
-    better = lambdas if lambdas_if_better is None else lambdas_if_better
-    arrays = rewards, discounts, next_values, lambdas, better
+    arrays = rewards, discounts, next_values, lambdas
     return _lambda_returns(*(np.ascontiguousarray(array, float) for array in arrays))
 
 
 @kernel
 def _lambda_returns(
-    rewards: NumpyArray, discounts: NumpyArray, next_values: NumpyArray, worse: NumpyArray, better: NumpyArray
+    rewards: NumpyArray, discounts: NumpyArray, next_values: NumpyArray, lambdas: NumpyArray
 ) -> NumpyArray:
     returns: NumpyArray = rewards + discounts * next_values
     for t in range(len(rewards) - 2, -1, -1):
         for b in range(rewards.shape[1]):
-            surplus = returns[t + 1, b] - next_values[t, b]
-            returns[t, b] += discounts[t, b] * (better[t, b] if surplus > 0 else worse[t, b]) * surplus
+            returns[t, b] += discounts[t, b] * lambdas[t, b] * (returns[t + 1, b] - next_values[t, b])
     return returns
 
 

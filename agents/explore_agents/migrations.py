@@ -19,7 +19,10 @@ _RENAMED_IN_2 = {
     "next_life": "life_loss_discount",
     "task_weight": "extrinsic_coef",
 }
-_GONE_FROM_DQN_SIL_IN_6 = ("gae_lambda", "imitation_margin", "policy_gradient_weight", "entropy_weight")
+_GONE_FROM_DQN_SIL = {  # with the first format that lacks each
+    **dict.fromkeys(("gae_lambda", "imitation_margin", "policy_gradient_weight", "entropy_weight"), 6),
+    **dict.fromkeys(("better_lambda", "worse_lambda", "return_first"), 7),
+}
 # What makes an agent behave as it did in format 1, before these were settings.
 _FORMAT_1 = {"reading": 1, "normalize_gamma": 0.99}
 _FORMAT_1_BY_AGENT = {
@@ -31,9 +34,13 @@ _FORMAT_1_BY_AGENT = {
 def renamed_options(options: Mapping[str, Any], version: int, agent: str | None = None) -> dict[str, Any]:
     """An agent's options from a file of that version, under today's names and less those that have gone."""
     renamed = _RENAMED_IN_2 if version == 1 else {}
-    is_dqn_sil = agent == "dqn-sil" or "imitation_margin" in options  # which also finds a user's subclass
-    gone = _GONE_FROM_DQN_SIL_IN_6 if version < 6 and is_dqn_sil else ()
-    return {renamed.get(name, name): value for name, value in options.items() if name not in gone}
+    result = {renamed.get(name, name): value for name, value in options.items()}
+    # Its own settings also find a user's subclass.
+    if version < 7 and (agent == "dqn-sil" or options.keys() & {"imitation_margin", "better_lambda"}):
+        result = {name: value for name, value in result.items() if version >= _GONE_FROM_DQN_SIL.get(name, 0)}
+        if isinstance(epsilon := result.get("epsilon"), float) and epsilon > 0:
+            result["epsilon"] = epsilon**2  # the median of the range that each episode's ε was drawn from
+    return result
 
 
 def implied_options(agent: str, version: int) -> dict[str, Any]:

@@ -91,6 +91,15 @@ def test_only_an_earlier_config_of_dqn_sil_loses_the_settings_that_have_gone(ver
     assert ("gae_lambda" in read(tmp_path, text).agent_options) == kept
 
 
+@pytest.mark.parametrize(
+    ("version", "options"), [(6, {"epsilon": 0.25}), (7, {"epsilon": 0.5, "return_first": True})]
+)
+def test_an_earlier_range_of_epsilon_becomes_its_median(version, options, tmp_path):
+    given = "agent_options: {epsilon: 0.5, return_first: true}"
+    found = read(tmp_path, f"version: {version}\nenv: CartPole-v1\nagent: dqn-sil\n{given}").agent_options
+    assert {name: value for name, value in found.items() if name != "reading"} == options
+
+
 def test_a_config_of_version_1_keeps_its_behaviour(tmp_path):
     old = read(tmp_path, f"version: 1\n{CLEAN}")
     assert (old.version, old.agent_options) == (

@@ -26,8 +26,8 @@ def settings(**changes):
 
 def test_novelty_is_the_excess_over_the_mean_whatever_the_unit():
     bonus = np.array([0.1, 0.2, 0.5, 9.0])
-    np.testing.assert_allclose(losses.novelty(bonus, 0.2, 0.2), [0, 0, 1.5, 10])
-    np.testing.assert_allclose(losses.novelty(bonus * 1e-4, 0.2e-4, 0.2e-4), [0, 0, 1.5, 10], atol=1e-9)
+    np.testing.assert_allclose(losses.novelty(bonus, 0.2, 0.2), [0, 0, 1.5, 44])
+    np.testing.assert_allclose(losses.novelty(bonus * 1e-4, 0.2e-4, 0.2e-4), [0, 0, 1.5, 44], atol=1e-9)
 
 
 def test_advantage_learning_lowers_only_returns_below_the_best():
@@ -64,22 +64,19 @@ class LosesALife(Chain):
     [
         (Chain(), [5.25, 4.5, 3], [1.75, 1.5, 1]),
         (Chain(truncate=True), [6.25, 6.5, 7], [2.25, 2.5, 3]),
-        (LosesALife(), [4.5, 3, 3], [1.5625, 1.125, 1]),
+        (LosesALife(), [5.25, 4.5, 3], [1.5625, 1.125, 1]),
     ],
 )
-def test_targets_bootstrap_at_a_time_limit_and_are_cut_by_a_lost_life(env, q, value):
-    discounts = {
-        "gamma": 0.5,
-        "bonus_gamma": 0.5,
-        "life_discount": 0.25,
-        "worse_lambda": 1,
-        "better_lambda": 1,
-    }
+def test_targets_bootstrap_at_a_time_limit_and_a_lost_life_discounts_only_the_value(env, q, value):
+    discounts = {"gamma": 0.5, "bonus_gamma": 0.5, "life_discount": 0.25, "td_lambda": 1}
     agent = DQNSIL(env, learning_starts=NEVER, **discounts).learn(3)
     batch, ones = agent.replay.sequences(np.array([0]), 3), np.ones((3, 1))
-    heads = Heads(torch.full((4, 2), 8.0), torch.full((4,), 4.0), *torch.zeros(2, 4, 2), None)
-    targets = losses.targets(batch, heads, 3 * ones, ones, agent.settings)
+    heads = Heads(
+        torch.tensor([4.0, 4, 4, 8]).repeat(2, 1).T, torch.full((4,), 4.0), *torch.zeros(2, 4, 2), None
+    )
+    targets, surprise = losses.targets(batch, heads, 3 * ones, ones, agent.settings)
     assert (targets["q"][:, 0].tolist(), targets["value"][:, 0].tolist()) == (q, value)
+    assert surprise[:, 0].tolist() == [max(each - 4, 0) for each in q]
 
 
 def test_a_rare_reward_is_replayed_as_often_as_a_common_one():
@@ -197,17 +194,19 @@ def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
     turns.most_rewards = 3
     turns.start(everywhere)
     shares = [turns.on_policy(np.full(envs, count)).mean() for count in range(4)]
-    np.testing.assert_allclose(shares, [1, 7 / 8, 6 / 8, 0], atol=0.03)
+    np.testing.assert_allclose(shares, [0.95, 0.9, 0.85, 0], atol=0.03)
     for _ in range(2):
         turns.note(np.zeros(envs), ~everywhere, ~everywhere, everywhere, np.zeros(envs))
-    assert turns.on_policy(np.zeros(envs)).mean() == pytest.approx((24 / 25) ** 2 / 8, abs=0.02)
+    assert not turns.on_policy(np.zeros(envs)).any()
+    turns.note(np.ones(envs), everywhere, ~everywhere, ~everywhere, np.zeros(envs))
+    assert turns.on_policy(np.full(envs, 2)).all()  # a reward of the Q head's hands over to the policy
 
 
 def test_random_actions_are_held_for_a_power_law_of_steps():
     envs, options = 4000, settings(epsilon=1, longest_hold=3)
     held, best = HeldActions(envs, 10**6, options, np.random.default_rng(0)), np.full(envs, -1)
     held.start(np.ones(envs, bool))
-    actions = [held.choose(best, np.zeros(envs), np.full(envs, step > 0)) for step in range(4)]
+    actions = [held.choose(best, np.full(envs, step > 0)) for step in range(4)]
     one = 6 / np.pi**2
     np.testing.assert_allclose(
         [np.mean(a == actions[0]) for a in actions], [1, 1 - one, 1 - 1.25 * one, 0], atol=0.03
@@ -385,3 +384,35 @@ def test_counts_solve_a_deep_sea_that_held_random_actions_do_not(bonus, solved):
     for _ in range(16):
         obs, reward, *_ = env.step(agent.predict(obs))
     assert (reward > 0.5) == solved
+
+
+class Rooms(Idle):
+    """Each episode shows a dark room for 9 steps and a bright one for 1, with a dot that is never in the same place."""
+
+    def __init__(self):
+        super().__init__(spaces.Box(0, 255, (42, 42), np.uint8), length=10)
+
+    def step(self, action):
+        _, *rest = super().step(action)
+        frame = np.full((42, 42), 200 if self.time == 5 else 50, np.uint8)
+        frame[tuple(self.np_random.integers(42, size=2))] = 255
+        return frame, *rest
+
+
+def test_a_room_is_as_rare_as_its_share_of_replay_says(tmp_path):
+    agent = DQNSIL(Rooms(), Constant, learning_starts=NEVER, replay_size=2000).learn(1000)
+    agent.save(tmp_path / "agent.pt")
+    for each in (agent, DQNSIL.load(tmp_path / "agent.pt", Rooms(), bonus=Constant)):
+        rarity = each.rarity(each.replay.records["next_obs"][3:5])
+        np.testing.assert_allclose(rarity, np.array([0.9, 0.1]) ** -0.75, rtol=0.25)
+    agent.learn(1000)
+    priorities = agent.sampler.priorities[np.arange(1990, 2000)]
+    assert np.flatnonzero(priorities > 1).tolist() == [4]  # though the bonus is the same everywhere
+
+
+def test_replay_goes_back_to_where_a_return_was_a_surprise():
+    agent = DQNSIL(Chain(), learning_starts=NEVER, bonus_gamma=0.5, td_lambda=1).learn(3)
+    agent.add_targets(agent.replay.sequences(np.array([0]), 3))
+    reward = 0.5 / agent.scales.largest_return
+    expected = reward * np.array([1.75, 1.5, 1]) / 0.01 + 0.02
+    np.testing.assert_allclose(agent.sampler.priorities[np.arange(3)], expected, rtol=1e-5)

@@ -33,14 +33,6 @@ def test_lambda_returns_run_from_one_step_to_n_step():
     )
 
 
-def test_good_news_has_a_trace_of_its_own():
-    rewards, values = np.array([[0.0, 0], [6, -6]]), np.array([[2.0, 2], [0, 0]])
-    returns = lambda_returns(
-        rewards, np.full((2, 2), 0.5), values, np.full((2, 2), 0.25), np.full((2, 2), 0.75)
-    )
-    assert returns.tolist() == [[0.5 * (2 + 0.75 * 4), 0.5 * (2 - 0.25 * 8)], [6, -6]]
-
-
 @pytest.mark.parametrize("size", [1, 5, 8])
 def test_slots_are_drawn_in_proportion_and_come_back_from_a_save(size):
     wanted, priorities, loaded = (

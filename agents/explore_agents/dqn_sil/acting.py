@@ -11,8 +11,8 @@ from explore_agents.dqn_sil.settings import FIXED, DQNSILSettings
 class ReturnThenExplore(Stateful):
     """Decides, for each env, whether the policy or the Q head acts (after Ecoffet et al. 2021).
 
-    The policy leads an episode to some count of rewards, and the Q head explores from there. Half of
-    the episodes go to the highest count yet. The others stop anywhere on the way, so that an early
+    The policy leads an episode to some count of rewards, and the Q head explores from there. Most
+    episodes go to the highest count yet. The others stop anywhere on the way, so that an early
     choice, such as which door to spend a key on, is made again.
     """
 
@@ -21,7 +21,7 @@ class ReturnThenExplore(Stateful):
     def __init__(self, envs: int, settings: DQNSILSettings, rng: np.random.Generator) -> None:
         self._settings, self._rng = settings, rng
         self.most_rewards = 0
-        self._explore_from, self._delay, self._waited, self._explored = np.zeros((4, envs), np.int64)
+        self._explore_from, self._waited, self._explored = np.zeros((3, envs), np.int64)
         self._allowed, self._practising = np.zeros(envs), np.zeros(envs, bool)
 
     def start(self, first: NumpyArray) -> None:
@@ -32,9 +32,7 @@ class ReturnThenExplore(Stateful):
         if not count:
             return
         targets = np.where(rng.random(count) < FIXED.furthest_share, most, rng.integers(most + 1, size=count))
-        self._explore_from[first] = targets * self._settings.return_first
-        delays = rng.geometric(1 / FIXED.mean_delay, count)
-        self._delay[first] = np.where(targets < most, delays, 0) if self._settings.return_first else 0
+        self._explore_from[first] = targets
         self._waited[first] = self._explored[first] = 0
         # Most episodes explore briefly, and a few for long enough to reach a distant reward.
         multiples = 1 + rng.pareto(FIXED.stall_tail, count)
@@ -45,8 +43,7 @@ class ReturnThenExplore(Stateful):
 
     def on_policy(self, reward_count: NumpyArray) -> NumpyArray:
         """[N]: where the policy acts. With no reward to return to, it has some episodes to itself."""
-        limit = np.where(reward_count < self._explore_from, self._settings.patience, self._delay)
-        returning = (reward_count <= self._explore_from) & (self._waited < limit)
+        returning = (reward_count < self._explore_from) & (self._waited < self._settings.patience)
         return np.asarray(returning if self.most_rewards else self._practising)
 
     def note(
@@ -57,16 +54,14 @@ class ReturnThenExplore(Stateful):
         on_policy: NumpyArray,
         novelty: NumpyArray,
     ) -> None:
-        """Note a step. After half of the Q head's rewards, the policy goes on from where that leaves it."""
+        """Note a step. After a reward of the Q head's, the policy goes on from where that leaves it."""
         self.most_rewards = max(self.most_rewards, int(reward_count.max()))
         # A policy that does not know the way yet must leave the Q head some lives.
         spent = np.where(life_lost & (reward_count < self._explore_from), self._settings.patience // 2, 0)
         self._waited = np.where(rewarded, 0, self._waited + 1 + spent)
         if self.most_rewards:
             self._explored = np.where(rewarded, 0, self._explored + (~on_policy & (novelty < 1)))
-        if self._settings.return_first:
-            to_policy = rewarded & ~on_policy & (self._rng.random(len(rewarded)) < FIXED.handover_share)
-            self._explore_from[to_policy], self._delay[to_policy] = self.most_rewards, 0
+        self._explore_from[rewarded & ~on_policy] = self.most_rewards
 
     @property
     def stalled(self) -> NumpyArray:
@@ -75,31 +70,22 @@ class ReturnThenExplore(Stateful):
 
 
 class HeldActions:
-    """εz-greedy (Dabney et al. 2021): with chance ε, hold a random action for n steps, where P(n) ∝ 1/n².
-
-    Each episode has its own ε, from `epsilon` down to its cube, and a novel observation adds to it.
-    """
+    """εz-greedy (Dabney et al. 2021): with chance ε, hold a random action for n steps, where P(n) ∝ 1/n²."""
 
     def __init__(self, envs: int, actions: int, settings: DQNSILSettings, rng: np.random.Generator) -> None:
         self._actions, self._settings, self._rng = actions, settings, rng
         self._held, self._left = np.zeros((2, envs), np.int64)
-        self._epsilon = np.zeros(envs)
 
     def start(self, first: NumpyArray) -> None:
-        powers = self._rng.uniform(1, FIXED.largest_epsilon_power, first.sum())
-        self._epsilon[first] = self._settings.epsilon**powers
         self._left[first] = 0
 
-    def choose(
-        self, best: NumpyArray, novelty: NumpyArray, idle: NumpyArray, mask: NumpyArray | None = None
-    ) -> NumpyArray:
+    def choose(self, best: NumpyArray, idle: NumpyArray, mask: NumpyArray | None = None) -> NumpyArray:
         """`best`, except where an action is being held. None is begun where `idle`.
 
         An action is let go once `mask` rules it out.
         """
         rng, envs = self._rng, len(best)
-        epsilon = self._epsilon + FIXED.novel_epsilon * np.minimum(novelty / 2, 1) ** 2
-        begins = (self._left == 0) & (rng.random(envs) < epsilon) & ~idle
+        begins = (self._left == 0) & (rng.random(envs) < self._settings.epsilon) & ~idle
         drawn = rng.integers(self._actions, size=envs) if mask is None else draw(mask, rng)
         self._held[begins] = drawn[begins]
         self._left[begins] = np.minimum(rng.zipf(2, envs), self._settings.longest_hold)[begins]

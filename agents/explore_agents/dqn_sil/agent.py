@@ -26,6 +26,7 @@ from explore_agents.dqn_sil import losses
 from explore_agents.dqn_sil.acting import HeldActions, ReturnThenExplore
 from explore_agents.dqn_sil.losses import Scales
 from explore_agents.dqn_sil.networks import Heads, ImitationPolicy, LivesDisplay, Network
+from explore_agents.dqn_sil.rarity import Rarity
 from explore_agents.dqn_sil.replay import Sampler, TargetCache
 from explore_agents.dqn_sil.settings import FIXED, DQNSILSettings
 from explore_agents.networks.encoders import NETWORKS
@@ -111,6 +112,7 @@ class DQNSIL(OffPolicyAgent):
         fields = _FIELDS | mask_fields(self.mask_width, "mask", "next_mask")
         self.replay = ReplayBuffer(blank, size, fields, self.device, Priorities.BYTES_PER_SLOT)
         self.sampler = Sampler(self.replay, self.random)
+        self.rarity = Rarity(self.replay, self.random)
         self.scales = Scales(envs, settings.gamma)
         self._rescores = (
             settings.rescore_bonus and self.bonus is not None and not why_not_rescorable(self.bonus)
@@ -196,19 +198,17 @@ class DQNSIL(OffPolicyAgent):
             with self.timers.phase("bonus"):
                 steps = as_transitions(records, mask, self.replayed, self._first_action)
                 bonus = to_numpy(self.bonus.score(steps)).T
-        novelty = self._novelty_of(bonus, records["life_lost"])
-        self.sampler.set_novelty(batch.slots[mask], novelty[mask])
+        novelty = self._novelty_of(bonus * self.rarity(records["next_obs"]), records["life_lost"])
         counts = np.concatenate([records["rewards_before"][:1], records["reward_count"]])
         heads = self._heads(self.target, self.inputs(batch.states.reshape(counts.size, -1)), counts.ravel())
         extrinsic = self.scales.extrinsic(records["extrinsic"])
         # A routine reward would draw the Q head to the same door every time.
         rare = extrinsic.clip(0) * ~self.sampler.successes.are_routine(records["reward_count"])
-        rewards = self._beta * novelty + self.settings.q_extrinsic_coef * rare, extrinsic
-        self._cache.ring.add(
-            mask,
-            **losses.targets(batch, heads, *rewards, self.settings),
-            **{name: records[name] for name in self._replayed_fields},
-        )
+        q_rewards = self._beta * novelty.clip(max=FIXED.most_novelty) + self.settings.q_extrinsic_coef * rare
+        targets, surprise = losses.targets(batch, heads, q_rewards, extrinsic, self.settings)
+        # Surprise draws replay back along the way to a discovery, one sequence after another.
+        self.sampler.prioritize(batch.slots[mask], (novelty + surprise / FIXED.beta)[mask])
+        self._cache.ring.add(mask, **targets, **{name: records[name] for name in self._replayed_fields})
 
     @torch.enable_grad()
     def update(self) -> None:
@@ -234,6 +234,7 @@ class DQNSIL(OffPolicyAgent):
                 copied.copy_(buffer)
 
     def end_round(self) -> None:
+        self.rarity.resample()
         if self.lives_display is not None:
             for network in (self.model, self.target):
                 network.encoder.hide(0, to_tensor(self.lives_display.pixels(), self.device))
@@ -246,6 +247,7 @@ class DQNSIL(OffPolicyAgent):
         self._first = np.ones(envs, bool)
         self._reward_count = np.zeros(envs, int)
         self._novelty = np.zeros(envs)
+        self.rarity.resample()
         size = FIXED.cached_batches * max(settings.batch_size, settings.sequence_steps)
         self._cache = TargetCache(size, self.replay.frames.width, self.discrete_actions()[0], self.mask_width)
         self._replayed_fields = ("obs", "action", "rewards_before", *mask_fields(self.mask_width, "mask"))
@@ -256,7 +258,7 @@ class DQNSIL(OffPolicyAgent):
         policy = (losses.allowed_logits(heads.logits, mask) / self.settings.temperature).softmax(dim=1)
         q, probabilities = to_numpy(torch.stack([heads.q, policy]))
         q = masked(q, mask)
-        exploring = self._held.choose(choice.greedy(q, self.random), self._novelty, on_policy, mask)
+        exploring = self._held.choose(choice.greedy(q, self.random), on_policy, mask)
         self.logger.add("policy/value", q.max(axis=1))
         return np.where(on_policy, choice.draw(probabilities, self.random), exploring)
 
@@ -283,14 +285,15 @@ class DQNSIL(OffPolicyAgent):
             **fields,
         )
         self.scales.add_reward(extrinsic * valid, self._first)
+        bonus = bonus * self.rarity(next_frames)
         self.scales.add_bonus(bonus[valid & ~step.life_lost])
         self._novelty = self._novelty_of(bonus, step.life_lost)
-        self.sampler.set_novelty(added % self.replay.size, self._novelty[valid])
+        self.sampler.prioritize(added % self.replay.size, self._novelty[valid])
         numbers = np.zeros(len(valid), np.int64)
         numbers[valid] = added
         self.sampler.successes.add(numbers, reward * valid, count, step.done | step.life_lost | ~valid)
         self.sampler.successes.end_episodes(step.done | ~valid, self.replay.ring.start)
-        self.logger.add("bonus/novelty", self._novelty[valid])
+        self.logger.add("bonus/novelty", self._novelty[valid].clip(max=FIXED.most_novelty))
 
     def _observe(self, step: Step, frames: NumpyArray, next_frames: NumpyArray) -> NumpyArray:
         """The raw bonus of a step, [N]."""
@@ -312,7 +315,7 @@ class DQNSIL(OffPolicyAgent):
         return FIXED.beta if chosen is None else chosen
 
     def _novelty_of(self, bonus: NumpyArray, life_lost: NumpyArray) -> NumpyArray:
-        """Novelty also sets priorities and ε, so a coefficient of 0 has to switch it off here."""
+        """Novelty also sets priorities, so a coefficient of 0 has to switch it off here."""
         return np.asarray(self.scales.novelty(bonus) * (~life_lost & (self._beta != 0)))
 
     def _heads(self, network: Network, inputs: list[torch.Tensor], reward_count: NumpyArray) -> Heads:

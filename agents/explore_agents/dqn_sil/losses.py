@@ -22,28 +22,31 @@ def targets(
     q_rewards: NumpyArray,
     extrinsic: NumpyArray,
     settings: DQNSILSettings,
-) -> dict[str, NumpyArray]:
-    """What each step teaches, [L, B] by name. `heads` are the target network's, for `batch.states`."""
+) -> tuple[dict[str, NumpyArray], NumpyArray]:
+    """What each step teaches, [L, B] by name, and how far its return beat what the Q head expected.
+
+    `heads` are the target network's, for `batch.states`.
+    """
     records, mask = batch.records, batch.mask
     goes_on = np.append(mask[1:], mask[:1], axis=0)  # the last row is not used
-    traces = settings.worse_lambda * goes_on, settings.better_lambda * goes_on
+    traces = settings.td_lambda * goes_on
     q, values = (to_numpy(head.unflatten(0, (len(mask) + 1, -1))) for head in (heads.q, heads.value))
 
-    # Exploring stops at a lost life, or dying would be a cheap way to new frames.
-    discounts = settings.bonus_gamma * ~(records["terminated"] | records["life_lost"])
+    # Were a lost life to end this return, the Q head would keep to safe rooms for what little they still pay.
+    discounts = settings.bonus_gamma * ~records["terminated"]
     has_masks = "mask" in (records.dtype.names or ())
     allowed = np.concatenate([records["mask"][:1], records["next_mask"]]) if has_masks else None
     best = masked(q, allowed).max(axis=2)
     own = np.take_along_axis(q[:-1], records["action"][..., None], axis=2)[..., 0]
-    q_returns = lambda_returns(q_rewards, discounts, best[1:], *traces)
+    q_returns = lambda_returns(q_rewards, discounts, best[1:], traces)
 
     discounts = settings.gamma * ~records["terminated"] * settings.life_discount ** records["life_lost"]
     policy = improved_policy(heads, None if allowed is None else allowed.reshape(len(heads.q), -1))
     return {
         "q": advantage_learning(q_returns, best[:-1], own, settings.advantage_learning),
-        "value": lambda_returns(extrinsic, discounts, values[1:], *traces),
+        "value": lambda_returns(extrinsic, discounts, values[1:], traces),
         "policy": to_numpy(policy).reshape(q.shape)[:-1],
-    }
+    }, (q_returns - best[:-1]).clip(0)
 
 
 def improved_policy(heads: Heads, mask: NumpyArray | None) -> torch.Tensor:
@@ -80,8 +83,7 @@ def loss(
     policy = nn.functional.cross_entropy(logits[:uniform], column("policy"))
     imitation = heads.q.new_zeros(())
     if len(rows) > uniform:
-        allowed = None if mask is None else mask[uniform:]
-        imitation = _smoothed_cross_entropy(logits[uniform:], action[uniform:, 0], allowed)
+        imitation = nn.functional.cross_entropy(logits[uniform:], action[uniform:, 0])
     total = (
         FIXED.q_weight * q / (column("q").var(correction=0) + FIXED.q_variance_floor)
         + FIXED.value_weight * value
@@ -96,22 +98,12 @@ def allowed_logits(logits: torch.Tensor, mask: NumpyArray | None) -> torch.Tenso
     return logits if mask is None else logits.masked_fill(to_tensor(~mask, logits.device), -1e9)
 
 
-def _smoothed_cross_entropy(
-    logits: torch.Tensor, action: torch.Tensor, mask: NumpyArray | None
-) -> torch.Tensor:
-    if mask is None:
-        return nn.functional.cross_entropy(logits, action, label_smoothing=FIXED.smoothing)
-    allowed = to_tensor((mask / mask.sum(axis=1, keepdims=True)).astype(np.float32), logits.device)
-    one_hot = nn.functional.one_hot(action, mask.shape[1]).float()
-    return nn.functional.cross_entropy(logits, one_hot.lerp(allowed, FIXED.smoothing))
-
-
 def novelty(bonus: NumpyArray, mean: float, mean_size: float) -> NumpyArray:
-    """How far a bonus is above the recent mean, in units of its mean size: clip((b − b̄)/mean|b|, 0, 10).
+    """How far a bonus is above the recent mean, in units of its mean size: max((b − b̄)/mean|b|, 0).
 
     Known places then give nothing, so there is no gain in merely staying alive among them.
     """
-    return np.asarray(((bonus - mean) / max(mean_size, 1e-30)).clip(0, FIXED.most_novelty))
+    return np.asarray(((bonus - mean) / max(mean_size, 1e-30)).clip(0))
 
 
 def advantage_learning(returns: NumpyArray, best: NumpyArray, own: NumpyArray, alpha: float) -> NumpyArray:

@@ -1,4 +1,4 @@
-"""Which steps of replay are learned from: new ones, novel ones, and those that led to a reward."""
+"""Which steps of replay are learned from: novel or surprising ones, and those that led to a reward."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ from explore_agents.replay.priorities import Priorities
 
 
 class Sampler(Stateful):
-    """A quarter of the sequences are new, three eighths led to a reward, and the rest pass through novel steps."""
+    """Three eighths of the sequences led to a reward, and the rest pass through steps of high priority."""
 
     stateful = ("priorities", "successes")
 
@@ -32,19 +32,15 @@ class Sampler(Stateful):
         self.priorities[slots] = np.where(held, np.maximum(self.priorities[slots], FIXED.least_priority), 0)
         self.successes.forget_from(replay.ring.end)
 
-    def set_novelty(self, slots: NumpyArray, novelty: NumpyArray) -> None:
-        self.priorities[slots] = novelty + FIXED.least_priority
+    def prioritize(self, slots: NumpyArray, priorities: NumpyArray) -> None:
+        self.priorities[slots] = priorities.clip(max=1e6) + FIXED.least_priority  # their sum must stay finite
 
     def draw(self, count: int, length: int) -> Sequences:
         replay, rng = self._replay, self._rng
-        start, end = replay.ring.start, replay.ring.end
         steps = replay.numbers(self.priorities.draw(count, rng))
         back = rng.integers(length, size=count)
-        for row, kind in enumerate((np.arange(count) + rng.random()) / count):
-            if kind < FIXED.new_share:
-                steps[row] = rng.integers(max(start, end - FIXED.new_actions), end)
-            elif kind < FIXED.new_share + FIXED.successful_share and len(success := self.successful(1)):
-                steps[row] = success[0]
+        successes = self.successful(int(FIXED.successful_share * count + rng.random()))
+        steps[: len(successes)] = successes
         return replay.sequences(replay.whole(replay.earlier(steps, back), rng), length)
 
     def successful(self, count: int) -> NumpyArray:

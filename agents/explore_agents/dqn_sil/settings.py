@@ -17,15 +17,14 @@ class DQNSILSettings(OffPolicySettings):
     sequence_steps: _Steps = 32
     max_grad_norm: Positive | None = 10.0
     hide_lives: bool = True
-    worse_lambda: Share = 0.5
-    better_lambda: Share = 0.9
+    td_lambda: Share = 0.8
 
     # The Q head
-    bonus_gamma: Share = 0.98
+    bonus_gamma: Share = 0.99
     advantage_learning: Share = 0.8
     q_extrinsic_coef: Weight = 0.5
     rescore_bonus: bool = True
-    epsilon: Share = 0.2
+    epsilon: Share = 0.05
     longest_hold: _Steps = 12
 
     # The policy
@@ -35,7 +34,6 @@ class DQNSILSettings(OffPolicySettings):
     temperature: Positive = 0.8
 
     # Which of them acts
-    return_first: bool = True
     patience: Count = 200
     stall_steps: Count | None
 
@@ -48,20 +46,17 @@ class Fixed:
     beta: float = 0.01  # the default coefficient of novelty
     # Acting
     practice_share: float = 0.25  # of envs, which the policy has to itself before the first reward
-    furthest_share: float = 0.5  # of episodes, which return to the highest count of rewards yet
-    mean_delay: int = 25  # actions that the policy goes on for after a reward that is not the last
-    handover_share: float = 0.5  # of the Q head's rewards, after which the policy acts again
+    furthest_share: float = 0.8  # of episodes, which return to the highest count of rewards yet
     stall_tail: float = 1.5  # the Pareto index of how long an episode may explore in vain
-    largest_epsilon_power: float = 3.0  # an episode's ε is `epsilon` to a power from 1 to this
-    novel_epsilon: float = 0.15  # added to ε in a novel observation
     # Novelty
     mean_over: int = 5000  # actions in the recent mean of the bonus
     most_novelty: float = 10.0
-    least_priority: float = 0.02
+    rarity_sample: int = 512  # frames
+    rarity_bandwidth: float = 0.04  # of their mean squared distance. At 0.25, rooms of one colour merge
+    rarity_power: float = 0.75
     # Replay
-    new_actions: int = 2048  # count as new
-    new_share: float = 1 / 4  # of sequences
-    successful_share: float = 3 / 8  # of sequences. The rest are drawn by novelty
+    least_priority: float = 0.02
+    successful_share: float = 3 / 8  # of sequences. The rest are drawn by priority
     latest_kept: int = 48  # successes of each kind. A reward that has been had so often is routine
     best_kept: int = 16  # successes of each kind, by what their episodes earned
     longest_success: int = 400  # actions
@@ -74,7 +69,6 @@ class Fixed:
     large_advantage: float = 0.15  # as a share of the state's value
     negligible_return: float = 0.005  # as a share of the largest
     logit_decay: float = 0.05  # so that the policy is random where no action is better
-    smoothing: float = 0.03  # a policy that imitates itself would otherwise end up standing still for good
     q_weight: float = 3.0  # this and the next two give each head about the same pull on the shared encoder
     value_weight: float = 100.0
     count_weight: float = 0.3
