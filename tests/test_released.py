@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -13,6 +14,8 @@ import explore
 import explore_agents
 from explore.bonuses.registry import BONUSES
 from explore.spaces.codec import READING
+from explore_agents.core.checkpoint import INTRINSIC_KEY
+from explore_agents.migrations import load_checkpoint
 from explore_agents.runs.sweep_plan import add_to_manifest, load_sweep
 from tests import released
 
@@ -73,7 +76,36 @@ def test_a_run_predicts_scores_and_goes_on_as_it_did(version, name, files, tmp_p
     results = released.run_results(name, shutil.copytree(files / "runs" / name, tmp_path / "run"))
     assert results.keys() == EXPECTED[version]["runs"][name].keys()
     for what, expected in EXPECTED[version]["runs"][name].items():
-        assert_allclose(results[what], expected, rtol=1e-3, atol=1e-5, err_msg=what)
+        if name != "dqn-sil" or not what.startswith("resumed"):  # it explores by today's rules
+            assert_allclose(results[what], expected, rtol=1e-3, atol=1e-5, err_msg=what)
+
+
+@pytest.mark.parametrize("version", [version for version, name in cases("runs") if name == "dqn-sil"])
+def test_dqn_sil_goes_on_with_all_that_it_had_learned(version, files):
+    run = files / "runs/dqn-sil"
+    saved = load_checkpoint(max(run.glob("checkpoints/*.pt")))
+    agent = explore_agents.DQNSIL.load(
+        run, gymnasium.vector.SyncVectorEnv([lambda: released.Script("bounded")] * 2)
+    )
+    assert len(agent.replay) == saved["logs"]["steps"]["end"] == 48
+    state = agent.state_dict()
+    # Before format 4, a bonus's state has another layout, which loading fills in.
+    for part in (
+        "model",
+        "target",
+        "optimiser",
+        "scales",
+        "turns",
+        "sampler",
+        *[INTRINSIC_KEY] * (version > 3),
+    ):
+        np.testing.assert_equal(plain(state[part]), plain(saved["state"][part]), err_msg=part)
+
+
+def plain(state):
+    if isinstance(state, dict):
+        return {key: plain(value) for key, value in state.items() if key != "identity"}  # it names the format
+    return [*map(plain, state)] if isinstance(state, list | tuple) else np.asarray(state)
 
 
 @each_version
