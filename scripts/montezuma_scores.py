@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-MILLIONS = (0.5, 1)
+MILLIONS = (0.5, 1, 2, 4)
 STYLES = {"`cts`": ("DQN-SIL with CTS, each seed", "C0"), "none": ("With no bonus, each seed", "C3")}
 # Means over seeds, from the scores in github.com/danijar/dreamerv3 and github.com/google/dopamine.
 PUBLISHED = {"DreamerV3, best release": {1: 233, 4: 2484, 10: 2514}, "Rainbow": {1: 0, 4: 3, 10: 500}}

@@ -114,7 +114,8 @@ def test_agents_in_bf16_learn_nearly_what_they_do_in_fp32(agent_class, bf16):
         else {}
     )
     half, full = (
-        agent_class(Idle(STACK, reward=1.0), precision=kind, **own).learn(16) for kind in ("bf16", "fp32")
+        agent_class(Idle(STACK, length=99, reward=1.0), precision=kind, **own).learn(16)
+        for kind in ("bf16", "fp32")
     )
     losses = [agent.logger.latest["loss/q" if agent_class is DQN else "loss/value"] for agent in (half, full)]
     assert losses[0] != losses[1]
