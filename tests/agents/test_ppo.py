@@ -14,6 +14,7 @@ from explore_agents import PPO
 from explore_agents.core.environments import make_vector_env
 from explore_agents.ppo.actor import acting_function
 from explore_agents.ppo.networks import EXTRINSIC, INTRINSIC
+from explore_agents.ppo.offset import RewardOffset
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, Chain, Constant, Idle
 
 
@@ -186,3 +187,13 @@ def test_the_offset_of_rewards_is_saved_and_ends_with_an_episode_of_another_leng
         agent = PPO.load(tmp_path / "agent.pt", vector(functools.partial(Chain, start=start)))
         agent.collect(until=80)
         assert agent.reward_offset.centred(np.array([5.0]), np.array([True])) == [reward]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "offset"), [([-9, 2, 3, 4, 50], 2), ([9, -2, -3, -4, -50], -2), ([-9, -1, 3, 4, 50], 0)]
+)
+def test_the_offset_is_the_least_that_puts_zero_between_the_quartiles(rewards, offset):
+    centring, ended = RewardOffset(1, is_used=True), np.ones(1, bool)
+    centring.add(ended, ended, ended)
+    rewards = np.array([*rewards, 1000.0])
+    np.testing.assert_array_equal(centring.centred(rewards, np.arange(6) < 5), rewards - offset)

@@ -52,7 +52,7 @@ class Fixed:
     mean_over: int = 5000  # actions in the recent mean of the bonus
     most_novelty: float = 10.0
     rarity_sample: int = 512  # frames
-    rarity_bandwidth: float = 0.04  # of their mean squared distance. At 0.25, rooms of one colour merge
+    rarity_bandwidth: float = 0.04  # of their mean squared distance
     rarity_power: float = 0.75
     # Replay
     least_priority: float = 0.02
