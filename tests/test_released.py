@@ -19,7 +19,7 @@ from explore_agents.migrations import load_checkpoint
 from explore_agents.runs.sweep_plan import add_to_manifest, load_sweep
 from tests import released
 
-ARCHIVES = {version: Path(__file__).parent / f"data/0.{version}.0.zip" for version in range(1, 7)}
+ARCHIVES = {version: Path(__file__).parent / f"data/0.{version}.0.zip" for version in range(1, 8)}
 EXPECTED = {
     version: json.loads(zipfile.Path(path, "expected.json").read_text()) for version, path in ARCHIVES.items()
 }
@@ -45,7 +45,7 @@ def files(unpacked, version):
 
 @pytest.mark.parametrize(
     ("version", "bonuses", "agents"),
-    [(1, 17, 11), (2, 20, 12), (3, 18, 12), (4, 20, 12), (5, 20, 12), (6, 20, 12)],
+    [(1, 17, 11), (2, 20, 12), (3, 18, 12), (4, 20, 12), (5, 20, 12), (6, 20, 12), (7, 20, 12)],
 )
 def test_every_bonus_and_agent_of_the_release_is_pinned(version, bonuses, agents):
     assert len({released.BONUSES[case][0] for case in EXPECTED[version]["bonuses"]} & set(BONUSES)) == bonuses
