@@ -60,23 +60,38 @@ class LosesALife(Chain):
 
 
 @pytest.mark.parametrize(
-    ("env", "q", "value"),
+    ("env", "spare_lives", "q", "value"),
     [
-        (Chain(), [5.25, 4.5, 3], [1.75, 1.5, 1]),
-        (Chain(truncate=True), [6.25, 6.5, 7], [2.25, 2.5, 3]),
-        (LosesALife(), [5.25, 4.5, 3], [1.5625, 1.125, 1]),
+        (Chain(), False, [5.25, 4.5, 3], [1.75, 1.5, 1]),
+        (Chain(truncate=True), False, [6.25, 6.5, 7], [2.25, 2.5, 3]),
+        (LosesALife(), False, [4.6875, 3.375, 3], [1.5625, 1.125, 1]),
+        (LosesALife(), True, [5.25, 4.5, 3], [1.5625, 1.125, 1]),
     ],
 )
-def test_targets_bootstrap_at_a_time_limit_and_a_lost_life_discounts_only_the_value(env, q, value):
+def test_targets_bootstrap_at_a_time_limit_and_are_discounted_at_a_lost_life(env, spare_lives, q, value):
     discounts = {"gamma": 0.5, "bonus_gamma": 0.5, "life_discount": 0.25, "td_lambda": 1}
     agent = DQNSIL(env, learning_starts=NEVER, **discounts).learn(3)
     batch, ones = agent.replay.sequences(np.array([0]), 3), np.ones((3, 1))
     heads = Heads(
         torch.tensor([4.0, 4, 4, 8]).repeat(2, 1).T, torch.full((4,), 4.0), *torch.zeros(2, 4, 2), None
     )
-    targets, surprise = losses.targets(batch, heads, 3 * ones, ones, agent.settings)
+    targets, surprise = losses.targets(
+        batch, heads, 3 * ones, ones, np.full((3, 1), spare_lives), agent.settings
+    )
     assert (targets["q"][:, 0].tolist(), targets["value"][:, 0].tolist()) == (q, value)
     assert surprise[:, 0].tolist() == [max(each - 4, 0) for each in q]
+
+
+@pytest.mark.parametrize(
+    ("episodes", "most_rewards", "spare"), [(47, 2, False), (48, 2, True), (48, 3, False)]
+)
+def test_lives_are_spare_only_after_the_furthest_reward_once_that_is_routine(episodes, most_rewards, spare):
+    agent = DQNSIL(LosesALife(), learning_starts=NEVER, q_extrinsic_coef=0, td_lambda=0).learn(3 * episodes)
+    agent.who_acts.most_rewards = most_rewards  # the life is lost with the second reward
+    agent.target.head.bias.data.fill_(10)
+    agent.add_targets(agent.replay.sequences(np.array([0]), 3))
+    kept, lost, _ = agent._cache.ring.records["q"][:3]
+    assert lost / kept == pytest.approx(1 if spare else 0.5)
 
 
 def test_a_rare_reward_is_replayed_as_often_as_a_common_one():

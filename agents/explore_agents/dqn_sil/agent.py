@@ -203,9 +203,12 @@ class DQNSIL(OffPolicyAgent):
         heads = self._heads(self.target, self.inputs(batch.states.reshape(counts.size, -1)), counts.ravel())
         extrinsic = self.scales.extrinsic(records["extrinsic"])
         # A routine reward would draw the Q head to the same door every time.
-        rare = extrinsic.clip(0) * ~self.sampler.successes.are_routine(records["reward_count"])
+        routine = self.sampler.successes.are_routine(records["reward_count"])
+        rare = extrinsic.clip(0) * ~routine
         q_rewards = self._beta * novelty.clip(max=FIXED.most_novelty) + self.settings.q_extrinsic_coef * rare
-        targets, surprise = losses.targets(batch, heads, q_rewards, extrinsic, self.settings)
+        # Once the furthest reward is routine, only risk finds more: safe rooms would hold a careful Q head.
+        spare_lives = routine & (records["reward_count"] >= self.who_acts.most_rewards)
+        targets, surprise = losses.targets(batch, heads, q_rewards, extrinsic, spare_lives, self.settings)
         # Surprise draws replay back along the way to a discovery, one sequence after another.
         self.sampler.prioritize(batch.slots[mask], (novelty + surprise / FIXED.beta)[mask])
         self._cache.ring.add(mask, **targets, **{name: records[name] for name in self._replayed_fields})

@@ -21,30 +21,30 @@ def targets(
     heads: Heads,
     q_rewards: NumpyArray,
     extrinsic: NumpyArray,
+    spare_lives: NumpyArray,
     settings: DQNSILSettings,
 ) -> tuple[dict[str, NumpyArray], NumpyArray]:
     """What each step teaches, [L, B] by name, and how far its return beat what the Q head expected.
 
-    `heads` are the target network's, for `batch.states`.
+    `heads` are the target network's, for `batch.states`. Where `spare_lives`, the Q head does not mind losing one.
     """
     records, mask = batch.records, batch.mask
     goes_on = np.append(mask[1:], mask[:1], axis=0)  # the last row is not used
     traces = settings.td_lambda * goes_on
     q, values = (to_numpy(head.unflatten(0, (len(mask) + 1, -1))) for head in (heads.q, heads.value))
 
-    # Were a lost life to end this return, the Q head would keep to safe rooms for what little they still pay.
-    discounts = settings.bonus_gamma * ~records["terminated"]
+    survival = ~records["terminated"] * settings.life_discount ** records["life_lost"]
+    discounts = settings.bonus_gamma * np.where(spare_lives, ~records["terminated"], survival)
     has_masks = "mask" in (records.dtype.names or ())
     allowed = np.concatenate([records["mask"][:1], records["next_mask"]]) if has_masks else None
     best = masked(q, allowed).max(axis=2)
     own = np.take_along_axis(q[:-1], records["action"][..., None], axis=2)[..., 0]
     q_returns = lambda_returns(q_rewards, discounts, best[1:], traces)
 
-    discounts = settings.gamma * ~records["terminated"] * settings.life_discount ** records["life_lost"]
     policy = improved_policy(heads, None if allowed is None else allowed.reshape(len(heads.q), -1))
     return {
         "q": advantage_learning(q_returns, best[:-1], own, settings.advantage_learning),
-        "value": lambda_returns(extrinsic, discounts, values[1:], traces),
+        "value": lambda_returns(extrinsic, settings.gamma * survival, values[1:], traces),
         "policy": to_numpy(policy).reshape(q.shape)[:-1],
     }, (q_returns - best[:-1]).clip(0)
 
