@@ -17,7 +17,7 @@ PUBLISHED = {"DreamerV3, best release": {1: 233, 4: 2484, 10: 2514}, "Rainbow": 
 
 def seeds():
     """Each row's bonus, and its score by millions of steps."""
-    text = (DOCS / "results.md").read_text("utf-8").partition("\n## DQN-SIL\n")[2]
+    text = (DOCS / "results.md").read_text("utf-8").partition("\n## DQN-SIL\n")[2].partition("\n##")[0]
     for bonus, cells in re.findall(r"^\| (`cts`|none) \| \d[^|]* \|(.*)\|$", text, re.MULTILINE):
         scores = zip(MILLIONS, cells.split("|"), strict=False)
         yield bonus, {steps: float(cell.replace(",", "")) for steps, cell in scores if cell.strip()}
