@@ -402,14 +402,15 @@ def test_counts_solve_a_deep_sea_that_held_random_actions_do_not(bonus, solved):
 
 
 class Rooms(Idle):
-    """Each episode shows a dark room for 9 steps and a bright one for 1, with a dot that is never in the same place."""
+    """Each step shows a room of the next brightness, with a dot that is never in the same place."""
 
-    def __init__(self):
-        super().__init__(spaces.Box(0, 255, (42, 42), np.uint8), length=10)
+    def __init__(self, brightness=(50,) * 4 + (200,) + (50,) * 5):
+        super().__init__(spaces.Box(0, 255, (42, 42), np.uint8), length=len(brightness))
+        self.brightness = brightness
 
     def step(self, action):
         _, *rest = super().step(action)
-        frame = np.full((42, 42), 200 if self.time == 5 else 50, np.uint8)
+        frame = np.full((42, 42), self.brightness[self.time - 1], np.uint8)
         frame[tuple(self.np_random.integers(42, size=2))] = 255
         return frame, *rest
 
@@ -423,6 +424,15 @@ def test_a_room_is_as_rare_as_its_share_of_replay_says(tmp_path):
     agent.learn(1000)
     priorities = agent.sampler.priorities[np.arange(1990, 2000)]
     assert np.flatnonzero(priorities > 1).tolist() == [4]  # though the bonus is the same everywhere
+
+
+def test_a_room_is_less_rare_for_looking_like_a_common_one():
+    brightness = np.array([50] * 5 + [75] + [200] * 4)
+    agent = DQNSIL(Rooms(brightness), Constant, learning_starts=NEVER, replay_size=2000).learn(1000)
+    squares = (brightness[:, None] - brightness) ** 2
+    shares = np.exp(-squares / (0.04 * squares.mean())).mean(axis=1)
+    assert shares[5] == pytest.approx(0.21, abs=0.01)  # twice the room's own share
+    np.testing.assert_allclose(agent.rarity(agent.replay.records["next_obs"][:10]), shares**-0.75, rtol=0.15)
 
 
 def test_replay_goes_back_to_where_a_return_was_a_surprise():
