@@ -153,6 +153,20 @@ def test_a_short_way_is_imitated_through_a_lost_life_and_a_long_one_after_it(bef
     assert (distances[first].max(), distances[~first].max()) == (length - 1, 9)
 
 
+class RewardsAtTheEnd(Idle):
+    def step(self, action):
+        obs, _, terminated, *rest = super().step(action)
+        return obs, float(terminated), terminated, *rest
+
+
+@pytest.mark.parametrize(("length", "imitated"), [(200, 200), (201, 1), (230, 30)])
+def test_the_actions_of_a_policy_that_ran_out_of_patience_are_not_imitated(length, imitated):
+    agent = DQNSIL(RewardsAtTheEnd(length=length), patience=200, learning_starts=NEVER).learn(5 * length)
+    tried = agent.replay.records["on_policy"][: 5 * length].reshape(5, length).sum(axis=1)
+    kept = [steps for _, steps, _ in agent.sampler.successes.latest[1, 1]]
+    assert set(zip(tried, kept, strict=True)) == {(0, length), (200, imitated)}
+
+
 class TwoDoors(gymnasium.Env):
     """Action 0 opens a near door, and 1 leads to a far one. Both pay 1, and the far one has more behind it."""
 

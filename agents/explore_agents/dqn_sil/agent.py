@@ -294,7 +294,10 @@ class DQNSIL(OffPolicyAgent):
         self.sampler.prioritize(added % self.replay.size, self._novelty[valid])
         numbers = np.zeros(len(valid), np.int64)
         numbers[valid] = added
-        self.sampler.successes.add(numbers, reward * valid, count, step.done | step.life_lost | ~valid)
+        # A policy that imitated the steps in which it got nowhere would learn to wait for the Q head.
+        gave_up = fields["on_policy"] & ~self.who_acts.on_policy(count)
+        cut = step.done | step.life_lost | gave_up | ~valid
+        self.sampler.successes.add(numbers, reward * valid, count, cut)
         self.sampler.successes.end_episodes(step.done | ~valid, self.replay.ring.start)
         self.logger.add("bonus/novelty", self._novelty[valid].clip(max=FIXED.most_novelty))
 

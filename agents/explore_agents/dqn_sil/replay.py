@@ -56,7 +56,7 @@ _Trajectory: TypeAlias = tuple[int, int, int]
 
 
 def _trajectory(end: int, length: int, before: int) -> _Trajectory:
-    """A short one is kept whole, lost lives included, and a long one from the last lost life.
+    """A short one is kept whole, lost lives included, and a long one from its last failure.
 
     A death can change the game, as by removing an enemy. A policy that was shown only what follows it
     would not know how to begin.
@@ -65,7 +65,7 @@ def _trajectory(end: int, length: int, before: int) -> _Trajectory:
 
 
 class Successes(Stateful):
-    """Trajectories that ended in a reward, each from the reward or a lost life before it.
+    """Trajectories that ended in a reward, each from the reward or the failure before it.
 
     Every kind of reward is drawn equally often, so one that was found once is replayed as much as one
     that every game gets. Half of a kind's draws are from its latest trajectories, and half from those whose
@@ -90,7 +90,7 @@ class Successes(Stateful):
         self._episodes = [{} for _ in self._episodes]
 
     def add(self, numbers: NumpyArray, reward: NumpyArray, count: NumpyArray, cut: NumpyArray) -> None:
-        """Note a step of every env. `cut` marks those that lost a life or ended an episode."""
+        """Note a step of every env. `cut` marks those that ended an episode, lost a life or ran out of patience."""
         self._lengths = np.minimum(self._lengths + 1, FIXED.longest_success)
         for env in np.flatnonzero(reward > 0):
             kind = min(int(count[env]), FIXED.reward_counts), math.frexp(reward[env])[1]
