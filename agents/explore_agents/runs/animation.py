@@ -79,5 +79,5 @@ def _write_mp4(file: BinaryIO, frames: Iterator[Image.Image], milliseconds: int)
         for frame in frames:
             if not stream.codec_context.is_open:
                 stream.width, stream.height, stream.pix_fmt = *frame.size, "yuv420p"
-            video.mux(stream.encode(av.VideoFrame.from_image(frame)))  # type: ignore[no-untyped-call]
+            video.mux(stream.encode(av.VideoFrame.from_image(frame)))
         video.mux(stream.encode())
