@@ -392,6 +392,15 @@ def test_a_game_that_has_scored_and_then_stalled_is_truncated(reward):
     assert not records["terminated"].any()
 
 
+def test_a_reward_that_comes_long_after_the_policy_ran_out_of_patience_is_still_waited_for():
+    env = vector(lambda: RewardsAtTheEnd(length=50))
+    agent = DQNSIL(env, patience=5, stall_steps=2, learning_starts=NEVER).learn(2000)
+    records = agent.replay.records[:2000][:: env.num_envs]
+    episodes = np.split(records, np.flatnonzero(records["done"]) + 1)[1:-1]
+    assert {len(episode) for episode in episodes if episode["on_policy"].any()} == {50}
+    assert min(map(len, episodes)) < 50  # one that was to explore from the start
+
+
 @pytest.mark.parametrize(
     ("env", "arguments", "message"),
     [

@@ -60,7 +60,9 @@ class ReturnThenExplore(Stateful):
         spent = np.where(life_lost & (reward_count < self._explore_from), self._settings.patience // 2, 0)
         self._waited = np.where(rewarded, 0, self._waited + 1 + spent)
         if self.most_rewards:
-            self._explored = np.where(rewarded, 0, self._explored + (~on_policy & (novelty < 1)))
+            # An episode that has yet to return has not stalled: a known reward may just take long to come.
+            returned = reward_count >= self._explore_from
+            self._explored = np.where(rewarded, 0, self._explored + (returned & (novelty < 1)))
         self._explore_from[rewarded & ~on_policy] = self.most_rewards
 
     @property
