@@ -161,10 +161,10 @@ class RewardsAtTheEnd(Idle):
 
 @pytest.mark.parametrize(("length", "imitated"), [(200, 200), (201, 1), (230, 30)])
 def test_the_actions_of_a_policy_that_ran_out_of_patience_are_not_imitated(length, imitated):
-    agent = DQNSIL(RewardsAtTheEnd(length=length), patience=200, learning_starts=NEVER).learn(5 * length)
-    tried = agent.replay.records["on_policy"][: 5 * length].reshape(5, length).sum(axis=1)
+    agent = DQNSIL(RewardsAtTheEnd(length=length), patience=200, learning_starts=NEVER).learn(20 * length)
+    tried = agent.replay.records["on_policy"][: 20 * length].reshape(20, length).sum(axis=1)
     kept = [steps for _, steps, _ in agent.sampler.successes.latest[1, 1]]
-    assert set(zip(tried, kept, strict=True)) == {(0, length), (200, imitated)}
+    assert set(zip(tried, kept, strict=True)) == {(0, length), (200, imitated), (length, length)}
 
 
 class TwoDoors(gymnasium.Env):
@@ -226,7 +226,8 @@ def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
     np.testing.assert_allclose(shares, [0.95, 0.9, 0.85, 0], atol=0.03)
     for _ in range(2):
         turns.note(np.zeros(envs), ~everywhere, ~everywhere, everywhere, np.zeros(envs))
-    assert not turns.on_policy(np.zeros(envs)).any()
+    practising, others = np.split(turns.on_policy(np.zeros(envs)), [envs // 4])
+    assert (practising.mean(), others.mean()) == (pytest.approx(0.95, abs=0.03), 0)
     turns.note(np.ones(envs), everywhere, ~everywhere, ~everywhere, np.zeros(envs))
     assert turns.on_policy(np.full(envs, 2)).all()  # a reward of the Q head's hands over to the policy
 
@@ -392,13 +393,13 @@ def test_a_game_that_has_scored_and_then_stalled_is_truncated(reward):
     assert not records["terminated"].any()
 
 
-def test_a_reward_that_comes_long_after_the_policy_ran_out_of_patience_is_still_waited_for():
+def test_a_quarter_of_the_envs_wait_for_a_reward_that_comes_long_after_patience_runs_out():
     env = vector(lambda: RewardsAtTheEnd(length=50))
-    agent = DQNSIL(env, patience=5, stall_steps=2, learning_starts=NEVER).learn(2000)
-    records = agent.replay.records[:2000][:: env.num_envs]
-    episodes = np.split(records, np.flatnonzero(records["done"]) + 1)[1:-1]
-    assert {len(episode) for episode in episodes if episode["on_policy"].any()} == {50}
-    assert min(map(len, episodes)) < 50  # one that was to explore from the start
+    agent = DQNSIL(env, patience=5, stall_steps=2, learning_starts=NEVER).learn(4000)
+    later = agent.replay.records[:4000].reshape(-1, 4)[50:]
+    played_to_the_reward = (later["on_policy"] & later["terminated"]).sum(axis=0)
+    assert played_to_the_reward[0] > 15
+    assert not played_to_the_reward[1:].any()
 
 
 @pytest.mark.parametrize(

@@ -42,8 +42,9 @@ class ReturnThenExplore(Stateful):
         self._practising[first] = rng.random(count) < chances
 
     def on_policy(self, reward_count: NumpyArray) -> NumpyArray:
-        """[N]: where the policy acts. With no reward to return to, it has some episodes to itself."""
-        returning = (reward_count < self._explore_from) & (self._waited < self._settings.patience)
+        """[N]: where the policy acts. It is evaluated without help, so it practises some episodes without."""
+        trying = self._practising | (self._waited < self._settings.patience)
+        returning = (reward_count < self._explore_from) & trying
         return np.asarray(returning if self.most_rewards else self._practising)
 
     def note(
@@ -60,9 +61,7 @@ class ReturnThenExplore(Stateful):
         spent = np.where(life_lost & (reward_count < self._explore_from), self._settings.patience // 2, 0)
         self._waited = np.where(rewarded, 0, self._waited + 1 + spent)
         if self.most_rewards:
-            # An episode that has yet to return has not stalled: a known reward may just take long to come.
-            returned = reward_count >= self._explore_from
-            self._explored = np.where(rewarded, 0, self._explored + (returned & (novelty < 1)))
+            self._explored = np.where(rewarded, 0, self._explored + (~on_policy & (novelty < 1)))
         self._explore_from[rewarded & ~on_policy] = self.most_rewards
 
     @property

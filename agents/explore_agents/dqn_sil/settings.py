@@ -45,7 +45,7 @@ class Fixed:
     reward_counts: int = 12  # the counts of rewards in an episode that the heads tell apart
     beta: float = 0.01  # the default coefficient of novelty
     # Acting
-    practice_share: float = 0.25  # of envs, which the policy has to itself before the first reward
+    practice_share: float = 0.25  # of envs, in which the policy never runs out of patience
     furthest_share: float = 0.8  # of episodes, which return to the highest count of rewards yet
     stall_tail: float = 1.5  # the Pareto index of how long an episode may explore in vain
     # Novelty
