@@ -212,6 +212,78 @@ def test_the_display_of_lives_is_found_and_nothing_else():
     assert display.pixels().tolist() == [[True, True, False, False]]
 
 
+class Scene(gymnasium.Env):
+    """A still picture, but for a display of lives. As on Atari, an episode's first stack is padded with zeros."""
+
+    observation_space, action_space = spaces.Box(0, 255, (4, 42, 42), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.stack = 0, np.zeros((4, 42, 42), np.uint8)
+        return self.look()
+
+    def step(self, action):
+        self.time += 1
+        obs, info = self.look()
+        return obs, 0.0, self.time == 19, False, info
+
+    def look(self):
+        lives = 2 - self.time // 10
+        frame = np.full((1, 42, 42), 128, np.uint8)
+        frame[0, 0, 0] = 100 * lives
+        self.stack = np.concatenate([self.stack[1:], frame])
+        return self.stack, {"lives": lives}
+
+
+def stem_input(agent):
+    seen = []
+    agent.target.encoder.stem.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
+    agent.predict(np.full((4, 42, 42), 128, np.uint8))
+    return seen[0][0]
+
+
+@pytest.mark.parametrize("action_repeat", [1, 2])
+def test_the_background_is_taken_from_every_frame_of_a_stack(action_repeat):
+    agent = DQNSIL(Scene(), action_repeat=action_repeat, replay_size=100).learn(4)
+    assert not stem_input(agent)[:, 1:].any()
+
+
+@pytest.mark.parametrize("hide_lives", [True, False])
+@pytest.mark.parametrize("route", ["load", "init"])
+def test_hide_lives_can_be_changed_for_a_trained_agent(route, hide_lives):
+    saved = DQNSIL(Scene(), hide_lives=not hide_lives, replay_size=100).learn(40).checkpoint()
+    if route == "load":
+        agent = DQNSIL.from_checkpoint(saved, Scene(), hide_lives=hide_lives)
+    else:
+        agent = DQNSIL(Scene(), hide_lives=hide_lives, replay_size=100)
+        agent.start_from(saved)
+    assert (stem_input(agent.learn(40))[-1, 0, 0] == 0) == hide_lives
+
+
+@pytest.mark.parametrize("hide_lives", [True, False])
+def test_a_file_with_no_display_of_lives_opens(hide_lives):
+    saved = DQNSIL(Scene(), hide_lives=False, replay_size=100).learn(4).checkpoint()
+    saved["state"]["lives_display"] = None  # as releases up to 0.7.2 wrote it
+    agent = DQNSIL.from_checkpoint(saved, Scene(), hide_lives=hide_lives).learn(40)
+    assert (stem_input(agent)[-1, 0, 0] == 0) == hide_lives
+
+
+class RewardsOneEpisode(Idle):
+    steps = 0
+
+    def step(self, action):
+        obs, _, _, truncated, info = super().step(action)
+        self.steps += 1
+        return obs, float(self.steps == 30), self.steps % 3 == 0, truncated, info
+
+
+def test_no_other_step_is_imitated_for_a_success_that_has_lost_its_frames():
+    agent = DQNSIL(RewardsOneEpisode(), replay_size=1000, learning_starts=NEVER).learn(700)
+    assert set(agent.sampler.successful(100)) == {27, 28, 29}
+    agent.learn(200)  # short episodes use up frames before records
+    assert agent.replay.ring.start == 0
+    assert not len(agent.sampler.successful(100))
+
+
 def test_games_return_to_every_count_of_rewards_and_mostly_the_highest():
     envs = 4000
     turns, everywhere = (

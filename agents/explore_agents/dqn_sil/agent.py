@@ -14,7 +14,7 @@ from explore.core.arrays import NumpyArray, map_tree, to_numpy, to_tensor
 from explore.core.errors import InputError
 from explore.core.schedule import AUTO, Coefficient
 from explore.core.seeding import seeded_weights
-from explore.core.state import Saved
+from explore.core.state import Saved, snapshot
 from explore.networks.layers import is_frame
 from explore.wrappers.base import find_wrapper
 from explore_agents import choice
@@ -122,8 +122,7 @@ class DQNSIL(OffPolicyAgent):
             self.model = Network(shapes, actions, settings).to(self.device)
         self.target = copy.deepcopy(self.model).requires_grad_(False).eval()
         self.optimiser = self.optimiser_for(self.model)
-        framed = settings.hide_lives and is_frame(shapes[0])
-        self.lives_display = LivesDisplay(envs, shapes[0][1:]) if framed else None
+        self.lives_display = LivesDisplay(envs, shapes[0][1:]) if is_frame(shapes[0]) else None
         self.who_acts = ReturnThenExplore(envs, settings, self.random)
         self._held = HeldActions(envs, actions, settings, self.random)
         self._losses: list[torch.Tensor] = []
@@ -132,7 +131,9 @@ class DQNSIL(OffPolicyAgent):
         self._start_afresh()
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        super().restore(saved)
+        # Earlier releases saved none without hide_lives.
+        display = saved["state"]["lives_display"] or snapshot(self.lives_display)
+        super().restore({**saved, "state": {**saved["state"], "lives_display": display}})
         if self.can_learn:
             self.sampler.match_replay()
         self._start_afresh()
@@ -156,8 +157,10 @@ class DQNSIL(OffPolicyAgent):
     def act(self) -> None:
         frames = self.current_frames()
         if not (self.steps or self._has_background):
+            # An episode's first stack may be padded with zeros, so its newest frame stands for all.
+            still = [stack[:, -1:].expand_as(stack) for stack in self.replay.frames.take(frames)]
             for network in (self.model, self.target):
-                network.encoder.set_background(self.inputs(frames))
+                network.encoder.set_background(self.format.inputs(still))
         self.who_acts.start(self._first)
         self._held.start(self._first)
         on_policy = self.who_acts.on_policy(self._reward_count)
@@ -239,8 +242,9 @@ class DQNSIL(OffPolicyAgent):
     def end_round(self) -> None:
         self.rarity.resample()
         if self.lives_display is not None:
+            hidden = to_tensor(self.lives_display.pixels() & self.settings.hide_lives, self.device)
             for network in (self.model, self.target):
-                network.encoder.hide(0, to_tensor(self.lives_display.pixels(), self.device))
+                network.encoder.hide(0, hidden)
         history, self._losses = self._losses, []
         self.log_losses(losses.TERMS, history)
         self.logger.set("policy/most_rewards", self.who_acts.most_rewards)

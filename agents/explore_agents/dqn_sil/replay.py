@@ -44,10 +44,11 @@ class Sampler(Stateful):
         return replay.sequences(replay.whole(replay.earlier(steps, back), rng), length)
 
     def successful(self, count: int) -> NumpyArray:
-        """The numbers of `count` steps on the way to a reward, or of none while there has been none."""
+        """The numbers of up to `count` steps on the way to a reward. Any that have lost their frames are left out."""
         replay = self._replay
         ends, distances = self.successes.draw(count, replay.ring.start, self._rng)
-        return replay.whole(replay.earlier(ends, distances), self._rng)
+        numbers = replay.earlier(ends, distances)
+        return np.asarray(numbers[replay.frames.holds(replay.records["obs"][numbers % replay.size])])
 
 
 _Kind: TypeAlias = tuple[int, int]  # the count of rewards, and the power of two of the reward's size
